@@ -1,0 +1,109 @@
+"""A pooling operation resolved to plain numbers and rules for one input shape."""
+
+import math
+from dataclasses import dataclass
+
+from poolcli.dtypes import Shape
+from poolcli.rules import Rules
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The windows along one pooled axis. On an adaptive axis `kernel` is the widest of them."""
+
+    size: int
+    out: int
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    lo: int = 0
+    hi: int = 0
+    adaptive: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def cells_under(self, windows: range) -> range:
+        """The stretch of input between the first and the last tap of these windows."""
+        if self.adaptive:
+            return range(windows.start * self.size // self.out, -(-windows.stop * self.size // self.out))
+        start = windows.start * self.stride - self.lo
+        stop = (windows.stop - 1) * self.stride - self.lo + self.span
+        return range(min(max(start, 0), self.size), max(min(stop, self.size), 0))
+
+    def windows_over(self, cells: range) -> range:
+        """The windows whose span meets this stretch of input."""
+        if self.adaptive:
+            return range(cells.start * self.out // self.size, -(-cells.stop * self.out // self.size))
+        start = (cells.start + self.lo - self.span) // self.stride + 1
+        stop = (cells.stop - 1 + self.lo) // self.stride + 1
+        return range(max(start, 0), min(stop, self.out))
+
+
+UNPOOLED = Axis(size=1, out=1, kernel=1)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Backends see every tensor as (plane, depth, height, width, channel).
+
+    Channels-first tensors have one plane per batch and channel and a channel axis of 1.
+    """
+
+    kind: str
+    leading: Shape
+    axes: tuple[Axis, ...]
+    trailing: Shape  # the channel axis in channels-last, else empty
+    rules: Rules
+    divisor: int | None = None
+    power: float = 2.0
+
+    @property
+    def volume(self) -> tuple[Axis, ...]:
+        return (UNPOOLED,) * (3 - len(self.axes)) + self.axes
+
+    @property
+    def planes(self) -> int:
+        return math.prod(self.leading)
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.trailing)
+
+    @property
+    def planes_per_sample(self) -> int:
+        return self.leading[-1] if self.leading and not self.trailing else 1
+
+    @property
+    def input_shape(self) -> Shape:
+        return (*self.leading, *(axis.size for axis in self.axes), *self.trailing)
+
+    @property
+    def output_shape(self) -> Shape:
+        return (*self.leading, *(axis.out for axis in self.axes), *self.trailing)
+
+    @property
+    def layout(self) -> str:
+        return "channels-last" if self.trailing else "channels-first"
+
+    @property
+    def selects(self) -> bool:
+        """Whether an output is one of the window's cells rather than a sum over them."""
+        return self.kind in ("max", "min")
+
+    @property
+    def taps(self) -> int:
+        """The most real cells that one window can have."""
+        return math.prod(min(axis.kernel, axis.size) for axis in self.axes)
+
+    @property
+    def index_range(self) -> int:
+        """How many places an index can name."""
+        plane = math.prod(axis.size for axis in self.axes)
+        return {
+            "plane": plane,
+            "sample": plane * self.planes_per_sample * self.channels,
+            "tensor": plane * self.planes * self.channels,
+            "window": math.prod(axis.kernel for axis in self.axes),
+        }[self.rules.index]

@@ -1,0 +1,147 @@
+"""The request: what to pool and how, before any shape is known."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from poolcli import notation
+from poolcli.dialects import DIALECTS
+from poolcli.dtypes import Shape
+from poolcli.errors import PoolError
+from poolcli.resolve import axis_counts, resolve
+from poolcli.rules import KINDS, LAYOUTS
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Pool:
+    """One pooling operation. Options left at None take the dialect's default."""
+
+    kind: str
+    kernel: notation.PerAxis | None
+    stride: notation.PerAxis | None
+    padding: notation.Padding
+    dilation: notation.PerAxis
+    ceil_mode: bool
+    count_include_pad: bool | None
+    divisor: int | None
+    power: float | None
+    global_pool: bool
+    output_size: notation.OutputSize | None
+    dims: int | None
+    layout: str | None
+    dialect: str
+    rules: tuple[tuple[str, str], ...]
+    strict: bool
+
+    def __init__(
+        self,
+        kind: str = "max",
+        kernel: int | str | Sequence[int] | None = None,
+        stride: int | str | Sequence[int] | None = None,
+        padding: int | str | Sequence[int | Sequence[int]] | None = 0,
+        dilation: int | str | Sequence[int] | None = 1,
+        *,
+        ceil_mode: bool = False,
+        count_include_pad: bool | None = None,
+        divisor: int | None = None,
+        power: float | None = None,
+        global_pool: bool = False,
+        output_size: int | str | Sequence[int | None] | None = None,
+        dims: int | None = None,
+        layout: str | None = None,
+        dialect: str = "dfdx",
+        rules: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
+        strict: bool = False,
+    ) -> None:
+        self.__dict__.update(
+            kind=notation.choice("kind", kind, KINDS),
+            kernel=None if kernel is None else notation.per_axis("kernel", kernel),
+            stride=None if stride is None else notation.per_axis("stride", stride),
+            padding=0 if padding is None else notation.padding(padding),
+            dilation=1 if dilation is None else notation.per_axis("dilation", dilation),
+            ceil_mode=notation.flag("ceil_mode", ceil_mode),
+            count_include_pad=(
+                None if count_include_pad is None else notation.flag("count_include_pad", count_include_pad)
+            ),
+            divisor=None if divisor is None else _divisor(divisor),
+            power=None if power is None else _power(power),
+            global_pool=notation.flag("global_pool", global_pool),
+            output_size=None if output_size is None else notation.output_size(output_size),
+            dims=None if dims is None else notation.whole("dims", dims, 1, 3),
+            layout=None if layout is None else notation.choice("layout", layout, LAYOUTS),
+            dialect=notation.choice("dialect", dialect, DIALECTS),
+            rules=() if rules is None else notation.rules(rules),
+            strict=notation.flag("strict", strict),
+        )
+        self._refuse_contradictions()
+
+    def output_shape(self, shape: Sequence[int]) -> Shape:
+        """The shape that pooling an input of this shape gives."""
+        return resolve(self, notation.shape(shape)).output_shape
+
+    def __repr__(self) -> str:
+        return f"Pool({', '.join(f'{name}={value!r}' for name, value in options_of(self).items())})"
+
+    def _refuse_contradictions(self) -> None:
+        windows = {"--kernel": self.kernel, "--global": self.global_pool, "--output-size": self.output_size}
+        chosen = [name for name, value in windows.items() if value]
+        if not chosen:
+            raise PoolError("no window is given; add --kernel (as in -k 2), --global or --output-size")
+        if self.kernel is None:
+            sliding = {
+                "--stride": self.stride is not None,
+                "--padding": self.padding not in (0, "valid"),
+                "--dilation": self.dilation != 1,
+                "--ceil-mode": self.ceil_mode,
+            }
+            chosen += [name for name, given in sliding.items() if given]
+        if len(chosen) > 1:
+            raise PoolError(f"{chosen[0]} and {chosen[1]} contradict each other; drop one of them")
+        for name, value, kind in (("--divisor", self.divisor, "avg"), ("--power", self.power, "lp")):
+            if value is not None and self.kind != kind:
+                raise PoolError(f"{name} is for --kind {kind}, not {self.kind}; drop it or change the kind")
+        lengths = axis_counts(self)
+        if len(set(lengths.values())) > 1:
+            counts = ", ".join(f"{name} says {count}" for name, count in lengths.items())
+            raise PoolError(f"the options disagree on the number of pooled axes: {counts}; make them agree")
+
+
+OPTION_NAMES = tuple(field.name for field in fields(Pool))
+_UNSET: dict[str, object] = {"padding": 0, "dilation": 1, "rules": ()} | dict.fromkeys(
+    ("ceil_mode", "global_pool", "strict"), False
+)
+
+
+def require_pool(op: object) -> Pool:
+    if not isinstance(op, Pool):
+        raise PoolError(f"op must be a poolcli.Pool, as in Pool('max', kernel=2), not {type(op).__name__}")
+    return op
+
+
+def options_of(op: Pool) -> dict[str, Any]:
+    """The keyword arguments that make this operation again."""
+    options = {name: value for name, value in vars(op).items() if value != _UNSET.get(name)}
+    return options | ({"rules": dict(op.rules)} if op.rules else {})
+
+
+def edited(op: Pool, **changes: Any) -> Pool:
+    """A copy with some options changed; new rules join the earlier ones."""
+    return Pool(**(vars(op) | changes | {"rules": dict(op.rules) | changes.get("rules", {})}))
+
+
+def _divisor(value: object) -> int:
+    divisor = notation.whole("divisor", value, -notation.MAX_PARAMETER)
+    if divisor == 0:
+        raise PoolError("the divisor is 0; give another number, or none to divide by the window's size")
+    return divisor
+
+
+def _power(value: Any) -> float:
+    try:
+        power = float(value)
+    except (TypeError, ValueError, OverflowError):
+        power = math.nan
+    if not 1 <= power < math.inf:
+        raise PoolError(f"power must be a finite number of at least 1, not {notation.quote(value)}")
+    return power

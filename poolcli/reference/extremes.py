@@ -1,0 +1,123 @@
+"""Max and min pooling, by definition. Selection involves no arithmetic, so it is exact in every dtype."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from poolcli import dtypes
+from poolcli.dtypes import Array, DType
+from poolcli.errors import stray_index
+from poolcli.pieces import Piece
+from poolcli.plan import Plan
+from poolcli.reference.windows import windows_of
+
+
+class Extremes:
+    """`y`, `dy` and indices are (plane, window, channel)."""
+
+    def __init__(self, plan: Plan, piece: Piece, x: Array) -> None:
+        self.plan, self.piece, self.windows = plan, piece, windows_of(plan, piece)
+        self._dtype = x.dtype
+        self._worst = _limit(plan.kind, x.dtype, "inf")
+        self.cells = self.windows.gather(dtypes.numbers(x), self._worst)
+
+    @cached_property
+    def begins_from_zero(self) -> Array:
+        rules, windows = self.plan.rules, self.windows
+        touches_padding = windows.count("real") < windows.count("taps")
+        by_pad = {"ignore": False, "zero": touches_padding, "rim": touches_padding | windows.on_rim}[
+            rules.pad
+        ]
+        return np.broadcast_to(by_pad | (rules.start == "zero"), touches_padding.shape)
+
+    @cached_property
+    def y(self) -> Array:
+        rules = self.plan.rules
+        keeps_nan, skips_nan = (np.maximum, np.fmax) if self.plan.kind == "max" else (np.minimum, np.fmin)
+        better = keeps_nan if rules.nan == "propagate" else skips_nan
+        start = np.array(_limit(self.plan.kind, self._dtype, rules.start), self.cells.dtype)
+        begin = np.where(self.begins_from_zero, np.zeros_like(start), start)
+        y: Array = better(begin, better.reduce(self.cells, axis=1))
+        if rules.nan == "first":
+            from_first_cell = ~self.begins_from_zero & (self.windows.count("real") > 0)
+            y = np.where(
+                from_first_cell, keeps_nan(self.cells[:, 0], skips_nan.reduce(self.cells, axis=1)), y
+            )
+        return y
+
+    @cached_property
+    def hits(self) -> Array:
+        hits: Array = (self.cells == self.y[:, None]) & self.windows.exists
+        if self.plan.rules.nan == "propagate" and np.isnan(self.y).any():
+            hits |= _only(np.isnan(self.cells), "last")
+        return hits
+
+    def tap_indices(self) -> Array:
+        """The index that each tap would have as the winner."""
+        plan, rule = self.plan, self.plan.rules.index
+        plane = np.array(self.piece.cells[0])[:, None, None, None]
+        channel = np.arange(plan.channels)
+        place = (self.windows.place_in_window if rule == "window" else self.windows.place_in_plane)[
+            :, :, None
+        ]
+        plane_size = np.prod([axis.size for axis in plan.axes])
+        if rule == "tensor":
+            place = (plane * plan.channels + channel) * plane_size + place
+        elif rule == "sample":
+            place = (plane % plan.planes_per_sample * plane_size + place) * plan.channels + channel
+        return np.broadcast_to(place, self.cells.shape)
+
+    def indices(self) -> Array:
+        winner = _only(self.hits, "last" if self.plan.rules.ties == "last" else "first")
+        indices: Array = np.where(winner, self.tap_indices(), -1).max(axis=1)
+        return indices
+
+    def named_by(self, indices: Array) -> Array:
+        """The tap that each index names, if it names one of its own window."""
+        named: Array = (self.tap_indices() == indices[:, None]) & self.windows.exists
+        return named
+
+    def takers(self, indices: Array | None = None) -> Array:
+        """The taps that receive gradient."""
+        if indices is None:
+            return _only(self.hits, self.plan.rules.ties) if self.plan.rules.one_winner else self.hits
+        named = self.named_by(indices)
+        if ((indices != -1) & ~named.any(axis=1)).any():
+            raise stray_index(self.plan.rules.index)
+        return named
+
+    def gradients(self, dy: Array, indices: Array | None = None) -> Array:
+        """What each tap adds to its cell."""
+        takers = self.takers(indices)
+        if self.plan.rules.ties == "split":
+            dy = dy / np.maximum(takers.sum(axis=1), 1)
+        return np.where(takers, dy[:, None], 0.0)
+
+    def overwriting_mask(self) -> Array:
+        """Windows are visited in order, so a cell shows its last overwrite and the hits after it."""
+        windows, hits = self.windows, self.hits
+        overwrites = np.broadcast_to(windows.on_rim, hits.shape)
+        if self.plan.rules.mask == "first-hit":
+            visited = hits.cumsum(axis=1) - hits == 0
+            hits = hits & visited
+            overwrites = (overwrites & visited) | hits
+        turn = np.arange(hits.shape[2])[:, None]
+        last_overwrite = windows.scatter(np.where(overwrites, turn, -1), np.maximum, -1)
+        return windows.scatter(hits & (turn >= windows.gather(last_overwrite, 0)))
+
+
+def _limit(kind: str, dtype: DType, start: str) -> Any:
+    if not dtypes.is_float(dtype):
+        return np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max
+    magnitude = dtypes.FLOATS[dtypes.name_of(dtype)].largest if start == "finite" else np.inf
+    return -magnitude if kind == "max" else magnitude
+
+
+def _only(marks: Array, which: str) -> Array:
+    """Keeps the first or the last marked tap of each window."""
+    taps = marks.shape[1]
+    rank = np.arange(1, taps + 1, dtype=np.min_scalar_type(taps))[:, None, None]
+    ranks = marks * (rank if which == "last" else rank[::-1])
+    only: Array = marks & (ranks == ranks.max(axis=1, keepdims=True))
+    return only

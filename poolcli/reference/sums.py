@@ -1,0 +1,68 @@
+"""Average, sum and lp pooling, by definition, in float64."""
+
+from functools import cached_property
+
+import numpy as np
+
+from poolcli import dtypes
+from poolcli.dtypes import Array
+from poolcli.pieces import Piece
+from poolcli.plan import Plan
+from poolcli.reference.windows import windows_of
+
+
+class Sums:
+    """`y` and `dy` are (plane, window, channel)."""
+
+    def __init__(self, plan: Plan, piece: Piece, x: Array) -> None:
+        self.plan, self.windows, self._x = plan, windows_of(plan, piece), x
+
+    @cached_property
+    def cells(self) -> Array:
+        return self.windows.gather(dtypes.numbers(self._x).astype(np.float64), 0.0)
+
+    @cached_property
+    def terms(self) -> Array:
+        if self.plan.kind != "lp":
+            return self.cells
+        terms: Array = (np.abs(self.cells) if self.plan.rules.lp == "abs" else self.cells) ** self.plan.power
+        return terms
+
+    @cached_property
+    def divisor(self) -> Array:
+        """What each window's sum is divided by, as (window, 1)."""
+        plan, count = self.plan, self.windows.count
+        real = np.maximum(count("real"), 1)
+        if plan.kind == "avg" and plan.divisor is None:
+            counted = {"kernel": "taps", "padded": "padded", "real": "real"}[plan.rules.divisor]
+            return np.maximum(count(counted), 1)
+        if plan.kind == "lp" and plan.rules.lp == "scaled":
+            return real / count("taps")
+        return np.full_like(real, plan.divisor or 1)
+
+    def finish(self, total: Array) -> Array:
+        """The outputs that these window sums give."""
+        mean: Array = total / self.divisor
+        power = self.plan.power
+        if self.plan.kind != "lp" or power == 1:
+            return mean
+        root: Array = np.abs(mean) ** (1 / power)
+        keeps_sign = self.plan.rules.lp == "signed" and power % 2 == 1
+        return np.where(mean < 0, -root if keeps_sign else np.nan, root)
+
+    @cached_property
+    def y(self) -> Array:
+        return self.finish(self.terms.sum(axis=1))
+
+    def gradients(self, dy: Array) -> Array:
+        """What each tap adds to its cell."""
+        share = (dy / self.divisor)[:, None]
+        if self.plan.kind == "lp":
+            share = share * self.slopes(self.y)
+        return np.where(self.windows.exists, share, 0.0)
+
+    def slopes(self, y: Array) -> Array:
+        """The derivative of the lp norm `y` by each of its cells, before the divisor."""
+        cells, exponent = self.cells, self.plan.power - 1
+        rise = np.sign(cells) * np.abs(cells) ** exponent if self.plan.rules.lp == "abs" else cells**exponent
+        return np.where((y == 0)[:, None] & (exponent > 0), 0.0, rise / y[:, None] ** exponent)
