@@ -1,0 +1,73 @@
+// Channels-last pooling of any windows: the lanes are channels, BLOCK vectors at a time.
+// The last vector of a pixel overlaps the one before it, so there is no scalar tail.
+
+#define FOR_EACH_BLOCK(block) for (int block = 0; block < CHANNELS; block += BLOCK * LANES)
+#define FOR_EACH_VECTOR(v) UNROLL for (int v = 0; v < BLOCK; v++)
+
+INLINE int channel_of(int block, int v) {
+    return CHANNELS % (BLOCK * LANES) ? LESSER(block + v * LANES, CHANNELS - LANES) : block + v * LANES;
+}
+
+kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
+                                 global void *restrict winners) {
+    const Plan p = PLAN;
+    const Grid grid = grid_of_windows(&p);
+    FOR_EACH_TILE(number, &p, grid) {
+        const Tile tile = tile_at(grid, number);
+        FOR_RANGE(wz, tile.d, 1) FOR_RANGE(wy, tile.h, 1) FOR_RANGE(wx, tile.w, 1) FOR_EACH_BLOCK(block) {
+            const Span d = span_of(&p.d, wz), h = span_of(&p.h, wy), w = span_of(&p.w, wx);
+            Fold folds[BLOCK];
+            FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
+            for (int i = 0; i < d.count; i++)
+                for (int j = 0; j < h.count; j++)
+                    for (int k = 0; k < w.count; k++) {
+                        const int place = place_of(&p, d.first + i * D_DILATION, h.first + j * H_DILATION,
+                                                   w.first + k * W_DILATION);
+                        global const cell *pixel = x + cell_offset(&p, tile.plane, 0, 0, place);
+                        FOR_EACH_VECTOR(v)
+                            folds[v] = append_cell(&p, folds[v], load(pixel + channel_of(block, v)), (ivec)place);
+                    }
+            const Window window = window_of(d, h, w);
+            const bool reads_first = needs_first_cell(&p) && d.count && h.count && w.count;
+            const coord first = cell_offset(&p, tile.plane, d.first, h.first, w.first);
+            FOR_EACH_VECTOR(v) {
+                const int channel = channel_of(block, v);
+                const coord offset = window_offset(&p, tile.plane, wz, wy, wx) + channel;
+                const Fold result = finish(&p, &window, folds[v], reads_first ? load(x + first + channel) : 0);
+                store(y + offset, result.value);
+                store_winners(&p, winners, offset, &window, tile.plane, channel + lane_numbers(), result.place);
+            }
+        }
+    }
+}
+
+#ifdef FLOATING
+
+// For sums and ties=all: each cell gathers from the windows on it.
+kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
+                                  global const cell *restrict dy, global cell *restrict dx) {
+    const Plan p = PLAN;
+    const Grid grid = grid_of_cells(&p);
+    FOR_EACH_TILE(number, &p, grid) {
+        const Tile tile = tile_at(grid, number);
+        FOR_RANGE(z, tile.d, 1) FOR_RANGE(row, tile.h, 1) FOR_RANGE(column, tile.w, 1) FOR_EACH_BLOCK(block) {
+            const coord offset = cell_offset(&p, tile.plane, z, row, column);
+            vec values[BLOCK], totals[BLOCK];
+            FOR_EACH_VECTOR(v) {
+                totals[v] = 0;
+                if (selects(&p)) values[v] = load(x + offset + channel_of(block, v));
+            }
+            FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) FOR_WINDOWS_ON(wx, &p.w, column) {
+                const Window window = window_of(span_of(&p.d, wz), span_of(&p.h, wy), span_of(&p.w, wx));
+                FOR_EACH_VECTOR(v) {
+                    const coord from = window_offset(&p, tile.plane, wz, wy, wx) + channel_of(block, v);
+                    const vec sum = totals[v] + divided(&p, &window, load(dy + from));
+                    totals[v] = selects(&p) ? (values[v] == load(y + from) ? sum : totals[v]) : sum;
+                }
+            }
+            FOR_EACH_VECTOR(v) store(dx + offset + channel_of(block, v), totals[v]);
+        }
+    }
+}
+
+#endif

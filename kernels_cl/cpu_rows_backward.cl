@@ -1,0 +1,89 @@
+// Channels-first backward for sliding windows where no single cell wins: sums, and ties=all.
+//
+// The shares of all windows over a tile are staged between margins of zeros; then each lane is one cell and
+// gathers from them without any edge test. Which window a lane needs repeats every W_STRIDE vectors, so
+// the shuffles are constants.
+
+#define W_REACH ((W_KERNEL - 1) * W_DILATION + 1)
+#define DEEP CEIL_DIV(W_REACH, W_STRIDE)  // windows over one cell of a row
+#define LEAD (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - DEEP + 1)  // the first window over cell 0
+#define STAGE_W ((CEIL_DIV(TILE_W, LANES * W_STRIDE) + CEIL_DIV(DEEP, LANES) + 1) * LANES)
+#define BY_VALUE (KIND == KIND_MAX || KIND == KIND_MIN)
+
+// A vector of a row from column `first`, which may start before the row or end after it.
+INLINE vec load_margins(global const cell *tensor, coord count, coord row, int first) {
+    if (__builtin_expect(row + first >= 0 && row + first + LANES <= count, 1)) return load(tensor + row + first);
+    cells some = 0;
+    _Pragma("nounroll") for (int lane = 0; lane < LANES; lane++)
+        some[lane] = tensor[LESSER(GREATER(row + first + lane, 0), count - 1)];
+    return widen(some);
+}
+
+// For the cells from `cell0`, the staged value of the window `back` places before the last one over each.
+INLINE vec spread(const real *staged, int cell0, int back) {
+    const int first = FLOOR_DIV(cell0 - W_ORIGIN, W_STRIDE);
+    const vec loaded = *(const stored_reals *)(staged + first - back - LEAD);
+    vec picked;
+    UNROLL for (int lane = 0; lane < LANES; lane++)
+        picked[lane] = loaded[FLOOR_DIV(cell0 + lane - W_ORIGIN, W_STRIDE) - first];
+    return picked;
+}
+
+INLINE ivec has_taps(int cell0, int back) {
+    const ivec tap = (cell0 - W_ORIGIN - LEAD * W_STRIDE + lane_numbers()) % W_STRIDE + back * W_STRIDE;
+    return (tap < W_REACH) & (tap % W_DILATION == 0);
+}
+
+kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
+                              global const cell *restrict dy, global cell *restrict dx) {
+    const Plan p = PLAN;
+    const Grid grid = grid_of_cells(&p);
+    const coord limit = spill_limit(&p, grid);
+    real shares[STAGE_D][STAGE_H][STAGE_W] __attribute__((aligned(64)));
+    real outputs[STAGE_D][BY_VALUE ? STAGE_H : 1][STAGE_W] __attribute__((aligned(64)));
+    FOR_EACH_TILE(number, &p, grid) {
+        const Tile tile = tile_at(grid, number);
+        const Range slices = windows_over(&p.d, tile.d.start, tile.d.stop);
+        const Range rows = windows_over(&p.h, tile.h.start, tile.h.stop);
+        FOR_RANGE(wz, slices, 1) FOR_RANGE(wy, rows, 1) {
+            const coord row = window_offset(&p, tile.plane, wz, wy, 0);
+            UNROLL_ROW for (int at = 0; at < STAGE_W; at += LANES) {
+                const int wx = tile.w.start / W_STRIDE + LEAD + at;
+                const ivec exists = (wx + lane_numbers() >= 0) & (wx + lane_numbers() < p.w.windows);
+                const Window window = {in_every_lane(span_of(&p.d, wz)), in_every_lane(span_of(&p.h, wy)),
+                                       spans_from(&p.w, wx)};
+                vec share = 0, output = 0;
+                if (wx < p.w.windows) {
+                    share = exists ? divided(&p, &window, load_margins(dy, window_count(&p), row, wx)) : (vec)0;
+                    if (BY_VALUE) output = load_margins(y, window_count(&p), row, wx);
+                }
+                *(stored_reals *)&shares[wz - slices.start][wy - rows.start][at] = share;
+                if (BY_VALUE) *(stored_reals *)&outputs[wz - slices.start][wy - rows.start][at] = output;
+            }
+        }
+        FOR_RANGE(z, tile.d, 1) FOR_RANGE(row, tile.h, 1) {
+            const coord offset = cell_offset(&p, tile.plane, z, row, 0);
+            UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, LANES * W_STRIDE) * LANES; block += LANES) {
+                const int first = tile.w.start + block * W_STRIDE;
+                if (first >= tile.w.stop) break;
+                vec values[W_STRIDE], totals[W_STRIDE];
+                UNROLL for (int v = 0; v < W_STRIDE; v++) {
+                    totals[v] = 0;
+                    if (BY_VALUE) values[v] = load_margins(x, cell_count(&p), offset, first + v * LANES);
+                }
+                FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) {
+                    const int i = wz - slices.start, j = wy - rows.start;
+                    UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = DEEP - 1; back >= 0; back--) {
+                        ivec takes = has_taps(v * LANES, back);
+                        if (BY_VALUE) takes &= values[v] == spread(&outputs[i][j][block], v * LANES, back);
+                        totals[v] = takes ? totals[v] + spread(&shares[i][j][block], v * LANES, back) : totals[v];
+                    }
+                }
+                UNROLL for (int v = 0; v < W_STRIDE; v++) {
+                    const int at = first + v * LANES;
+                    if (at < tile.w.stop) store_some(dx + offset + at, totals[v], GREATER(limit - offset, tile.w.stop) - at);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+// What the CPU kernels share. A work item is a thread's turn: it walks a run of tiles, which are boxes of
+// TILE_D x TILE_H x TILE_W windows (forward) or cells (backward) with all their channels.
+// Subscripting a vector is a Clang extension; in unrolled loops it compiles to shuffles.
+
+typedef struct { coord plane; Range d, h, w; } Tile;
+typedef struct { int depth, height, width; } Grid;
+
+INLINE Grid grid_of_windows(const Plan *p) { return (Grid){p->d.windows, p->h.windows, p->w.windows}; }
+INLINE Grid grid_of_cells(const Plan *p) { return (Grid){p->d.cells, p->h.cells, p->w.cells}; }
+
+INLINE Range tile_range(int number, int length, int limit) {
+    return length >= limit ? (Range){0, limit} : (Range){number * length, LESSER((number + 1) * length, limit)};
+}
+
+INLINE Tile tile_at(Grid grid, coord number) {
+    const Position at = position_of(number, CEIL_DIV(grid.depth, TILE_D), CEIL_DIV(grid.height, TILE_H),
+                                    CEIL_DIV(grid.width, TILE_W), 1);
+    return (Tile){at.plane, tile_range(at.z, TILE_D, grid.depth), tile_range(at.y, TILE_H, grid.height),
+                  tile_range(at.x, TILE_W, grid.width)};
+}
+
+// The first tile of this work item, or with `later` = 1 of the next.
+INLINE coord first_tile(const Plan *p, Grid grid, int later) {
+    const coord tiles = p->planes * CEIL_DIV(grid.depth, TILE_D) * CEIL_DIV(grid.height, TILE_H) *
+                        CEIL_DIV(grid.width, TILE_W);
+    return tiles * (get_global_id(0) + later) / get_global_size(0);
+}
+
+#define FOR_EACH_TILE(number, p, grid) \
+    for (coord number = first_tile(p, grid, 0), stop = first_tile(p, grid, 1); number < stop; number++)
+#define FOR_RANGE(at, range, step) for (int at = (range).start; at < (range).stop; at += (step))
+
+// Tiles of whole rows follow one another in memory, so a row's last vector may spill into the next row,
+// which is written later. This is the offset where that must stop.
+INLINE coord spill_limit(const Plan *p, Grid grid) {
+    if (TILE_W < grid.width) return 0;
+    const Tile next = tile_at(grid, first_tile(p, grid, 1));
+    return ((next.plane * grid.depth + next.d.start) * grid.height + next.h.start) * grid.width;
+}
+
+// These move min(room, LANES) elements of any type.
+#define LOAD_SOME(type, vector, from, room)                                             \
+    if ((room) >= LANES) vector = *(global const type *)(from);               \
+    else _Pragma("nounroll") for (int lane = 0; lane < (room); lane++) vector[lane] = (from)[lane]
+
+#define STORE_SOME(type, to, vector, room)                                              \
+    if ((room) >= LANES) *(global type *)(to) = vector;                       \
+    else _Pragma("nounroll") for (int lane = 0; lane < (room); lane++) (to)[lane] = vector[lane]
+
+INLINE vec load_some(global const cell *from, coord room) {
+    stored_cells some = 0;
+    LOAD_SOME(stored_cells, some, from, room);
+    return widen(some);
+}
+
+INLINE void store_some(global cell *to, vec value, coord room) {
+    stored_cells some = narrow(value);
+    STORE_SOME(stored_cells, to, some, room);
+}
+
+// Stores the outputs and winners of windows that lie side by side in a channels-first row.
+INLINE void store_outputs(const Plan *p, global cell *y, global void *winners, coord offset, coord room,
+                          const Window *window, coord plane, Fold result) {
+    store_some(y + offset, result.value, room);
+    if (p->winners == WINNERS_PLACES) {
+        stored_ints places = CONVERT(int, result.place);
+        STORE_SOME(stored_ints, (global int *)winners + offset, places, room);
+    } else if (p->winners == WINNERS_INDICES) {
+        stored_longs indices = index_of(p, window, plane, (ivec)0, result.place);
+        STORE_SOME(stored_longs, (global long *)winners + offset, indices, room);
+    }
+}
+
+// span_of for LANES windows from `first`.
+INLINE Spans spans_from(const Axis *a, int first) {
+    const ivec window = first + lane_numbers();
+    if (a->adaptive) {
+        ivec starts, counts;
+        for (int lane = 0; lane < LANES; lane++) {
+            const Span span = span_of(a, first + lane);
+            starts[lane] = span.first;
+            counts[lane] = span.count;
+        }
+        return (Spans){starts, counts, counts, counts, (ivec)0};
+    }
+    const ivec start = (int)a->origin + window * a->stride, skipped = TAPS_BEFORE(a, start, 0);
+    return (Spans){start + skipped * a->dilation, TAPS_BEFORE(a, start, a->cells) - skipped,
+                   TAPS_BEFORE(a, start, (int)a->padding_end), (ivec)a->kernel_size,
+                   (window < (int)a->rim_end) | (window >= (int)a->rim_start)};
+}
+
+// A short row is unrolled, which turns its edge masks into constants.
+#if TILE_W <= 4 * LANES
+#define UNROLL_ROW UNROLL
+#else
+#define UNROLL_ROW _Pragma("nounroll")
+#endif

@@ -1,0 +1,168 @@
+// The plain kernels: any geometry and every rule, one output or one cell at a time.
+// Small jobs pass the plan as an argument, so one build per dtype serves them all.
+
+// A work item takes REPEAT elements, a work group apart, so that neighbours stay on neighbouring addresses.
+#define FOR_EACH_ELEMENT(offset, count)                                                                \
+    UNROLL for (int turn = 0; turn < REPEAT; turn++)                                                   \
+        for (coord offset = ((coord)get_group_id(0) * REPEAT + turn) * GROUP + get_local_id(0), once = 1; \
+             once && offset < count; once = 0)
+
+INLINE Position window_at(const Plan *p, coord offset) {
+    return position_of(offset, p->d.windows, p->h.windows, p->w.windows, p->channels);
+}
+
+INLINE Position cell_position(const Plan *p, coord offset) {
+    return position_of(offset, p->d.cells, p->h.cells, p->w.cells, p->channels);
+}
+
+INLINE Window window_around(const Plan *p, Position at) {
+    return window_of(span_of(&p->d, at.z), span_of(&p->h, at.y), span_of(&p->w, at.x));
+}
+
+// The place of the window's real cell number (i, j, k).
+INLINE int tap_place(const Plan *p, const Window *w, int i, int j, int k) {
+    return place_of(p, w->d.first + i * p->d.dilation, w->h.first + j * p->h.dilation, w->w.first + k * p->w.dilation);
+}
+
+#define FOR_EACH_TAP(window)                   \
+    for (int i = 0; i < (window)->d.count; i++) \
+        for (int j = 0; j < (window)->h.count; j++) \
+            for (int k = 0; k < (window)->w.count; k++)
+
+INLINE real cell_of(const Plan *p, global const cell *x, Position at, int place) {
+    return load_one(x + cell_offset(p, at.plane, 0, 0, place) + at.channel);
+}
+
+INLINE Fold pool(const Plan *p, global const cell *x, Position at, const Window *window) {
+    Fold fold = empty_fold(p);
+    FOR_EACH_TAP(window) {
+        const int place = tap_place(p, window, i, j, k);
+        fold = append_cell(p, fold, cell_of(p, x, at, place), place);
+    }
+    const bool reads_first = needs_first_cell(p) && !is_empty(window);
+    return finish(p, window, fold, reads_first ? cell_of(p, x, at, tap_place(p, window, 0, 0, 0)) : 0);
+}
+
+kernel void general_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
+                            global void *restrict winners) {
+    const Plan p = PLAN;
+    FOR_EACH_ELEMENT(offset, window_count(&p)) {
+        const Position at = window_at(&p, offset);
+        const Window window = window_around(&p, at);
+        const Fold result = pool(&p, x, at, &window);
+        store(y + offset, result.value);
+        store_winners(&p, winners, offset, &window, at.plane, at.channel, result.place);
+    }
+}
+
+// One work item walks all the outputs that could name the same cell, so the last write wins.
+kernel void general_unpool(Numbers given, global const cell *y, global const long *indices, global cell *x,
+                           global int *stray) {
+    const Plan p = PLAN;
+    const long planes = p.index == INDEX_TENSOR ? p.planes : p.index == INDEX_SAMPLE ? p.planes_per_sample : 1;
+    const long first = get_global_id(0) * planes, size = plane_size(&p);
+    if (first >= p.planes) return;
+    for (long offset = 0; offset < planes * size * p.channels; offset++) x[first * size * p.channels + offset] = 0;
+    for (long offset = window_offset(&p, first, 0, 0, 0); offset < window_offset(&p, first + planes, 0, 0, 0); offset++) {
+        const long index = indices[offset];
+        if (index < 0) continue;
+        const Position at = window_at(&p, offset);
+        long target = (at.plane * size + index) * p.channels + at.channel;
+        if (p.index == INDEX_SAMPLE) target = first * size * p.channels + index;
+        if (p.index == INDEX_TENSOR)
+            target = (index / size / p.channels * size + index % size) * p.channels + index / size % p.channels;
+        if (p.index == INDEX_WINDOW) {
+            const Window window = window_around(&p, at);
+            ivec is_tap;
+            const Cell named = cell_named(&p, &window, at.plane, at.channel, index, &is_tap);
+            if (!is_tap) {
+                *stray = 1;
+                continue;
+            }
+            target = cell_offset(&p, at.plane, named.z, named.y, named.x) + at.channel;
+        }
+        x[target] = y[offset];
+    }
+}
+
+#ifdef FLOATING
+
+// Backward's first step. For each window: its output, its winner, and the share of dy that each taker gets.
+// `indices` names the winners, or else is null; so is `dy` for a mask.
+kernel void general_shares(Numbers given, global const cell *restrict x, global const cell *restrict dy,
+                           global const long *restrict indices, global real *restrict outputs,
+                           global int *restrict winners, global real *restrict shares, global int *restrict stray) {
+    const Plan p = PLAN;
+    FOR_EACH_ELEMENT(offset, window_count(&p)) {
+        const Position at = window_at(&p, offset);
+        const Window window = window_around(&p, at);
+        real share = divided(&p, &window, dy ? load_one(dy + offset) : 0);
+        if (p.winners == WINNERS_INDICES) {
+            ivec is_tap;
+            const Cell named = cell_named(&p, &window, at.plane, at.channel, indices[offset], &is_tap);
+            if (!is_tap && indices[offset] != -1) *stray = 1;
+            winners[offset] = is_tap ? place_of(&p, named.z, named.y, named.x) : -1;
+        } else if (selects(&p)) {
+            const Fold result = pool(&p, x, at, &window);
+            outputs[offset] = result.value;
+            winners[offset] = result.place;
+            if (p.ties == TIES_SPLIT) {
+                int hits = 0;
+                FOR_EACH_TAP(&window) hits += cell_of(&p, x, at, tap_place(&p, &window, i, j, k)) == result.value;
+                share /= GREATER(hits, 1);
+            }
+        } else if (p.kind == KIND_LP && p.power != 1) {
+            const real norm = pool(&p, x, at, &window).value;
+            share = norm == 0 ? 0 : share / raised(norm, p.power - 1);
+        }
+        shares[offset] = share;
+    }
+}
+
+#define FOR_WINDOWS_ON_CELL(p, at)           \
+    FOR_WINDOWS_ON(wz, &(p)->d, (at).z)      \
+        FOR_WINDOWS_ON(wy, &(p)->h, (at).y)  \
+            FOR_WINDOWS_ON(wx, &(p)->w, (at).x)
+
+// Each cell gathers from the windows on it, in a fixed order, so every run gives the same bits.
+kernel void general_backward(Numbers given, global const cell *restrict x, global const real *restrict outputs,
+                             global const int *restrict winners, global const real *restrict shares,
+                             global cell *restrict dx) {
+    const Plan p = PLAN;
+    FOR_EACH_ELEMENT(offset, cell_count(&p)) {
+        const Position at = cell_position(&p, offset);
+        const bool by_value = selects(&p) && !one_winner(&p);
+        const real value = by_value || p.kind == KIND_LP ? load_one(x + offset) : 0;
+        const real slope = p.kind == KIND_LP ? slope_of(&p, value) : 1;
+        real total = 0;
+        FOR_WINDOWS_ON_CELL(&p, at) {
+            const coord window = window_offset(&p, at.plane, wz, wy, wx) + at.channel;
+            if (!selects(&p) || winners[window] == place_of(&p, at.z, at.y, at.x) ||
+                (by_value && outputs[window] == value))
+                total += shares[window] * slope;
+        }
+        store(dx + offset, total);
+    }
+}
+
+// The masks in which some windows overwrite what earlier ones counted. Winners are first hits here.
+kernel void general_mask(Numbers given, global const cell *x, global const real *outputs, global const int *winners,
+                         global const real *shares, global cell *mask) {
+    const Plan p = PLAN;
+    FOR_EACH_ELEMENT(offset, cell_count(&p)) {
+        const Position at = cell_position(&p, offset);
+        const int place = place_of(&p, at.z, at.y, at.x);
+        real count = 0;
+        FOR_WINDOWS_ON_CELL(&p, at) {
+            const coord window = window_offset(&p, at.plane, wz, wy, wx) + at.channel;
+            const int winner = winners[window];
+            if (p.mask == MASK_FIRST_HIT && winner >= 0 && place > winner) continue;
+            const bool hit = winner == place || outputs[window] == load_one(x + offset);
+            const bool on_rim = span_of(&p.d, wz).on_rim || span_of(&p.h, wy).on_rim || span_of(&p.w, wx).on_rim;
+            count = on_rim || (hit && p.mask == MASK_FIRST_HIT) ? hit : count + hit;
+        }
+        store(mask + offset, count);
+    }
+}
+
+#endif

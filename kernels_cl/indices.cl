@@ -1,0 +1,86 @@
+// Between the places that kernels work with and the user's index conventions.
+
+typedef struct { ivec z, y, x; } Cell;
+
+INLINE Cell cell_at(const Plan *p, ivec place) {
+    const WIDE(uint) at = CONVERT(uint, place), row = at / (uint)p->w.cells, slice = row / (uint)p->h.cells;
+    const bool flat = p->d.cells == 1;
+    return (Cell){flat ? (ivec)0 : CONVERT(WHOLE, slice), CONVERT(WHOLE, flat ? row : row - slice * (uint)p->h.cells),
+                  CONVERT(WHOLE, at - row * (uint)p->w.cells)};
+}
+
+INLINE long plane_size(const Plan *p) { return p->d.size * p->h.size * p->w.size; }
+
+// Outside the window convention, an index is index_base + index_step * (place in the whole plane).
+INLINE int index_step(const Plan *p) { return p->index == INDEX_SAMPLE ? p->channels : 1; }
+
+INLINE lvec index_base(const Plan *p, coord plane, ivec channel) {
+    const long number = p->first_plane + plane;
+    if (p->index == INDEX_TENSOR) return (number * p->channels + CONVERT(long, channel)) * plane_size(p);
+    if (p->index == INDEX_SAMPLE) return number % p->planes_per_sample * plane_size(p) + CONVERT(long, channel);
+    return (lvec)0;
+}
+
+INLINE long piece_start(const Plan *p) {
+    return (p->d.first_cell * p->h.size + p->h.first_cell) * p->w.size + p->w.first_cell;
+}
+
+INLINE lvec index_of(const Plan *p, const Window *w, coord plane, ivec channel, ivec place) {
+    const Cell at = cell_at(p, GREATER(place, (ivec)0));
+    lvec index = CONVERT(long, place);
+    if (p->index == INDEX_WINDOW) {
+        index = CONVERT(long, (at.z - w->d.first) / p->d.dilation) * p->h.kernel_size;
+        index = (index + CONVERT(long, (at.y - w->h.first) / p->h.dilation)) * p->w.kernel_size;
+        index += CONVERT(long, (at.x - w->w.first) / p->w.dilation);
+    } else {
+        if (!p->unbroken)
+            index = (CONVERT(long, at.z) * p->h.size + CONVERT(long, at.y)) * p->w.size + CONVERT(long, at.x);
+        index = index_base(p, plane, channel) + (piece_start(p) + index) * index_step(p);
+    }
+    return CONVERT(long, place) < 0 ? (lvec)-1 : index;
+}
+
+INLINE void store_winners(const Plan *p, global void *winners, coord offset, const Window *w, coord plane,
+                          ivec channel, ivec place) {
+    if (p->winners == WINNERS_PLACES) *(global stored_ints *)((global int *)winners + offset) = CONVERT(int, place);
+    if (p->winners == WINNERS_INDICES)
+        *(global stored_longs *)((global long *)winners + offset) = index_of(p, w, plane, channel, place);
+}
+
+// Indices come from users: anything out of range becomes -1 before it is narrowed or multiplied.
+INLINE ivec within(lvec number, long stop) {
+    return CONVERT(WHOLE, WIDE(as_ulong)(number) < (ulong)stop ? number : (lvec)-1);
+}
+
+INLINE ivec on_span(const Axis *a, const Spans *s, ivec at) {
+    const ivec step = at - s->first;
+    return (step >= 0) & (step / a->dilation < s->count) & (step % a->dilation == 0);
+}
+
+// The cell that an index names; `is_tap` tells whether that is a real cell of the window.
+INLINE Cell cell_named(const Plan *p, const Window *w, coord plane, ivec channel, lvec index, ivec *is_tap) {
+    if (p->index == INDEX_WINDOW) {
+        const lvec row = index / p->w.kernel_size;
+        const ivec z = within(row / p->h.kernel_size, p->d.kernel_size);
+        const ivec y = within(row % p->h.kernel_size, p->h.kernel_size);
+        const ivec x = within(index % p->w.kernel_size, p->w.kernel_size);
+        *is_tap = ((z | y | x) >= 0) & (z < w->d.count) & (y < w->h.count) & (x < w->w.count);
+        return (Cell){w->d.first + z * p->d.dilation, w->h.first + y * p->h.dilation, w->w.first + x * p->w.dilation};
+    }
+    lvec place = index - index_base(p, plane, channel);
+    if (index_step(p) > 1) place = place % index_step(p) == 0 ? place / index_step(p) : (lvec)-1;
+    Cell at;
+    if (p->unbroken) {
+        const ivec held = within(place - piece_start(p), (long)p->d.cells * p->h.cells * p->w.cells);
+        at = cell_at(p, held);
+        *is_tap = held >= 0;
+    } else {
+        const lvec row = place / p->w.size;
+        at = (Cell){within(row / p->h.size - p->d.first_cell, p->d.cells),
+                    within(row % p->h.size - p->h.first_cell, p->h.cells),
+                    within(place % p->w.size - p->w.first_cell, p->w.cells)};
+        *is_tap = (at.z | at.y | at.x) >= 0;
+    }
+    *is_tap &= on_span(&p->d, &w->d, at.z) & on_span(&p->h, &w->h, at.y) & on_span(&p->w, &w->w, at.x);
+    return at;
+}

@@ -1,0 +1,124 @@
+// The plan's numbers, and where windows lie.
+//
+// Tensors are (plane, depth, height, width, channel). A kernel sees one piece of them, and counts cells
+// and windows from that piece's start. The host defines each upper-case name below either as a constant,
+// which specialises the program, or as an entry of the kernel's argument `given`.
+
+enum { KIND_MAX, KIND_MIN, KIND_AVG, KIND_SUM, KIND_LP };
+enum { START_INF, START_FINITE, START_ZERO };
+enum { NAN_SKIP, NAN_PROPAGATE, NAN_FIRST };
+enum { PAD_IGNORE, PAD_ZERO, PAD_RIM };
+enum { TIES_FIRST, TIES_LAST, TIES_ALL, TIES_SPLIT };
+enum { DIVISOR_KERNEL, DIVISOR_PADDED, DIVISOR_REAL };
+enum { INDEX_PLANE, INDEX_TENSOR, INDEX_SAMPLE, INDEX_WINDOW };
+enum { LP_ABS, LP_SIGNED, LP_SCALED };
+enum { MASK_GRADIENT, MASK_TALLY, MASK_FIRST_HIT };
+// How winners travel: not at all, as int places in the piece's plane, or as the user's long indices.
+enum { WINNERS_NONE, WINNERS_PLACES, WINNERS_INDICES };
+
+typedef struct { long number[NUMBERS]; } Numbers;
+
+typedef struct {
+    int cells, windows;  // in this piece
+    int kernel_size, stride, dilation;
+    coord origin;        // the first tap of window 0
+    coord padding_end;   // one past the padding
+    coord rim_end, rim_start;  // windows before the one and from the other are on the rim
+    bool adaptive;
+    long size, out, first_cell, first_window;  // the whole axis, and where this piece lies on it
+} Axis;
+
+typedef struct {
+    Axis d, h, w;
+    coord planes;
+    int channels;
+    long first_plane, planes_per_sample;
+    int kind, start, nan, pad, ties, divisor, index, lp, mask, winners;
+    int fixed_divisor;  // or 0
+    bool long_sums;     // windows are large enough for plain summation to lose digits
+    bool unbroken;      // the piece is one stretch of each plane
+    real power;
+} Plan;
+
+#define AXIS(A)                                                                                      \
+    {A##_CELLS, A##_WINDOWS, A##_KERNEL, A##_STRIDE, A##_DILATION, A##_ORIGIN, A##_PADDING_END,      \
+     A##_RIM_END, A##_RIM_START, A##_ADAPTIVE, A##_SIZE, A##_OUT, A##_FIRST_CELL, A##_FIRST_WINDOW}
+#define PLAN                                                                                         \
+    {AXIS(D), AXIS(H), AXIS(W), PLANES, CHANNELS, FIRST_PLANE, PLANES_PER_SAMPLE, KIND, RULE_START,  \
+     RULE_NAN, RULE_PAD, RULE_TIES, RULE_DIVISOR, RULE_INDEX, RULE_LP, RULE_MASK, WINNERS,           \
+     FIXED_DIVISOR, LONG_SUMS, UNBROKEN, JOIN(as_, REAL)((WHOLE)POWER_BITS)}
+
+INLINE bool selects(const Plan *p) { return p->kind == KIND_MAX || p->kind == KIND_MIN; }
+INLINE bool one_winner(const Plan *p) { return p->ties == TIES_FIRST || p->ties == TIES_LAST; }
+INLINE coord reach(const Axis *a) { return (coord)(a->kernel_size - 1) * a->dilation + 1; }
+
+INLINE int place_of(const Plan *p, int z, int y, int x) { return (z * p->h.cells + y) * p->w.cells + x; }
+INLINE coord cell_offset(const Plan *p, coord plane, int z, int y, int x) {
+    return (((plane * p->d.cells + z) * p->h.cells + y) * p->w.cells + x) * p->channels;
+}
+INLINE coord window_offset(const Plan *p, coord plane, int z, int y, int x) {
+    return (((plane * p->d.windows + z) * p->h.windows + y) * p->w.windows + x) * p->channels;
+}
+INLINE coord cell_count(const Plan *p) { return cell_offset(p, p->planes, 0, 0, 0); }
+INLINE coord window_count(const Plan *p) { return window_offset(p, p->planes, 0, 0, 0); }
+
+// One window along one axis: `count` real cells from `first`, of `padded` taps within the padding and `taps` in all.
+typedef struct { int first, count, padded, taps, on_rim; } Span;
+// The same for a vector of windows.
+typedef struct { ivec first, count, padded, taps, on_rim; } Spans;
+
+#define TAPS_BEFORE(a, start, place) \
+    LESSER(CEIL_DIV(GREATER((place) - (start), 0), (a)->dilation), (a)->kernel_size)
+
+INLINE Span span_of(const Axis *a, int window) {
+    if (a->adaptive) {
+        const long number = a->first_window + window, start = number * a->size / a->out;
+        const int count = CEIL_DIV((number + 1) * a->size, a->out) - start;
+        return (Span){start - a->first_cell, count, count, count, false};
+    }
+    const coord start = a->origin + (coord)window * a->stride, skipped = TAPS_BEFORE(a, start, 0);
+    const int count = TAPS_BEFORE(a, start, a->cells) - skipped;
+    return (Span){LESSER(start + skipped * a->dilation, a->cells), count, TAPS_BEFORE(a, start, a->padding_end),
+                  a->kernel_size, window < a->rim_end || window >= a->rim_start};
+}
+
+INLINE Spans in_every_lane(Span s) {
+    return (Spans){(ivec)s.first, (ivec)s.count, (ivec)s.padded, (ivec)s.taps, everywhere(s.on_rim)};
+}
+
+typedef struct { Spans d, h, w; } Window;
+
+INLINE Window window_of(Span d, Span h, Span w) {
+    return (Window){in_every_lane(d), in_every_lane(h), in_every_lane(w)};
+}
+
+typedef struct { int start, stop; } Range;
+
+// The windows that reach over some of the cells from `start` to before `stop`.
+INLINE Range windows_over(const Axis *a, int start, int stop) {
+    if (a->adaptive) {
+        const long first = (a->first_cell + start) * a->out / a->size - a->first_window;
+        const long end = CEIL_DIV((a->first_cell + stop) * a->out, a->size) - a->first_window;
+        return (Range){GREATER(first, 0), LESSER(end, a->windows)};
+    }
+    const coord first = CEIL_DIV(GREATER(start - a->origin - reach(a) + 1, 0), a->stride);
+    const coord end = CEIL_DIV(GREATER(stop - a->origin, 0), a->stride);
+    return (Range){LESSER(first, a->windows), LESSER(end, a->windows)};
+}
+
+// Whether a window that reaches over a cell has a tap on it.
+INLINE bool has_tap(const Axis *a, int window, int at) {
+    return a->dilation == 1 || (at - a->origin - (coord)window * a->stride) % a->dilation == 0;
+}
+
+#define FOR_WINDOWS_ON(window, a, at)                                                                   \
+    for (int window = windows_over(a, at, at + 1).start; window < windows_over(a, at, at + 1).stop; window++) \
+        if (has_tap(a, window, at))
+
+typedef struct { coord plane; int z, y, x, channel; } Position;
+
+// Takes apart an offset in a tensor of these sizes.
+INLINE Position position_of(coord offset, int depth, int height, int width, int channels) {
+    const ucoord pixel = (ucoord)offset / channels, row = pixel / width, slice = row / height;
+    return (Position){slice / depth, slice % depth, row % height, pixel % width, (ucoord)offset % channels};
+}

@@ -1,0 +1,125 @@
+// What a window's cells make, under the plan's rules. Comparisons are explicit: fmax would drop NaN.
+
+// A window being reduced, or one per lane.
+typedef struct {
+    vec value;
+    vec lost;    // what rounding has taken from a long sum
+    ivec place;  // of the winner, or -1
+} Fold;
+
+// The value that changes no fold.
+INLINE vec neutral(const Plan *p) {
+    return (vec)(p->kind == KIND_MAX ? (real)LOWEST : p->kind == KIND_MIN ? (real)HIGHEST : (real)0);
+}
+
+INLINE Fold empty_fold(const Plan *p) { return (Fold){neutral(p), (vec)0, (ivec)-1}; }
+INLINE ivec beats(const Plan *p, vec a, vec b) { return p->kind == KIND_MIN ? a < b : a > b; }
+INLINE ivec nan_wins(const Plan *p, vec a) { return p->nan == NAN_PROPAGATE ? a != a : (ivec)0; }
+
+#ifdef FLOATING
+
+INLINE vec raised(vec base, real power) {
+    if (power == 0) return (vec)1;
+    if (power == 1) return base;
+    if (power == 2) return base * base;
+    return power == 3 ? base * base * base : pow(base, (vec)power);
+}
+
+INLINE vec term_of(const Plan *p, vec value) {
+    return p->kind == KIND_LP ? raised(p->lp == LP_ABS ? fabs(value) : value, p->power) : value;
+}
+
+// The derivative of term_of, over the power.
+INLINE vec slope_of(const Plan *p, vec value) {
+    if (p->lp != LP_ABS) return raised(value, p->power - 1);
+    const vec size = raised(fabs(value), p->power - 1);
+    return value > 0 ? size : value < 0 ? -size : value;
+}
+
+INLINE vec root_of(const Plan *p, vec total) {
+    if (p->power == 1) return total;
+    const vec root = p->power == 2 ? sqrt(fabs(total)) : pow(fabs(total), (vec)(1 / p->power));
+    const bool keeps_sign = p->lp == LP_SIGNED && fmod(p->power, (real)2) == 1;
+    return total < 0 ? (keeps_sign ? -root : (vec)NAN) : root;
+}
+
+#else
+
+#define term_of(p, value) (value)
+#define root_of(p, total) (total)
+
+#endif
+
+INLINE Fold add(const Plan *p, Fold fold, vec term) {
+    if (!p->long_sums) return (Fold){fold.value + term, fold.lost, fold.place};
+    const vec step = term + fold.lost, total = fold.value + step;
+    const vec lost = step - (total - fold.value);  // Kahan's; NaN once the total is infinite
+    return (Fold){total, total - total == 0 ? lost : (vec)0, fold.place};
+}
+
+// Takes in the fold of cells that come later in row-major order.
+INLINE Fold append(const Plan *p, Fold fold, vec value, ivec place) {
+    if (!selects(p)) return add(p, fold, value);
+    if (p->winners == WINNERS_NONE) {
+        fold.value = beats(p, value, fold.value) ? value : fold.value;
+        fold.value = nan_wins(p, value) ? value : fold.value;
+        return fold;
+    }
+    const ivec tie_wins = p->ties == TIES_LAST ? place >= 0 : fold.place < 0;
+    const ivec wins = beats(p, value, fold.value) | nan_wins(p, value) | ((value == fold.value) & tie_wins);
+    return (Fold){wins ? value : fold.value, fold.lost, wins ? place : fold.place};
+}
+
+INLINE Fold append_cell(const Plan *p, Fold fold, vec value, ivec place) {
+    return append(p, fold, term_of(p, value), place);
+}
+
+INLINE Fold append_cell_where(const Plan *p, Fold fold, vec value, ivec place, ivec is_real) {
+    return append(p, fold, is_real ? term_of(p, value) : neutral(p), is_real ? place : (ivec)-1);
+}
+
+// Joins the folds of two interleaved sets of cells.
+INLINE Fold merge(const Plan *p, Fold a, Fold b) {
+    if (!selects(p) || p->winners == WINNERS_NONE) return append(p, a, b.value, b.place);
+    const ivec swap = b.place < a.place;
+    const Fold earlier = {swap ? b.value : a.value, a.lost, swap ? b.place : a.place};
+    return append(p, earlier, swap ? a.value : b.value, swap ? a.place : b.place);
+}
+
+#define WINDOW_PRODUCT(w, field) \
+    (CONVERT(REAL, (w)->d.field) * CONVERT(REAL, (w)->h.field) * CONVERT(REAL, (w)->w.field))
+
+// A window's sum, or its gradient, after the divisor.
+INLINE vec divided(const Plan *p, const Window *w, vec value) {
+    const vec real_cells = GREATER(WINDOW_PRODUCT(w, count), (vec)1);
+    if (p->kind == KIND_LP && p->lp == LP_SCALED) return value * (WINDOW_PRODUCT(w, taps) / real_cells);
+    if (p->kind != KIND_AVG) return value;
+    if (p->fixed_divisor) return value / (real)p->fixed_divisor;
+    if (p->divisor == DIVISOR_KERNEL) return value / WINDOW_PRODUCT(w, taps);
+    return value / (p->divisor == DIVISOR_REAL ? real_cells : GREATER(WINDOW_PRODUCT(w, padded), (vec)1));
+}
+
+INLINE ivec is_empty(const Window *w) { return (w->d.count == 0) | (w->h.count == 0) | (w->w.count == 0); }
+
+INLINE ivec begins_from_zero(const Plan *p, const Window *w) {
+    if (p->start == START_ZERO || p->pad == PAD_IGNORE) return everywhere(p->start == START_ZERO);
+    const ivec padded = (w->d.count < w->d.taps) | (w->h.count < w->h.taps) | (w->w.count < w->w.taps);
+    return p->pad == PAD_ZERO ? padded : padded | w->d.on_rim | w->h.on_rim | w->w.on_rim;
+}
+
+INLINE bool needs_first_cell(const Plan *p) { return selects(p) && p->nan == NAN_FIRST; }
+
+// The output and its winner, from the fold of a window's real cells. `first_cell` is read if needs_first_cell.
+INLINE Fold finish(const Plan *p, const Window *w, Fold fold, vec first_cell) {
+    if (!selects(p)) {
+        const vec total = divided(p, w, fold.value);
+        return (Fold){p->kind == KIND_LP ? root_of(p, total) : total, fold.lost, fold.place};
+    }
+    if (p->start == START_INF && p->pad == PAD_IGNORE && p->nan != NAN_FIRST) return fold;
+    const real finite = p->kind == KIND_MAX ? (real)LOWEST_FINITE : (real)HIGHEST_FINITE;
+    const ivec from_zero = begins_from_zero(p, w);
+    vec begin = from_zero ? (vec)0 : p->start == START_FINITE ? (vec)finite : neutral(p);
+    if (p->nan == NAN_FIRST) begin = (from_zero | is_empty(w)) ? begin : first_cell;
+    const ivec wins = beats(p, fold.value, begin) | nan_wins(p, fold.value);
+    return (Fold){wins ? fold.value : begin, fold.lost, (wins | (fold.value == begin)) ? fold.place : (ivec)-1};
+}

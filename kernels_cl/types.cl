@@ -1,0 +1,98 @@
+// Element types and vectors. Every program starts with this file, plan.cl and rules.cl.
+//
+// The host defines:
+//   CELL     the type in memory (ushort for float16 and bfloat16, with FLOAT16 or BFLOAT16 set)
+//   REAL     the type computed in, and WHOLE, the signed integer of its width
+//   COORD    int where every offset and coordinate is known to fit, else long
+//   LANES    the vector width; with 1, `vec` is a scalar and the same code serves
+
+#ifdef FLOAT64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#pragma OPENCL FP_CONTRACT OFF
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
+#if LANES == 1
+#define WIDE(name) name
+#else
+#define WIDE(name) JOIN(name, LANES)
+#endif
+#define CONVERT(type, value) JOIN(convert_, WIDE(type))(value)
+
+typedef CELL cell;
+typedef REAL real;
+typedef COORD coord;
+typedef JOIN(u, COORD) ucoord;
+typedef WIDE(CELL) cells;
+typedef WIDE(REAL) vec;
+typedef WIDE(WHOLE) ivec;  // also what comparing two vecs gives
+typedef WIDE(long) lvec;
+
+// Under-aligned vector types are a Clang extension, and up to three times as fast as vloadn on PoCL.
+// Without UNALIGNED the host promises that every vector access is aligned.
+#ifdef UNALIGNED
+#define ACCESS(type) WIDE(type) __attribute__((aligned(sizeof(type))))
+#else
+#define ACCESS(type) WIDE(type)
+#endif
+typedef ACCESS(CELL) stored_cells;
+typedef ACCESS(REAL) stored_reals;
+typedef ACCESS(int) stored_ints;
+typedef ACCESS(long) stored_longs;
+
+#if defined(FLOAT16)
+
+INLINE real load_one(global const cell *from) { return vload_half(0, (global const half *)from); }
+INLINE vec widen(cells bits) { return WIDE(vload_half)(0, (private const half *)&bits); }
+INLINE cells narrow(vec value) {
+    cells bits;
+    WIDE(vstore_half)(value, 0, (private half *)&bits);
+    return bits;
+}
+
+#elif defined(BFLOAT16)
+
+INLINE real load_one(global const cell *from) { return as_float((uint)*from << 16); }
+INLINE vec widen(cells bits) { return WIDE(as_float)(CONVERT(uint, bits) << 16); }
+INLINE cells narrow(vec value) {
+    const WIDE(uint) bits = WIDE(as_uint)(value);
+    const WIDE(uint) nearest_even = (bits + 0x7FFFu + ((bits >> 16) & 1u)) >> 16;
+    return CONVERT(ushort, value != value ? (WIDE(uint))0x7FC0u : nearest_even);
+}
+
+#else
+
+INLINE real load_one(global const cell *from) { return *from; }
+INLINE vec widen(cells value) { return CONVERT(REAL, value); }
+INLINE cells narrow(vec value) { return CONVERT(CELL, value); }
+
+#endif
+
+INLINE vec load(global const cell *from) { return widen(*(global const stored_cells *)from); }
+INLINE void store(global cell *to, vec value) { *(global stored_cells *)to = narrow(value); }
+
+// 0, 1, 2, ... LANES - 1
+INLINE ivec lane_numbers(void) {
+#if LANES == 1
+    return 0;
+#elif LANES == 2
+    return (ivec)(0, 1);
+#elif LANES == 4
+    return (ivec)(0, 1, 2, 3);
+#elif LANES == 8
+    return (ivec)(0, 1, 2, 3, 4, 5, 6, 7);
+#else
+    return (ivec)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+#endif
+}
+
+// A scalar condition as a mask, which is true with all bits set.
+INLINE ivec everywhere(bool condition) { return (ivec)(condition ? -1 : 0); }
+
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define FLOOR_DIV(a, b) (((a) - ((a) < 0 ? (b) - 1 : 0)) / (b))

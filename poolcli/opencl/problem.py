@@ -1,0 +1,208 @@
+"""One piece of a plan in the kernels' terms, and a way to launch a kernel on it."""
+
+import enum
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from poolcli import dtypes
+from poolcli.dtypes import DType
+from poolcli.pieces import Piece
+from poolcli.plan import UNPOOLED, Axis, Plan
+from poolcli.rules import CHOICES, KINDS
+
+_LONG_SUM = 256  # cells in a window from which its sum is compensated
+_INT_SAFE = 2**30
+_C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+
+
+class Winners(enum.IntEnum):
+    NONE = 0
+    PLACES = 1
+    INDICES = 2
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What kernel choices need to know of a device."""
+
+    units: int
+    vector_bytes: int
+    max_group: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    files: tuple[str, ...]
+    items: int
+    group: int
+    defines: dict[str, int] = field(default_factory=dict)
+    specialised: bool = True
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """An axis, and the cells and windows of it that the piece holds."""
+
+    axis: Axis
+    cells: range
+    windows: range
+
+    @property
+    def origin(self) -> int:
+        return self.windows.start * self.axis.stride - self.axis.lo - self.cells.start
+
+    @property
+    def is_whole(self) -> bool:
+        return (len(self.cells), len(self.windows)) == (self.axis.size, self.axis.out)
+
+    @property
+    def is_global(self) -> bool:
+        return self.is_whole and self.axis == Axis(self.axis.size, 1, self.axis.size, self.axis.stride)
+
+    @property
+    def overlap(self) -> int:
+        """The most windows that reach over one cell."""
+        return -(-self.axis.span // self.axis.stride)
+
+    def numbers(self) -> dict[str, int]:
+        axis, first_window = self.axis, self.windows.start
+        return {
+            "CELLS": len(self.cells),
+            "WINDOWS": len(self.windows),
+            "KERNEL": axis.kernel,
+            "STRIDE": axis.stride,
+            "DILATION": axis.dilation,
+            "ORIGIN": self.origin,
+            "PADDING_END": min(axis.size - self.cells.start, len(self.cells) + axis.span) + axis.hi,
+            "RIM_END": max(axis.lo - first_window, 0),
+            "RIM_START": min(max(axis.out - axis.hi - first_window, 0), len(self.windows)),
+            "ADAPTIVE": int(axis.adaptive),
+            "SIZE": axis.size,
+            "OUT": axis.out,
+            "FIRST_CELL": self.cells.start,
+            "FIRST_WINDOW": first_window,
+        }
+
+
+@dataclass(frozen=True)
+class Problem:
+    plan: Plan
+    piece: Piece
+    dtype: DType
+    winners: Winners = Winners.NONE
+
+    @cached_property
+    def stretches(self) -> tuple[Stretch, Stretch, Stretch]:
+        """Depth, height and width. Global axes at the end are merged into one long row."""
+        d, h, w = map(Stretch, self.plan.volume, self.piece.cells[1:], self.piece.windows[1:])
+        unit = Stretch(UNPOOLED, range(1), range(1))
+        for _ in range(2):
+            size = h.axis.size * w.axis.size
+            if h.is_global and w.is_global and size < 2**31:
+                d, h, w = unit, d, replace(w, axis=Axis(size, 1, size, size), cells=range(size))
+        return d, h, w
+
+    @property
+    def planes(self) -> int:
+        return len(self.piece.cells[0])
+
+    @property
+    def cell_count(self) -> int:
+        return math.prod(map(len, self.piece.cells)) * self.plan.channels
+
+    @property
+    def window_count(self) -> int:
+        return math.prod(map(len, self.piece.windows)) * self.plan.channels
+
+    @property
+    def real_bytes(self) -> int:
+        return max(self.dtype.itemsize, 4)
+
+    @property
+    def slides(self) -> bool:
+        return not any(stretch.axis.adaptive for stretch in self.stretches)
+
+    @property
+    def fits_int(self) -> bool:
+        """Whether 32 bits hold every offset, and every coordinate out to the far side of the padding."""
+        extents = (
+            len(s.cells) + abs(s.origin) + s.axis.span + s.axis.hi + 64 * s.axis.stride
+            for s in self.stretches
+        )
+        return max(self.cell_count, self.window_count, *extents) <= _INT_SAFE
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        """The upper-case names of plan.cl."""
+        plan, (d, h, w) = self.plan, self.stretches
+        numbers = {
+            f"{name}_{key}": n
+            for name, s in zip("DHW", (d, h, w), strict=True)
+            for key, n in s.numbers().items()
+        }
+        for rule, choice in plan.rules.by_name().items():
+            if rule not in ("last-window", "adaptive"):
+                numbers[f"RULE_{rule.upper()}"] = CHOICES[rule].index(choice)
+        power = np.array(plan.power).astype(f"f{self.real_bytes}")
+        full_rows, full_slices = len(w.cells) == w.axis.size, len(h.cells) == h.axis.size
+        return numbers | {
+            "PLANES": self.planes,
+            "CHANNELS": plan.channels,
+            "FIRST_PLANE": self.piece.cells[0].start,
+            "PLANES_PER_SAMPLE": plan.planes_per_sample,
+            "KIND": KINDS.index(plan.kind),
+            "WINNERS": int(self.winners),
+            "FIXED_DIVISOR": plan.divisor or 0,
+            "LONG_SUMS": int(plan.taps >= _LONG_SUM),
+            "UNBROKEN": int(
+                (full_rows or len(h.cells) == 1) and (len(d.cells) == 1 or (full_rows and full_slices))
+            ),
+            "POWER_BITS": int(power.view(f"i{self.real_bytes}")),
+        }
+
+    def varying(self) -> set[str]:
+        """The numbers that a specialised program still takes as arguments, so that pieces share it."""
+        names = {"PLANES", "FIRST_PLANE", "PLANES_PER_SAMPLE"}
+        moving = (
+            "CELLS",
+            "WINDOWS",
+            "ORIGIN",
+            "PADDING_END",
+            "RIM_END",
+            "RIM_START",
+            "FIRST_CELL",
+            "FIRST_WINDOW",
+        )
+        for name, stretch in zip("DHW", self.stretches, strict=True):
+            if not stretch.is_whole:
+                names.update(f"{name}_{key}" for key in moving)
+        return names
+
+
+def type_defines(dtype: DType) -> dict[str, str | int]:
+    """The names that types.cl and rules.cl expect for an element type."""
+    name = dtypes.name_of(dtype)
+    whole = "long" if dtype.itemsize == 8 else "int"
+    if name not in dtypes.FLOATS:
+        sign, limits = "u" * (dtype.kind == "u"), np.iinfo(dtype)
+        lowest, highest = f"(-{limits.max}L - 1)" if limits.min else 0, f"{limits.max}UL"
+        defines: dict[str, str | int] = {"CELL": sign + _C_INTEGERS[dtype.itemsize], "REAL": sign + whole}
+        defines |= {"LOWEST": lowest, "LOWEST_FINITE": lowest, "HIGHEST": highest, "HIGHEST_FINITE": highest}
+        return defines | {"WHOLE": whole}
+    real = "double" if name == "float64" else "float"
+    largest = dtypes.FLOATS[name].largest.hex() + "f" * (real == "float")
+    return {
+        "FLOATING": 1,
+        name.upper(): 1,
+        "CELL": "ushort" if dtype.itemsize == 2 else real,
+        "REAL": real,
+        "WHOLE": whole,
+        "LOWEST": "(-INFINITY)",
+        "LOWEST_FINITE": f"(-{largest})",
+        "HIGHEST": "INFINITY",
+        "HIGHEST_FINITE": largest,
+    }

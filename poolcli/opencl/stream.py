@@ -1,0 +1,28 @@
+"""Runs the streaming kernel: the least time in which a device can read an input and write an output."""
+
+import numpy as np
+
+from poolcli import memory
+from poolcli.dtypes import Array
+from poolcli.opencl.backend import OpenCLBackend
+from poolcli.opencl.runtime import source_of
+
+_TURN = 16  # vectors that the larger side moves at a time
+
+
+def stream(backend: OpenCLBackend, x: Array, output_bytes: int) -> None:
+    runtime = backend.runtime
+    width = 64 if runtime.is_cpu else 16
+    inputs, outputs = x.nbytes // width, -(-output_bytes // width)
+    turn = _TURN if runtime.is_cpu else _TURN // 4
+    reads, writes = (max(1, round(turn * count / max(inputs, outputs))) for count in (inputs, outputs))
+    if runtime.is_cpu:
+        name, defines, group, items = "cpu_stream", {"UNALIGNED": 1}, 1, runtime.limits.units * 32
+    else:
+        name, defines, group = "gpu_stream", {}, min(256, runtime.limits.max_group)
+        items = max(-(-inputs // reads), -(-outputs // writes))
+    with runtime.session(in_place=runtime.is_cpu) as session:
+        output = memory.empty((outputs * width,), np.dtype(np.uint8))
+        counts = map(np.int64, (inputs, outputs, reads, writes))
+        kernel = runtime.kernel(source_of(defines, ["stream.cl"]), name)
+        session.launch(kernel, items, group, [session.read(x), session.write(output), *counts])

@@ -1,0 +1,114 @@
+"""The benchmark's layers, and the same operations in PyTorch and onnxruntime."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from poolcli import Pool
+from poolcli.resolve import resolve
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    shape: tuple
+    options: dict
+
+    def op(self, dialect="torch"):
+        return Pool(**self.options, dialect=dialect)
+
+    @property
+    def plan(self):
+        return resolve(self.op(), self.shape)
+
+
+def read_layers(path=None, only=()):
+    lines = Path(path or Path(__file__).with_name("workloads.jsonl")).read_text().splitlines()
+    layers = [Layer(row["name"], tuple(row["shape"]), row["op"]) for row in map(json.loads, lines)]
+    return [layer for layer in layers if not only or layer.name in only]
+
+
+def torch_pool(op, x):
+    """PyTorch's answer to `op`, in the layout of `x`. Max also gives its indices if `x` wants a gradient."""
+    plan = resolve(op, tuple(x.shape))
+    dims, x = len(plan.axes), x.movedim(-1, 1) if plan.trailing else x
+    kernel, stride, padding, dilation = (
+        [getattr(a, n) for a in plan.axes] for n in ("kernel", "stride", "lo", "dilation")
+    )
+    if op.kernel is None and op.kind != "lp":
+        y = getattr(functional, f"adaptive_{op.kind}_pool{dims}d")(x, [axis.out for axis in plan.axes])
+    elif op.kind == "max":
+        y = getattr(functional, f"max_pool{dims}d")(x, kernel, stride, padding, dilation, op.ceil_mode)
+    elif op.kind == "avg":
+        divisor = [op.divisor] if dims > 1 else []
+        counts_padding = op.count_include_pad is not False
+        y = getattr(functional, f"avg_pool{dims}d")(
+            x, kernel, stride, padding, op.ceil_mode, counts_padding, *divisor
+        )
+    else:
+        y = getattr(functional, f"lp_pool{dims}d")(x, plan.power, kernel, stride, op.ceil_mode)
+    return y.movedim(1, -1) if plan.trailing else y
+
+
+def torch_backward(op, x, dy):
+    """A function that runs PyTorch's backward alone, from what its forward saved."""
+    x = x.detach().requires_grad_()
+    y = torch_pool(op, x)
+    return lambda: torch.autograd.grad(y, x, dy, retain_graph=True)[0]
+
+
+def onnxruntime_forwards(layer, threads):
+    """The layer at onnxruntime's basic and default optimisation levels; none if ONNX cannot express it."""
+    import onnxruntime
+    from onnx import TensorProto, helper
+
+    op, plan = layer.op(), layer.plan
+    if any(axis.adaptive for axis in plan.axes):
+        return []
+    if op.global_pool:
+        kind, attributes = {"max": "GlobalMaxPool", "avg": "GlobalAveragePool"}[op.kind], {}
+    else:
+        kind = {"max": "MaxPool", "avg": "AveragePool"}[op.kind]
+        attributes = {
+            "kernel_shape": [axis.kernel for axis in plan.axes],
+            "strides": [axis.stride for axis in plan.axes],
+            "pads": [axis.lo for axis in plan.axes] * 2,
+            "ceil_mode": int(op.ceil_mode),
+        }
+        if op.kind == "avg":
+            attributes["count_include_pad"] = int(op.count_include_pad is not False)
+        elif op.dilation != 1:
+            attributes["dilations"] = [axis.dilation for axis in plan.axes]
+    nodes = [helper.make_node(kind, ["x"], ["y"], **attributes)]
+    if plan.trailing:
+        order = np.arange(len(layer.shape))
+        nodes = [
+            helper.make_node("Transpose", ["x"], ["first"], perm=[0, order[-1], *order[1:-1]]),
+            helper.make_node(kind, ["first"], ["pooled"], **attributes),
+            helper.make_node("Transpose", ["pooled"], ["y"], perm=[0, *order[2:], 1]),
+        ]
+    x, y = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+        for name, shape in (("x", layer.shape), ("y", None))
+    )
+    model = helper.make_model(
+        helper.make_graph(nodes, layer.name, [x], [y]),
+        opset_imports=[helper.make_opsetid("", 19)],
+        ir_version=9,
+    )
+    forwards = []
+    levels = onnxruntime.GraphOptimizationLevel
+    for level in (levels.ORT_ENABLE_BASIC, levels.ORT_ENABLE_ALL):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.graph_optimization_level, options.log_severity_level = (
+            threads,
+            level,
+            3,
+        )
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        forwards.append(lambda x, session=session: session.run(None, {"x": x})[0])
+    return forwards

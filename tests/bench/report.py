@@ -1,0 +1,82 @@
+"""Benchmark results as Markdown tables and an SVG chart."""
+
+import math
+import statistics
+from xml.sax.saxutils import escape
+
+
+def table(rows, columns):
+    """`columns` maps a heading to a function of a row. Ratios (headings with a slash) get a geometric mean."""
+    cells = [[row["layer"], *(_number(column(row)) for column in columns.values())] for row in rows]
+    means = [
+        _number(statistics.geometric_mean(map(column, rows))) if "/" in name else ""
+        for name, column in columns.items()
+    ]
+    lines = [["layer", *columns], ["---", *["--:"] * len(columns)], *cells, ["**geometric mean**", *means]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def forward_speedup(row):
+    return min(row["torch forward"], row["onnxruntime"] or math.inf) / row["forward"]
+
+
+def backward_speedup(row):
+    return row["torch backward"] / row["backward"]
+
+
+def cpu_tables(rows):
+    forward = {
+        "poolcli": lambda row: row["forward"],
+        "stream": lambda row: row["stream"],
+        "onnxruntime": lambda row: row["onnxruntime"],
+        "PyTorch": lambda row: row["torch forward"],
+        "best peer / poolcli": forward_speedup,
+        "poolcli / stream": lambda row: row["forward"] / row["stream"],
+        "dfdx / torch dialect": lambda row: row["default forward"] / row["forward"],
+    }
+    backward = {
+        "poolcli": lambda row: row["backward"],
+        "PyTorch": lambda row: row["torch backward"],
+        "PyTorch / poolcli": backward_speedup,
+        "without indices": lambda row: row["searching backward"],
+        "dfdx dialect": lambda row: row["default backward"],
+        "dfdx / without indices": lambda row: row["default backward"] / row["searching backward"],
+    }
+    return f"Forward\n\n{table(rows, forward)}\n\nBackward\n\n{table(rows, backward)}"
+
+
+def chart(rows):
+    """Speed-ups as bars on a logarithmic axis."""
+    left, top, step, per_doubling = 190, 50, 28, 90
+    bottom = top + step * len(rows)
+    series = [
+        ("forward, against the faster peer", forward_speedup, "#1f6fb2"),
+        ("backward, against PyTorch", backward_speedup, "#e08a1e"),
+    ]
+    parts = [f'<rect width="100%" height="100%" fill="white"/>']
+    for doubling in range(7):
+        x = left + doubling * per_doubling
+        parts.append(f'<path d="M{x} {top - 6}V{bottom}" stroke="#ccc"/>')
+        parts.append(f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{2**doubling}&#215;</text>')
+    for number, (label, speedup, colour) in enumerate(series):
+        parts.append(
+            f'<text x="{left + 260 * number}" y="24" fill="{colour}" font-weight="bold">{label}</text>'
+        )
+        for line, row in enumerate(rows):
+            length = math.log2(speedup(row)) * per_doubling
+            x, y = left + min(length, 0), top + line * step + number * 11
+            parts.append(f'<rect x="{x:.0f}" y="{y}" width="{abs(length):.0f}" height="10" fill="{colour}"/>')
+    parts += [
+        f'<text x="10" y="{top + line * step + 15}">{escape(row["layer"])}</text>'
+        for line, row in enumerate(rows)
+    ]
+    size = f'width="{left + 6 * per_doubling + 30}" height="{bottom + 30}"'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">\n'
+        + "\n".join(parts)
+        + "\n</svg>\n"
+    )
+
+
+def _number(value):
+    return "n/a" if value is None else f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"

@@ -1,0 +1,20 @@
+import os
+
+import numpy as np
+import pytest
+
+from poolcli.opencl.backend import OpenCLBackend
+from poolcli.opencl.selection import open_device
+
+
+@pytest.fixture(scope="session")
+def kernels():
+    """The OpenCL device with one family of kernels forced. Without a device this fails; it never skips."""
+    runtime = open_device(os.environ.get("POOLCLI_DEVICE", "auto")).runtime
+    return lambda style: OpenCLBackend(runtime, style)
+
+
+@pytest.fixture
+def rng(request):
+    """Seeded by the test's name; set POOLCLI_TEST_SEED to draw other cases."""
+    return np.random.default_rng([int(os.environ.get("POOLCLI_TEST_SEED", 0)), *request.node.name.encode()])

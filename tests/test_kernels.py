@@ -1,0 +1,117 @@
+"""Every kernel against the reference. `make oclgrind` runs the tuned ones under the race detector."""
+
+import os
+
+import numpy as np
+import pytest
+
+from poolcli import Pool, dtypes
+from tests.agreement import assert_agrees, run
+from tests.randomness import FLOATS, pick, random_case, random_tensor
+
+ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 3))
+EXTREMES, SUMS, ALL = ("max", "min"), ("avg", "sum"), ("max", "min", "avg", "sum", "lp")
+FIRST, LAST = "channels-first", "channels-last"
+
+# The kernel that must run, its family, the task, and what to draw so that it is chosen.
+VARIANTS = [
+    *(
+        (kernel, style, task, {"kinds": kinds, "layout": layout, "window": window})
+        for kernel, style, layout, window in [
+            ("cpu_rows_forward", "cpu", FIRST, "small"),
+            ("cpu_rows_forward", "cpu", FIRST, "wide"),
+            ("cpu_runs_forward", "cpu", FIRST, None),
+            ("cpu_channels_forward", "cpu", LAST, None),
+            ("gpu_strips", "gpu", None, "small"),
+            ("gpu_teams", "gpu", None, None),
+            ("general_forward", "gpu", None, "adaptive"),
+        ]
+        for task, kinds in [("forward", ALL), ("indices", EXTREMES)]
+    ),
+    *(
+        (kernel, style, "backward", {"layout": layout, "kinds": kinds, "ties": "all"})
+        for kernel, style, layout in [
+            ("cpu_rows_backward", "cpu", FIRST),
+            ("cpu_runs_backward", "cpu", FIRST),
+            ("cpu_channels_backward", "cpu", LAST),
+            ("gpu_blocks_backward", "gpu", None),
+        ]
+        for kinds in (SUMS, EXTREMES)
+    ),
+    *(
+        (kernel, style, task, {"kinds": EXTREMES, "layout": layout, "ties": ties})
+        for kernel, style in [("cpu_scatter", "cpu"), ("gpu_blocks_route", "gpu")]
+        for layout in (FIRST, LAST)
+        for task, ties in [("backward", "last"), ("routed", "first")]
+    ),
+    ("general_backward", "gpu", "backward", {"kinds": ("lp", "max"), "ties": "split"}),
+    ("general_mask", "cpu", "mask", {"kinds": EXTREMES, "mask": "tally"}),
+]
+
+
+def random_dtype(rng, op, task):
+    takes_integers = op.kind in EXTREMES and task in ("forward", "indices")
+    return pick(rng, dtypes.INTEGERS if takes_integers and rng.random() < 0.3 else FLOATS)
+
+
+@pytest.mark.parametrize(("kernel", "style", "task", "draw"), VARIANTS)
+def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, style, task, draw):
+    backend, runs = kernels(style), 0
+    for _ in range(100 * ROUNDS):
+        op, shape = random_case(rng, **draw)
+        x = random_tensor(rng, shape, random_dtype(rng, op, task))
+        if chooses(kernel, style, op, x, backend):
+            assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, None, x.size)))
+            runs += kernel in backend.kernels_run
+        if runs == ROUNDS:
+            return
+    pytest.fail(f"{kernel} ran {runs} times")
+
+
+def chooses(kernel, style, op, x, backend):
+    """Spares the build of cases that would go to another kernel."""
+    from poolcli.opencl import cpu, gpu
+    from poolcli.opencl.problem import Problem
+    from poolcli.pieces import whole
+    from poolcli.resolve import resolve
+
+    plan, family = resolve(op, x.shape), {"cpu": cpu, "gpu": gpu}[style]
+    problem = Problem(plan, whole(plan), x.dtype)
+    launches = [
+        role(problem, backend.runtime.limits) for role in (family.forward, family.gather, family.route)
+    ]
+    return kernel.startswith("general") or kernel in [launch.kernel for launch in launches if launch]
+
+
+@pytest.mark.parametrize("task", ["forward", "indices", "backward", "routed", "mask"])
+def test_general_kernels_agree_with_the_reference_whole_and_in_pieces(kernels, rng, task):
+    backend = kernels("general")
+    for _ in range(40 * ROUNDS):
+        draw = {"ties": pick(rng, ("first", "last"))} if task == "routed" else {}
+        op, shape = random_case(rng, EXTREMES if task in ("indices", "routed") else ALL, **draw)
+        x = random_tensor(rng, shape, random_dtype(rng, op, task))
+        assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, x.size, x.size // 7 + 20)))
+
+
+# Large enough for several tiles across, down and deep, which small random shapes never have.
+TILED = [
+    ((1, 1, 40, 4200), {"kernel": 3, "stride": 2, "padding": 1}),
+    ((2, 90_000), {"kernel": [4], "stride": 3, "padding": 2, "ceil_mode": True}),
+    ((1, 1, 9, 100, 90), {"kernel": 3, "stride": [2, 1, 1], "padding": 1}),
+    ((1, 1, 300, 2500), {"output_size": [7, 11]}),
+    ((1, 6, 900, 100), {"kernel": 3, "stride": 2, "padding": 1, "layout": LAST}),
+]
+
+
+@pytest.mark.parametrize(("shape", "options"), TILED)
+@pytest.mark.parametrize(("task", "dialect"), [("routed", "torch"), ("backward", "etl")])
+def test_cpu_tiles_join_without_seams(kernels, rng, shape, options, task, dialect):
+    x = rng.integers(-9, 9, shape).astype(np.float32)
+    assert_agrees(kernels("cpu"), task, Pool("max", dialect=dialect, **options), x, rng)
+
+
+@pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
+def test_a_sum_of_millions_keeps_its_digits(kernels, style):
+    x = np.full((1, 2048, 2048), 0.1, np.float32)
+    (y,) = run(kernels(style), "forward", Pool("avg", global_pool=True), x)
+    np.testing.assert_allclose(y, np.float32(0.1), rtol=3e-7)
