@@ -24,6 +24,8 @@ kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, g
                         const int place = place_of(&p, d.first + i * D_DILATION, h.first + j * H_DILATION,
                                                    w.first + k * W_DILATION);
                         global const cell *pixel = x + cell_offset(&p, tile.plane, 0, 0, place);
+                        if (j >= h.count - H_STRIDE && k >= w.count - W_STRIDE)  // not read by an earlier window
+                            fetch_ahead(pixel + block, BLOCK * LANES * sizeof(cell));
                         FOR_EACH_VECTOR(v)
                             folds[v] = append_cell(&p, folds[v], load(pixel + channel_of(block, v)), (ivec)place);
                     }

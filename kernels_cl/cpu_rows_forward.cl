@@ -33,6 +33,7 @@ INLINE Fold fold_row(const Plan *p, global const cell *x, coord plane, int z, in
     const int start = W_ORIGIN + wx * W_STRIDE, row_place = place_of(p, z, y, 0);
     const ivec columns = start + lane_numbers() * W_STRIDE;
     Fold fold = empty_fold(p);
+    fetch_ahead(x + row + start, LANES * W_STRIDE * sizeof(cell));
     if (start >= 0 && start + W_REACH + LANES * W_STRIDE <= p->w.cells) {
         UNROLL for (int tap = 0; tap < W_REACH; tap += W_DILATION)
             fold = append_cell(p, fold, load_strided(x + row + start, tap), row_place + columns + tap);
@@ -56,6 +57,9 @@ INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d,
     return plain ? load_strided(x + row + start, 0) : load_columns(p, x + row, w->first);
 }
 
+#define FOR_EACH_VECTOR(v, wx, tile) \
+    UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += LANES) if (wx < (tile).w.stop)
+
 kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                              global void *restrict winners) {
     const Plan p = PLAN;
@@ -67,44 +71,38 @@ kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, globa
 #endif
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
-        FOR_RANGE(wz, tile.d, 1) {
-            const Span d = span_of(&p.d, wz);
-            int next_row = 0;
-            FOR_RANGE(wy, tile.h, 1) {
-                const Span h = span_of(&p.h, wy);
+        const Span d = span_of(&p.d, tile.d.start);
+        int next_row = INT_MIN;
+        FOR_RANGE(wy, tile.h, 1) {
+            const Span h = span_of(&p.h, wy);
 #if RING
-                const int top = p.h.origin + wy * H_STRIDE, bottom = LESSER(top + reach(&p.h), p.h.cells);
-                for (next_row = GREATER(next_row, top); next_row < bottom; next_row++)
-                    for (int i = 0; i < d.count; i++)
-                        UNROLL_ROW for (int v = 0; v < TILE_VECTORS; v++) {
-                            const int wx = tile.w.start + v * LANES;
-                            if (wx >= tile.w.stop) break;
-                            const Fold row = fold_row(&p, x, tile.plane, d.first + i * D_DILATION, next_row, wx);
-                            ring_values[i][next_row % RING][v] = row.value;
-                            if (WINNERS) ring_places[i][next_row % RING][v] = row.place;
-                        }
-#endif
-                const coord offset = window_offset(&p, tile.plane, wz, wy, 0);
-                UNROLL_ROW for (int v = 0; v < TILE_VECTORS; v++) {
-                    const int wx = tile.w.start + v * LANES;
-                    if (wx >= tile.w.stop) break;
-                    Fold fold = empty_fold(&p);
-                    for (int i = 0; i < d.count; i++)
-                        for (int j = 0; j < h.count; j++) {
-                            const uint row = h.first + j * H_DILATION;
-#if RING
-                            fold = append(&p, fold, ring_values[i][row % RING][v],
-                                          WINNERS ? ring_places[i][row % RING][v] : (ivec)0);
-#else
-                            const Fold part = fold_row(&p, x, tile.plane, d.first + i * D_DILATION, row, wx);
-                            fold = append(&p, fold, part.value, part.place);
-#endif
-                        }
-                    const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p.w, wx)};
-                    fold = finish(&p, &window, fold, first_cells(&p, x, tile.plane, d, h, &window.w, wx));
-                    store_outputs(&p, y, winners, offset + wx, GREATER(limit - offset, tile.w.stop) - wx, &window,
-                                  tile.plane, fold);
+            const int top = p.h.origin + wy * H_STRIDE;
+            for (next_row = GREATER(next_row, top); next_row < top + reach(&p.h); next_row++)
+                for (int i = 0; i < d.count; i++) FOR_EACH_VECTOR(v, wx, tile) {
+                    Fold part = empty_fold(&p);
+                    if ((uint)next_row < p.h.cells) part = fold_row(&p, x, tile.plane, d.first + i * D_DILATION, next_row, wx);
+                    ring_values[i][(uint)next_row % RING][v] = value_of(&p, part);
+                    if (WINNERS) ring_places[i][(uint)next_row % RING][v] = part.place;
                 }
+#endif
+            const coord offset = window_offset(&p, tile.plane, tile.d.start, wy, 0);
+            FOR_EACH_VECTOR(v, wx, tile) {
+                Fold fold = empty_fold(&p);
+                for (int i = 0; i < d.count; i++) {
+#if RING
+                    UNROLL for (int j = 0; j < H_KERNEL; j++) {
+                        const uint row = (uint)(top + j * H_DILATION) % RING;
+                        fold = append(&p, fold, ring_values[i][row][v], WINNERS ? ring_places[i][row][v] : (ivec)0);
+                    }
+#else
+                    for (int j = 0; j < h.count; j++)
+                        fold = append_fold(&p, fold, fold_row(&p, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, wx));
+#endif
+                }
+                const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p.w, wx)};
+                fold = finish(&p, &window, fold, first_cells(&p, x, tile.plane, d, h, &window.w, wx));
+                store_outputs(&p, y, winners, offset + wx, GREATER(limit - offset, tile.w.stop) - wx, &window,
+                              tile.plane, fold);
             }
         }
     }

@@ -4,6 +4,7 @@
 // Leaves the fold of all lanes in every lane.
 INLINE Fold merge_lanes(const Plan *p, Fold fold) {
     UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        fold.value = value_of(p, fold);
         Fold other = fold;
         UNROLL for (int lane = 0; lane < LANES; lane++) {
             other.value[lane] = fold.value[lane ^ distance];
@@ -29,8 +30,11 @@ kernel void cpu_runs_forward(Numbers given, global const cell *restrict x, globa
                 for (int j = 0; j < h.count; j++) {
                     const int start = place_of(&p, d.first + i * D_DILATION, h.first + j * H_DILATION, w.first);
                     const int tail = start + whole_vectors;
-                    for (int at = start; at < tail; at += LANES)
+                    for (int at = start; at < tail; at += LANES) {
+                        fetch_ahead(x + plane + at, 1);
                         fold = append_cell(&p, fold, load(x + plane + at), at + lane_numbers());
+                    }
+                    fetch_ahead(x + plane + tail, 1);
                     if (whole_vectors < w.count)
                         fold = append_cell_where(&p, fold, load_some(x + plane + tail, cell_count(&p) - plane - tail),
                                                  tail + lane_numbers(), lane_numbers() < w.count - whole_vectors);

@@ -38,6 +38,14 @@ INLINE coord spill_limit(const Plan *p, Grid grid) {
     return ((next.plane * grid.depth + next.d.start) * grid.height + next.h.start) * grid.width;
 }
 
+// Processors do not look ahead across pages, nor follow two rows of one page at once.
+#ifndef AHEAD
+#define AHEAD 4096
+#endif
+INLINE void fetch_ahead(global const void *from, int bytes) {
+    UNROLL for (int line = 0; line < bytes; line += 64) __builtin_prefetch((const void *)((size_t)from + AHEAD + line));
+}
+
 // These move min(room, LANES) elements of any type.
 #define LOAD_SOME(type, vector, from, room)                                             \
     if ((room) >= LANES) vector = *(global const type *)(from);               \

@@ -35,7 +35,7 @@ kernel void gpu_strips(Numbers given, global const cell *restrict x, global cell
                 part = append(&p, part, term, (ivec)(is_real ? corner + step : -1));
             }
             UNROLL for (int s = 0; s < STRIP; s++)
-                if (is_tap_of(s, row)) folds[s] = append(&p, folds[s], part.value, part.place);
+                if (is_tap_of(s, row)) folds[s] = append_fold(&p, folds[s], part);
         }
     }
     UNROLL for (int s = 0; s < STRIP; s++) {

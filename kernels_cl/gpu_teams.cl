@@ -29,7 +29,7 @@ kernel void gpu_teams(Numbers given, global const cell *restrict x, global cell 
 
     UNROLL for (int distance = TEAM / 2; distance > 0; distance /= 2) {
         if (member >= distance && member < 2 * distance) {
-            values[item] = fold.value;
+            values[item] = value_of(&p, fold);
             if (WINNERS) places[item] = fold.place;
         }
         barrier(CLK_LOCAL_MEM_FENCE);

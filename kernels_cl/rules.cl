@@ -3,7 +3,7 @@
 // A window being reduced, or one per lane.
 typedef struct {
     vec value;
-    vec lost;    // what rounding has taken from a long sum
+    vec aside;   // of a long sum, what rounding has taken; of a max or min, NaN if a cell was
     ivec place;  // of the winner, or -1
 } Fold;
 
@@ -23,6 +23,12 @@ INLINE vec raised(vec base, real power) {
     if (power == 1) return base;
     if (power == 2) return base * base;
     return power == 3 ? base * base * base : pow(base, (vec)power);
+}
+
+// A sum of squares is NaN exactly if a term is: one instruction, where testing and selecting takes three.
+INLINE vec add_square(vec total, vec value) {
+#pragma OPENCL FP_CONTRACT ON
+    return value * value + total;
 }
 
 INLINE vec term_of(const Plan *p, vec value) {
@@ -45,14 +51,15 @@ INLINE vec root_of(const Plan *p, vec total) {
 
 #else
 
+#define add_square(total, value) (total)
 #define term_of(p, value) (value)
 #define root_of(p, total) (total)
 
 #endif
 
 INLINE Fold add(const Plan *p, Fold fold, vec term) {
-    if (!p->long_sums) return (Fold){fold.value + term, fold.lost, fold.place};
-    const vec step = term + fold.lost, total = fold.value + step;
+    if (!p->long_sums) return (Fold){fold.value + term, fold.aside, fold.place};
+    const vec step = term + fold.aside, total = fold.value + step;
     const vec lost = step - (total - fold.value);  // Kahan's; NaN once the total is infinite
     return (Fold){total, total - total == 0 ? lost : (vec)0, fold.place};
 }
@@ -61,14 +68,20 @@ INLINE Fold add(const Plan *p, Fold fold, vec term) {
 INLINE Fold append(const Plan *p, Fold fold, vec value, ivec place) {
     if (!selects(p)) return add(p, fold, value);
     if (p->winners == WINNERS_NONE) {
-        fold.value = beats(p, value, fold.value) ? value : fold.value;
-        fold.value = nan_wins(p, value) ? value : fold.value;
-        return fold;
+        const vec aside = p->nan == NAN_PROPAGATE ? add_square(fold.aside, value) : fold.aside;
+        return (Fold){beats(p, value, fold.value) ? value : fold.value, aside, fold.place};
     }
     const ivec tie_wins = p->ties == TIES_LAST ? place >= 0 : fold.place < 0;
     const ivec wins = beats(p, value, fold.value) | nan_wins(p, value) | ((value == fold.value) & tie_wins);
-    return (Fold){wins ? value : fold.value, fold.lost, wins ? place : fold.place};
+    return (Fold){wins ? value : fold.value, fold.aside, wins ? place : fold.place};
 }
+
+// The fold's value so far.
+INLINE vec value_of(const Plan *p, Fold fold) {
+    return selects(p) ? (nan_wins(p, fold.aside) ? fold.aside : fold.value) : fold.value;
+}
+
+INLINE Fold append_fold(const Plan *p, Fold fold, Fold later) { return append(p, fold, value_of(p, later), later.place); }
 
 INLINE Fold append_cell(const Plan *p, Fold fold, vec value, ivec place) {
     return append(p, fold, term_of(p, value), place);
@@ -80,9 +93,9 @@ INLINE Fold append_cell_where(const Plan *p, Fold fold, vec value, ivec place, i
 
 // Joins the folds of two interleaved sets of cells.
 INLINE Fold merge(const Plan *p, Fold a, Fold b) {
-    if (!selects(p) || p->winners == WINNERS_NONE) return append(p, a, b.value, b.place);
+    if (!selects(p) || p->winners == WINNERS_NONE) return append_fold(p, a, b);
     const ivec swap = b.place < a.place;
-    const Fold earlier = {swap ? b.value : a.value, a.lost, swap ? b.place : a.place};
+    const Fold earlier = {swap ? b.value : a.value, a.aside, swap ? b.place : a.place};
     return append(p, earlier, swap ? a.value : b.value, swap ? a.place : b.place);
 }
 
@@ -113,13 +126,14 @@ INLINE bool needs_first_cell(const Plan *p) { return selects(p) && p->nan == NAN
 INLINE Fold finish(const Plan *p, const Window *w, Fold fold, vec first_cell) {
     if (!selects(p)) {
         const vec total = divided(p, w, fold.value);
-        return (Fold){p->kind == KIND_LP ? root_of(p, total) : total, fold.lost, fold.place};
+        return (Fold){p->kind == KIND_LP ? root_of(p, total) : total, fold.aside, fold.place};
     }
+    fold.value = value_of(p, fold);
     if (p->start == START_INF && p->pad == PAD_IGNORE && p->nan != NAN_FIRST) return fold;
     const real finite = p->kind == KIND_MAX ? (real)LOWEST_FINITE : (real)HIGHEST_FINITE;
     const ivec from_zero = begins_from_zero(p, w);
     vec begin = from_zero ? (vec)0 : p->start == START_FINITE ? (vec)finite : neutral(p);
     if (p->nan == NAN_FIRST) begin = (from_zero | is_empty(w)) ? begin : first_cell;
     const ivec wins = beats(p, fold.value, begin) | nan_wins(p, fold.value);
-    return (Fold){wins ? fold.value : begin, fold.lost, (wins | (fold.value == begin)) ? fold.place : (ivec)-1};
+    return (Fold){wins ? fold.value : begin, fold.aside, (wins | (fold.value == begin)) ? fold.place : (ivec)-1};
 }

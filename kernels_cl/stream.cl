@@ -15,7 +15,12 @@ kernel void cpu_stream(global const words *restrict input, global words *restric
     const long read_stop = inputs * (item + 1) / items, write_stop = outputs * (item + 1) / items;
     words seen = 0;
     while (read < read_stop || written < write_stop) {
-        for (const long stop = min(read + reads, read_stop); read < stop; read++) seen |= input[read];
+        for (const long stop = min(read + reads, read_stop); read < stop; read++) {
+#ifdef UNALIGNED
+            __builtin_prefetch((const void *)((size_t)(input + read) + 4096));
+#endif
+            seen |= input[read];
+        }
         for (const long stop = min(written + writes, write_stop); written < stop; written++) output[written] = seen;
     }
     if (seen.s0 == 0x5EED && seen.s1 == 0x5EED) output[0] = seen;
