@@ -39,11 +39,10 @@ INLINE coord spill_limit(const Plan *p, Grid grid) {
 }
 
 // Processors do not look ahead across pages, nor follow two rows of one page at once.
-#ifndef AHEAD
-#define AHEAD 4096
-#endif
 INLINE void fetch_ahead(global const void *from, int bytes) {
-    UNROLL for (int line = 0; line < bytes; line += 64) __builtin_prefetch((const void *)((size_t)from + AHEAD + line));
+#if defined(__x86_64__) || defined(__aarch64__)  // simulators have no such instruction
+    UNROLL for (int line = 0; line < bytes; line += 64) __builtin_prefetch((const void *)((size_t)from + 4096 + line));
+#endif
 }
 
 // These move min(room, LANES) elements of any type.

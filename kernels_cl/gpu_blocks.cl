@@ -1,12 +1,12 @@
-// GPU backward for sliding windows, gathering. A work item owns the cells of STRIP strides down and one
-// stride across, for LANES channels. The block is aligned with the windows, so which of them has a tap on
+// GPU backward for sliding windows, gathering. A work item owns the cells of DOWN x ACROSS
+// strides, for LANES channels. The block is aligned with the windows, so which of them has a tap on
 // which cell is known at compile time, and each window is read once per item.
 
-#define BLOCK_ROWS (STRIP * H_STRIDE)
+#define BLOCK_ROWS (DOWN * H_STRIDE)
+#define BLOCK_COLUMNS (ACROSS * W_STRIDE)
 #define DEEP(A) CEIL_DIV((A##_KERNEL - 1) * A##_DILATION + 1, A##_STRIDE)  // windows over one cell
-#define IS_TAP(A, tap) ((tap) >= 0 && (tap) % A##_DILATION == 0 && (tap) / A##_DILATION < A##_KERNEL)
 #define FOR_EACH_CELL(row, column) \
-    UNROLL for (int row = 0; row < BLOCK_ROWS; row++) UNROLL for (int column = 0; column < W_STRIDE; column++)
+    UNROLL for (int row = 0; row < BLOCK_ROWS; row++) UNROLL for (int column = 0; column < BLOCK_COLUMNS; column++)
 
 // Blocks are numbered like the windows that start in them; the first holds cell 0.
 INLINE int first_block(const Axis *a) { return FLOOR_DIV(-a->origin, a->stride); }
@@ -38,24 +38,24 @@ INLINE void check_indices(const Plan *p, global const long *indices, coord plane
 // With winners, cells take by place; without, max and min take by value (ties=all) and sums take all.
 INLINE void gather(const Plan *p, global const cell *x, global const cell *y, global const void *winners,
                    global const cell *dy, global cell *dx, global int *stray) {
-    const int strips = CEIL_DIV(block_count(&p->h), STRIP), columns = block_count(&p->w);
+    const int strips = CEIL_DIV(block_count(&p->h), DOWN), columns = CEIL_DIV(block_count(&p->w), ACROSS);
     const Position at = position_of(get_global_id(0), p->d.cells, strips, columns, CHANNELS / LANES);
     if (at.plane >= p->planes) return;
-    const int channel = at.channel * LANES, by = first_block(&p->h) + at.y * STRIP, bx = first_block(&p->w) + at.x;
+    const int channel = at.channel * LANES, by = first_block(&p->h) + at.y * DOWN, bx = first_block(&p->w) + at.x * ACROSS;
     const int top = p->h.origin + by * H_STRIDE, left = p->w.origin + bx * W_STRIDE, corner = place_of(p, at.z, top, left);
     const coord start = cell_offset(p, at.plane, 0, 0, corner) + channel;
     const bool by_value = selects(p) && p->winners == WINNERS_NONE;
 #define IS_REAL(row, column) (((uint)(top + row) < (uint)p->h.cells) & ((uint)(left + column) < (uint)p->w.cells))
 #define STEP(row, column) (row * p->w.cells + column)
 
-    vec values[BLOCK_ROWS][W_STRIDE], totals[BLOCK_ROWS][W_STRIDE];
+    vec values[BLOCK_ROWS][BLOCK_COLUMNS], totals[BLOCK_ROWS][BLOCK_COLUMNS];
     FOR_EACH_CELL(row, column) {
         totals[row][column] = 0;
         values[row][column] = by_value && IS_REAL(row, column) ? load(x + start + (coord)STEP(row, column) * CHANNELS) : 0;
     }
     FOR_WINDOWS_ON(wz, &p->d, at.z) {
         const coord first = window_offset(p, at.plane, wz, by, bx) + channel;
-        UNROLL for (int down = 1 - DEEP(H); down < STRIP; down++) UNROLL for (int across = 1 - DEEP(W); across <= 0; across++) {
+        UNROLL for (int down = 1 - DEEP(H); down < DOWN; down++) UNROLL for (int across = 1 - DEEP(W); across < ACROSS; across++) {
             const bool exists = ((uint)(by + down) < (uint)p->h.windows) & ((uint)(bx + across) < (uint)p->w.windows);
             const coord offset = first + (coord)(down * p->w.windows + across) * CHANNELS;
             const Window window = window_of(span_of(&p->d, wz), span_of(&p->h, by + down), span_of(&p->w, bx + across));

@@ -111,6 +111,9 @@ INLINE bool has_tap(const Axis *a, int window, int at) {
     return a->dilation == 1 || (at - a->origin - (coord)window * a->stride) % a->dilation == 0;
 }
 
+// The same for axis A (D, H or W) of a specialised program, given the cell's distance from the window's start.
+#define IS_TAP(A, tap) ((tap) >= 0 && (tap) % A##_DILATION == 0 && (tap) / A##_DILATION < A##_KERNEL)
+
 #define FOR_WINDOWS_ON(window, a, at)                                                                   \
     for (int window = windows_over(a, at, at + 1).start; window < windows_over(a, at, at + 1).stop; window++) \
         if (has_tap(a, window, at))

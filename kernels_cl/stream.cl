@@ -16,7 +16,7 @@ kernel void cpu_stream(global const words *restrict input, global words *restric
     words seen = 0;
     while (read < read_stop || written < write_stop) {
         for (const long stop = min(read + reads, read_stop); read < stop; read++) {
-#ifdef UNALIGNED
+#if defined(__x86_64__) || defined(__aarch64__)
             __builtin_prefetch((const void *)((size_t)(input + read) + 4096));
 #endif
             seen |= input[read];

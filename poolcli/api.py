@@ -56,9 +56,7 @@ def backward(
     winners = None if indices is None else Source.of(indices, "indices")
     plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
     dx = _Result(plan.input_shape, x, out, [source, upstream, winners])
-    Job(plan, backends.select(device, source.dtype)).backward(
-        source, Gradient(upstream, indices=winners), dx.sink
-    )
+    Job(plan, backends.select(device, source.dtype)).backward(source, Gradient(upstream, indices=winners), dx.sink)
     return dx.finished()
 
 
@@ -104,9 +102,7 @@ class _Result:
             ):
                 raise PoolError(f"out must be a writable {dtypes.name_of(dtype)} array of shape {shape}")
             overlaps = any(source and np.may_share_memory(out, source.array) for source in inputs)
-            self._direct = (
-                out.flags.c_contiguous and out.flags.aligned and out.dtype == dtype and not overlaps
-            )
+            self._direct = out.flags.c_contiguous and out.flags.aligned and out.dtype == dtype and not overlaps
         self.sink = ArraySink(np.asarray(out)) if self._direct else ArraySink.new(shape, dtype)
 
     def finished(self) -> Array:

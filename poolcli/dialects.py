@@ -35,7 +35,10 @@ class Dialect:
 
     def table_column(self) -> dict[str, str]:
         """The row as people read it."""
-        cells = {"default stride": "kernel" if self.stride_is_kernel else "1", "default layout": self.layout}
+        cells = {
+            "default stride": "kernel" if self.stride_is_kernel else "1",
+            "default layout": self.layout.removeprefix("channels-"),
+        }
         cells |= self.rules.by_name()
         for exception in self.exceptions:
             cells[exception.rule] += f"; {', '.join(exception.where)}: {exception.choice}"
@@ -62,9 +65,7 @@ DIALECTS = {
         strict.MXNET,
         always_batched=True,
     ),
-    "torch": Dialect(
-        Rules(nan="propagate", divisor="padded", lp="scaled"), strict.TORCH, stride_is_kernel=True
-    ),
+    "torch": Dialect(Rules(nan="propagate", divisor="padded", lp="scaled"), strict.TORCH, stride_is_kernel=True),
     "onnx": Dialect(Rules(divisor="real", index="tensor"), strict.ONNX, always_batched=True),
     "tensorflow": Dialect(
         Rules(start="finite", divisor="real", index="sample"),

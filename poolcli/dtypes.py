@@ -77,6 +77,11 @@ def numbers(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
+def plain(value: np.generic) -> float:
+    """A Python number that prints as briefly as the value's own dtype allows."""
+    return int(value) if isinstance(value, np.integer) else float(str(value))
+
+
 def convert(array: Array, dtype: DType) -> Array:
     """Round floats to nearest; refuse values that an integer type cannot hold."""
     if array.dtype == dtype:

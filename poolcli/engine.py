@@ -84,9 +84,7 @@ class Job:
                 return values
 
             indices = gradient.indices.block(plan, piece.windows) if gradient.indices else None
-            self.backend.backward(
-                plan, piece, cells, gradient.dy_block(plan, piece, x.dtype, y), indices, result
-            )
+            self.backend.backward(plan, piece, cells, gradient.dy_block(plan, piece, x.dtype, y), indices, result)
 
         self._fill_cells(x, dx, compute, gradient.accumulate)
 
@@ -148,7 +146,5 @@ def fitted(source: Source, what: str, shape: Shape, whose: str, dtype: DType) ->
 
 def fitted_indices(indices: Source, shape: Shape) -> Source:
     if dtypes.is_float(indices.dtype):
-        raise PoolError(
-            f"indices must be integers, not {dtypes.name_of(indices.dtype)}; check the files' order"
-        )
+        raise PoolError(f"indices must be integers, not {dtypes.name_of(indices.dtype)}; check the files' order")
     return fitted(indices, "the tensor of indices", shape, "output", dtypes.INDEX)

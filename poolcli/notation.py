@@ -64,18 +64,14 @@ def output_size(value: object) -> OutputSize:
     name, items = "output size", _axes("output size", value)
     if items is None:
         return whole(name, value, 1)
-    return tuple(
-        None if item is None or _word(item) in ("-", "none") else whole(name, item, 1) for item in items
-    )
+    return tuple(None if item is None or _word(item) in ("-", "none") else whole(name, item, 1) for item in items)
 
 
 def padding(value: object) -> Padding:
     if isinstance(value, str):
         if re.fullmatch(r"\s*[A-Za-z_-]+\s*", value):
             return choice("padding", value, NAMED_PADDINGS)
-        value = re.sub(
-            r"(?<=[(\[,])\s*[(\[]([^()\[\],]+),([^()\[\],]+)[)\]]", r"\1:\2", value
-        )  # pasted pairs
+        value = re.sub(r"(?<=[(\[,])\s*[(\[]([^()\[\],]+),([^()\[\],]+)[)\]]", r"\1:\2", value)  # pasted pairs
     items = _axes("padding", value)
     if items is not None:
         return tuple(sides(item) for item in items)
@@ -102,9 +98,7 @@ def rules(value: Any) -> tuple[tuple[str, str], ...]:
     try:
         given = dict(value.items() if isinstance(value, Mapping) else value)
     except (TypeError, ValueError):
-        raise PoolError(
-            f'rules must map names to values, as in {{"ties": "all"}}, not {quote(value)}'
-        ) from None
+        raise PoolError(f'rules must map names to values, as in {{"ties": "all"}}, not {quote(value)}') from None
     named = {choice("rule", name, CHOICES): setting for name, setting in given.items()}
     return tuple(sorted((name, choice(f"{name} rule", named[name], CHOICES[name])) for name in named))
 
@@ -142,9 +136,7 @@ def _word(value: object) -> str:
 def _axes(name: str, value: object) -> list[Any] | None:
     items = _items(value)
     if items is not None and not 1 <= len(items) <= 3:
-        raise PoolError(
-            f"{name} has {len(items)} values; give one number, or one for each of 1 to 3 pooled axes"
-        )
+        raise PoolError(f"{name} has {len(items)} values; give one number, or one for each of 1 to 3 pooled axes")
     return items
 
 

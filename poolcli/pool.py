@@ -125,6 +125,20 @@ def options_of(op: Pool) -> dict[str, Any]:
     return options | ({"rules": dict(op.rules)} if op.rules else {})
 
 
+def flags_for(options: Mapping[str, Any]) -> list[str]:
+    """Pool's keyword arguments as command-line flags."""
+    flags = []
+    for name, value in options.items():
+        flag = "global" if name == "global_pool" else name.replace("_", "-")
+        if name == "rules":
+            flags += [word for rule, choice in value.items() for word in ("--rule", f"{rule}={choice}")]
+        elif isinstance(value, bool):
+            flags.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            flags += [f"--{flag}", "none" if value is None else notation.spell(value)]
+    return flags
+
+
 def edited(op: Pool, **changes: Any) -> Pool:
     """A copy with some options changed; new rules join the earlier ones."""
     return Pool(**(vars(op) | changes | {"rules": dict(op.rules) | changes.get("rules", {})}))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from poolcli import dtypes, notation
@@ -23,6 +24,7 @@ FREE_OUTPUT = 2**30
 MAX_GROWTH = 64
 
 
+@lru_cache(maxsize=256)
 def resolve(op: Pool, shape: Shape, dtype: DType | None = None, task: Task = "forward") -> Plan:
     """The plan for an input of this shape, or a refusal."""
     frame = _frame(op, shape)
@@ -46,8 +48,7 @@ def resolve_unpool(op: Pool, pooled: Shape, dtype: DType, shape: Shape | None) -
             "give the whole shape, with the same batch and channel axes"
         )
     axes = tuple(
-        replace(_axis(op, target, number, need_windows=False), out=axis.size)
-        for number, axis in enumerate(frame.axes)
+        replace(_axis(op, target, number, need_windows=False), out=axis.size) for number, axis in enumerate(frame.axes)
     )
     plan = replace(target, axes=axes)
     if op.kernel is not None:
@@ -82,13 +83,9 @@ def _frame(op: Pool, shape: Shape) -> Plan:
         )
     sizes = shape[end - dims : end]
     if 0 in sizes:
-        raise PoolError(
-            f"{spell_shape(shape)} has an empty pooled axis; only batch and channels may be empty"
-        )
+        raise PoolError(f"{spell_shape(shape)} has an empty pooled axis; only batch and channels may be empty")
     axes = tuple(Axis(size, size, 1) for size in sizes)
-    return Plan(
-        op.kind, shape[: end - dims], axes, shape[end:], _rules(op, dims), op.divisor, op.power or 2.0
-    )
+    return Plan(op.kind, shape[: end - dims], axes, shape[end:], _rules(op, dims), op.divisor, op.power or 2.0)
 
 
 def _rules(op: Pool, dims: int) -> Rules:
@@ -187,17 +184,11 @@ def _refuse_growth(given: Shape, result: Shape, allowance: int = 1) -> None:
 def _refuse_task(op: Pool, plan: Plan, dtype: DType | None, task: Task) -> None:
     if task in ("indices", "unpool") and not plan.selects:
         raise PoolError(f"--kind {plan.kind} has no winning cells, so no indices; they need max or min")
-    if (
-        dtype is not None
-        and not dtypes.is_float(dtype)
-        and (task in ("backward", "mask") or not plan.selects)
-    ):
+    if dtype is not None and not dtypes.is_float(dtype) and (task in ("backward", "mask") or not plan.selects):
         what = "a gradient" if plan.selects else f"--kind {plan.kind}"
         raise PoolError(f"{what} needs floats, but the input is {dtype}; convert it with --dtype float32")
     if op.strict:
         request = Request(op, plan, dtype, task)
         for limit in DIALECTS[op.dialect].limits:
             if not limit.holds(request):
-                raise PoolError(
-                    f"{op.dialect} accepts only {limit.text}; change the request or drop --strict"
-                )
+                raise PoolError(f"{op.dialect} accepts only {limit.text}; change the request or drop --strict")

@@ -75,6 +75,7 @@ _BATCHED = Limit("one batch axis and one channel axis", lambda r: r.rank == r.di
 _NO_INDICES = Limit("pooling without indices", lambda r: r.task not in ("indices", "unpool"))
 _NO_ADAPTIVE = Limit("pooling without an output size", lambda r: r.op.output_size is None)
 _NO_DIVISOR = Limit("averages without a fixed divisor", lambda r: r.op.divisor is None)
+_COUNTS_PADDING = Limit("averages that count padding", lambda r: r.op.count_include_pad is not False)
 _SMALL_PADDING = Limit(
     "explicit padding smaller than the kernel",
     lambda r: not r.explicit_padding or r.every(lambda a: max(a.lo, a.hi) < a.kernel),
@@ -85,17 +86,15 @@ DFDX = (
     Limit("2-D pooling on rank 3 or 4", lambda r: r.dims == 2 and r.rank in (3, 4)),
     Limit(
         "one kernel, stride, padding and dilation for both axes",
-        lambda r: (
-            r.op.kernel is None or len({(a.kernel, a.stride, a.lo, a.dilation) for a in r.plan.axes}) == 1
-        ),
+        lambda r: r.op.kernel is None or len({(a.kernel, a.stride, a.lo, a.dilation) for a in r.plan.axes}) == 1,
     ),
-    *(_EVEN, _FLOOR, _FLOATS, _NO_INDICES, _NO_ADAPTIVE, _NO_DIVISOR),
+    *(_EVEN, _FLOOR, _FLOATS, _NO_INDICES, _NO_ADAPTIVE, _NO_DIVISOR, _COUNTS_PADDING),
 )
 ETL = (
     _kinds("max", "avg"),
     Limit("2-D and 3-D pooling", lambda r: r.dims > 1),
     Limit("pooling with a kernel", lambda r: r.op.kernel is not None),
-    *(_FLOOR, _EVEN, _UNDILATED, _NO_INDICES, _NO_DIVISOR),
+    *(_FLOOR, _EVEN, _UNDILATED, _NO_INDICES, _NO_DIVISOR, _COUNTS_PADDING),
     Limit(
         "3-D backward and mask with stride = kernel and no padding",
         lambda r: r.dims < 3 or r.task not in ("backward", "mask") or (r.tiled and not r.padded),
@@ -125,9 +124,7 @@ TORCH = (
     _EVEN,
     Limit("padding of at most half the kernel", lambda r: r.every(lambda a: a.lo <= a.kernel // 2)),
     Limit("dilation for max", lambda r: r.kind == "max" or _UNDILATED.holds(r)),
-    Limit(
-        "lp without padding or an output size", lambda r: r.kind != "lp" or not (r.padded or r.op.output_size)
-    ),
+    Limit("lp without padding or an output size", lambda r: r.kind != "lp" or not (r.padded or r.op.output_size)),
     Limit(
         "a fixed divisor in 2-D and 3-D, with a kernel",
         lambda r: r.op.divisor is None or (r.dims > 1 and r.op.kernel is not None),
@@ -149,5 +146,6 @@ TENSORFLOW = (
         "explicit padding for 1-D and 2-D max",
         lambda r: not r.explicit_padding or (r.kind == "max" and r.dims < 3),
     ),
+    Limit("averages that leave padding out", lambda r: r.op.count_include_pad is not True),
     *(_BATCHED, _UNDILATED, _FLOOR, _NO_ADAPTIVE, _NO_DIVISOR, _SMALL_PADDING),
 )

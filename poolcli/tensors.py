@@ -62,7 +62,7 @@ class Source:
         return part.reshape(block_shape(plan, box))
 
     def whole(self) -> Array:
-        return np.require(dtypes.convert(self.array, self.dtype), requirements="CA")
+        return np.require(dtypes.convert(self.array, self.dtype), requirements=["C", "A"])
 
     def _gather(self, array: Array, leading: tuple[Array, ...]) -> Array:
         """A block of a Fortran-order file lies all over it, so pages are given back along the way."""

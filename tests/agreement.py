@@ -54,9 +54,7 @@ def assert_agrees(backend, task, op, x, rng, piece_elements=None):
         indices = run(Reference(), "indices", op, x)[1]
     expected = run(Reference(), task, op, x, dy)
     actual = run(backend, task, op, x, dy, indices, piece_elements)
-    exact = (
-        op.kind in ("max", "min") and (dy is None or dict(op.rules).get("ties") != "split") and task != "mask"
-    )
+    exact = op.kind in ("max", "min") and (dy is None or dict(op.rules).get("ties") != "split") and task != "mask"
     story = f"{task} {op} on {x.shape} {dtypes.name_of(x.dtype)} in pieces of {piece_elements}"
     for ours, theirs in zip(actual, expected, strict=True):
         if exact:

@@ -34,9 +34,7 @@ def random_case(rng, kinds=("max", "min", "avg", "sum", "lp"), layout=None, wind
     while True:
         dims = pick(rng, (1, 2, 2, 3))
         sizes = [*rng.integers(1, 8 if dims == 3 else 14, dims - 1), pick(rng, AROUND_VECTORS)]
-        options = _random_window(
-            rng, dims, window or pick(rng, ("small", "small", "wide", "adaptive", "global"))
-        )
+        options = _random_window(rng, dims, window or pick(rng, ("small", "small", "wide", "adaptive", "global")))
         options["kind"] = pick(rng, kinds)
         if options["kind"] == "lp":
             options["power"] = pick(rng, (1, 2, 3, 2.5))

@@ -22,7 +22,7 @@ VARIANTS = [
             ("cpu_rows_forward", "cpu", FIRST, "wide"),
             ("cpu_runs_forward", "cpu", FIRST, None),
             ("cpu_channels_forward", "cpu", LAST, None),
-            ("gpu_strips", "gpu", None, "small"),
+            ("gpu_patches", "gpu", None, "small"),
             ("gpu_teams", "gpu", None, None),
             ("general_forward", "gpu", None, "adaptive"),
         ]
@@ -77,9 +77,7 @@ def chooses(kernel, style, op, x, backend):
 
     plan, family = resolve(op, x.shape), {"cpu": cpu, "gpu": gpu}[style]
     problem = Problem(plan, whole(plan), x.dtype)
-    launches = [
-        role(problem, backend.runtime.limits) for role in (family.forward, family.gather, family.route)
-    ]
+    launches = [role(problem, backend.runtime.limits) for role in (family.forward, family.gather, family.route)]
     return kernel.startswith("general") or kernel in [launch.kernel for launch in launches if launch]
 
 

@@ -59,15 +59,11 @@ class OpenCLBackend:
         with self.session(x) as session:
             self._forward(session, problem, session.read(x), session.write(y), session.write(indices))
 
-    def backward(
-        self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array
-    ) -> None:
+    def backward(self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array) -> None:
         problem, rules = Problem(plan, piece, x.dtype), plan.rules
         stray = None if indices is None else np.zeros(1, np.int32)
         by_winner = replace(problem, winners=Winners.PLACES if indices is None else Winners.INDICES)
-        takes_whole_share = (
-            rules.ties == "all" and rules.nan != "propagate" if plan.selects else plan.kind != "lp"
-        )
+        takes_whole_share = rules.ties == "all" and rules.nan != "propagate" if plan.selects else plan.kind != "lp"
         with self.session(x) as session:
             cells = session.read(x) if indices is None and plan.kind not in ("avg", "sum") else None
             upstream, winners, flag = (
@@ -125,23 +121,14 @@ class OpenCLBackend:
 
     def require(self, dtype: DType | None) -> None:
         if dtype == np.float64 and not self.runtime.has_fp64:
-            raise DeviceError(
-                f"{self.name} has no float64 (fp64); add --dtype float32 or choose another --device"
-            )
+            raise DeviceError(f"{self.name} has no float64 (fp64); add --dtype float32 or choose another --device")
 
     def _forward(self, session: Session, problem: Problem, *buffers: Any) -> None:
-        self._run(
-            session, "forward" if self._step("forward", problem) else "general_forward", problem, *buffers
-        )
+        self._run(session, "forward" if self._step("forward", problem) else "general_forward", problem, *buffers)
 
-    def _shares(
-        self, session: Session, problem: Problem, x: Any, dy: Any, indices: Any, stray: Any
-    ) -> list[Any]:
+    def _shares(self, session: Session, problem: Problem, x: Any, dy: Any, indices: Any, stray: Any) -> list[Any]:
         """Each window's output, winner and share of the gradient."""
-        found = [
-            session.scratch(size * problem.window_count)
-            for size in (problem.real_bytes, 4, problem.real_bytes)
-        ]
+        found = [session.scratch(size * problem.window_count) for size in (problem.real_bytes, 4, problem.real_bytes)]
         self._run(session, "general_shares", problem, x, dy, indices, *found, stray)
         return found
 
@@ -155,9 +142,7 @@ class OpenCLBackend:
         """Builds the kernel for a role: a tuned one, if there is one, or a general one by its name."""
         plan, limits = problem.plan, self.runtime.limits
         work = math.prod(plan.input_shape) + math.prod(plan.output_shape) * plan.taps
-        tuned = problem.fits_int and (
-            self._style in _TUNED or (self._style == "auto" and work >= _TUNED_FROM)
-        )
+        tuned = problem.fits_int and (self._style in _TUNED or (self._style == "auto" and work >= _TUNED_FROM))
         if role.startswith("general"):
             tuned &= role != "general_unpool"
             launch: Launch | None = general.launch(

@@ -48,16 +48,13 @@ def gather(problem: Problem, limits: Limits) -> Launch | None:
     rows = min(grid[1], max(_TILE_ELEMENTS // 4 // width, 4 * h.axis.span))
     stage_h = min(len(h.windows), (rows - 1) // h.axis.stride + h.overlap + 1)
     while (
-        2 * d.overlap * stage_h * (width // w.axis.stride + w.overlap + 3 * lanes) * problem.real_bytes
-        > _PRIVATE_BYTES
+        2 * d.overlap * stage_h * (width // w.axis.stride + w.overlap + 3 * lanes) * problem.real_bytes > _PRIVATE_BYTES
     ):
         if width <= block:
             return None
         width = max(1, width // 2 // block) * block
     defines = {"LANES": lanes, "STAGE_D": d.overlap, "STAGE_H": stage_h, "W_ORIGIN": w.origin}
-    return _launch(
-        "cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), defines
-    )
+    return _launch("cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), defines)
 
 
 def route(problem: Problem, limits: Limits) -> Launch | None:

@@ -25,9 +25,7 @@ _DEVICE_RECORD_BYTES = 1024
 
 def list_devices() -> list[cl.Device]:
     devices: list[cl.Device] = []
-    with contextlib.suppress(
-        cl.Error
-    ):  # no platform at all is an error in OpenCL, and so is one without devices
+    with contextlib.suppress(cl.Error):  # no platform at all is an error in OpenCL, and so is one without devices
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):
                 devices += platform.get_devices()

@@ -18,13 +18,19 @@ def forward(problem: Problem, limits: Limits) -> Launch | None:
     if not problem.slides or taps > _MAX_UNROLLED or (taps >= _TEAMS_FROM and not overlapping):
         return _teams(problem, limits) if problem.plan.taps >= _TEAMS_FROM else None
     lanes = _lanes(problem)
-    strip = _strip(len(h.windows), (8 if h.overlap > 2 else 4) // (2 if lanes > 1 else 1))
-    while ((strip - 1) * h.axis.stride + h.axis.span) * d.axis.kernel * w.axis.kernel > _MAX_UNROLLED:
-        if strip == 1:
+    down, across = _patch(problem, len(h.windows), len(w.windows), False)
+    while (
+        d.axis.kernel * ((down - 1) * h.axis.stride + h.axis.span) * ((across - 1) * w.axis.stride + w.axis.span)
+        > _MAX_UNROLLED
+    ):
+        if down == across == 1:
             return None
-        strip //= 2
-    items = problem.window_count // len(h.windows) * -(-len(h.windows) // strip) // lanes
-    return Launch("gpu_strips", ("gpu_strips.cl",), items, _group(limits), {"LANES": lanes, "STRIP": strip})
+        down, across = (down, across // 2) if across > down else (down // 2, across)
+    patches = len(d.windows) * -(-len(h.windows) // down) * -(-len(w.windows) // across)
+    items = problem.planes * patches * problem.plan.channels // lanes
+    return Launch(
+        "gpu_patches", ("gpu_patches.cl",), items, _group(limits), {"LANES": lanes, "DOWN": down, "ACROSS": across}
+    )
 
 
 def gather(problem: Problem, limits: Limits) -> Launch | None:
@@ -42,35 +48,32 @@ def _teams(problem: Problem, limits: Limits) -> Launch:
     abreast = min(32, group, _power_of_two_below(problem.plan.channels))
     team = _power_of_two_below(max(1, problem.plan.taps // _CELLS_PER_MEMBER))
     if abreast >= 8:  # reads are coalesced already, so teams only help to fill the device
-        team = min(
-            team, _power_of_two_below(max(1, limits.units * _ENOUGH_ITEMS_PER_UNIT // problem.window_count))
-        )
+        team = min(team, _power_of_two_below(max(1, limits.units * _ENOUGH_ITEMS_PER_UNIT // problem.window_count)))
     else:
         team = max(team, 8)
     team = min(team, group // abreast)
     defines = {"LANES": 1, "GROUP": group, "TEAM": team, "ABREAST": abreast}
-    return Launch(
-        "gpu_teams", ("gpu_teams.cl",), -(-problem.window_count // abreast) * abreast * team, group, defines
-    )
+    return Launch("gpu_teams", ("gpu_teams.cl",), -(-problem.window_count // abreast) * abreast * team, group, defines)
 
 
 def _blocks(kernel: str, problem: Problem, limits: Limits) -> Launch | None:
     d, h, w = problem.stretches
-    if (
-        not problem.slides
-        or max(h.axis.stride, w.axis.stride) > 4
-        or h.overlap * w.overlap > _MAX_UNROLLED // 2
-    ):
+    if not problem.slides or max(h.axis.stride, w.axis.stride) > 4 or h.overlap * w.overlap > _MAX_UNROLLED // 2:
         return None
     lanes = _lanes(problem)
-    down, across = (
-        (len(s.cells) - 1 - s.origin) // s.axis.stride - -s.origin // s.axis.stride + 1 for s in (h, w)
-    )
-    strip = _strip(down, max(1, (8 if lanes == 1 else 4) // (h.axis.stride * w.axis.stride)))
-    items = math.prod(
-        (problem.planes, len(d.cells), -(-down // strip), across, problem.plan.channels // lanes)
-    )
-    return Launch(kernel, ("gpu_blocks.cl",), items, _group(limits), {"LANES": lanes, "STRIP": strip})
+    rows, columns = ((len(s.cells) - 1 - s.origin) // s.axis.stride - -s.origin // s.axis.stride + 1 for s in (h, w))
+    down, across = _patch(problem, rows, columns, True)
+    blocks = len(d.cells) * -(-rows // down) * -(-columns // across)
+    items = problem.planes * blocks * problem.plan.channels // lanes
+    return Launch(kernel, ("gpu_blocks.cl",), items, _group(limits), {"LANES": lanes, "DOWN": down, "ACROSS": across})
+
+
+FORCE = None
+
+
+def _patch(problem: Problem, rows: int, columns: int, backward: bool) -> tuple[int, int]:
+    down, across = FORCE or (4, 1 if rows > 1 else 2)
+    return _strip(rows, down), _strip(columns, across)
 
 
 def _lanes(problem: Problem) -> int:
@@ -83,8 +86,8 @@ def _strip(rows: int, most: int) -> int:
     return -(-rows // -(-rows // most))
 
 
-def _group(limits: Limits, wanted: int = _GROUP) -> int:
-    return min(wanted, _power_of_two_below(limits.max_group))
+def _group(limits: Limits, wanted: int = 0) -> int:
+    return min(wanted or _GROUP, _power_of_two_below(limits.max_group))
 
 
 def _power_of_two_below(most: int) -> int:

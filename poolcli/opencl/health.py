@@ -30,9 +30,7 @@ _INSTALL_LINKER = (
     "PoCL links kernels with the system's ld and C library; install them "
     "(Debian: apt install binutils libc6-dev libgcc-12-dev, or just gcc)"
 )
-_NEWER_POCL = (
-    "this PoCL does not know the processor; install a newer one (Debian: apt install pocl-opencl-icd)"
-)
+_NEWER_POCL = "this PoCL does not know the processor; install a newer one (Debian: apt install pocl-opencl-icd)"
 
 
 @dataclass(frozen=True)
@@ -86,9 +84,7 @@ def _probe() -> Survey:
         if len(reports) + len(faults) < len(devices):
             faults.append(f"a test kernel ended its process ({last_words})")
         for device, fault in zip(devices[len(reports) :], faults, strict=False):
-            reports.append(
-                DeviceReport(len(reports), **device, fault=fault and _with_mend(fault, device["platform"]))
-            )
+            reports.append(DeviceReport(len(reports), **device, fault=fault and _with_mend(fault, device["platform"])))
         if len(reports) >= len(devices):
             return Survey(tuple(reports))
 
@@ -113,9 +109,7 @@ def _run_child(first: int) -> tuple[list[Any], str]:
         output, ending = late.stdout or b"", f"no answer in {_PROBE_SECONDS} seconds"
     except OSError as error:
         output, ending = b"", str(error)
-    return [
-        json.loads(line) for line in output.splitlines() if line.startswith((b'{"devices"', b'{"fault"'))
-    ], ending
+    return [json.loads(line) for line in output.splitlines() if line.startswith((b'{"devices"', b'{"fault"'))], ending
 
 
 def _with_mend(fault: str, platform_name: str) -> str:

@@ -129,10 +129,7 @@ class Problem:
     @property
     def fits_int(self) -> bool:
         """Whether 32 bits hold every offset, and every coordinate out to the far side of the padding."""
-        extents = (
-            len(s.cells) + abs(s.origin) + s.axis.span + s.axis.hi + 64 * s.axis.stride
-            for s in self.stretches
-        )
+        extents = (len(s.cells) + abs(s.origin) + s.axis.span + s.axis.hi + 64 * s.axis.stride for s in self.stretches)
         return max(self.cell_count, self.window_count, *extents) <= _INT_SAFE
 
     @cached_property
@@ -140,9 +137,7 @@ class Problem:
         """The upper-case names of plan.cl."""
         plan, (d, h, w) = self.plan, self.stretches
         numbers = {
-            f"{name}_{key}": n
-            for name, s in zip("DHW", (d, h, w), strict=True)
-            for key, n in s.numbers().items()
+            f"{name}_{key}": n for name, s in zip("DHW", (d, h, w), strict=True) for key, n in s.numbers().items()
         }
         for rule, choice in plan.rules.by_name().items():
             if rule not in ("last-window", "adaptive"):
@@ -158,9 +153,7 @@ class Problem:
             "WINNERS": int(self.winners),
             "FIXED_DIVISOR": plan.divisor or 0,
             "LONG_SUMS": int(plan.taps >= _LONG_SUM),
-            "UNBROKEN": int(
-                (full_rows or len(h.cells) == 1) and (len(d.cells) == 1 or (full_rows and full_slices))
-            ),
+            "UNBROKEN": int((full_rows or len(h.cells) == 1) and (len(d.cells) == 1 or (full_rows and full_slices))),
             "POWER_BITS": int(power.view(f"i{self.real_bytes}")),
         }
 

@@ -34,7 +34,7 @@ class Runtime:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self.device, self.context = device, cl.Context([device])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self.kernel_seconds = 0.0  # spent in the kernels of the latest session
+        self.kernel_seconds = 0.0  # a clock that runs only while kernels do
         self._lock = threading.RLock()  # a kernel's arguments are shared state
         self._program = lru_cache(maxsize=256)(self._build)
         self.kernel = lru_cache(maxsize=256)(self._fetch)
@@ -47,13 +47,11 @@ class Runtime:
             try:
                 try:
                     yield session
-                    self.kernel_seconds = session.collect()
+                    self.kernel_seconds += session.collect()
                 finally:
                     self.queue.finish()  # arrays must outlive the kernels that use them, even after Ctrl-C
             except cl.Error as error:
-                raise DeviceError(
-                    f"{self.name} failed: {first_cause(error)}; run `poolcli devices`"
-                ) from error
+                raise DeviceError(f"{self.name} failed: {first_cause(error)}; run `poolcli devices`") from error
 
     def _fetch(self, source: str, name: str) -> cl.Kernel:
         return cl.Kernel(self._program(source), name)
@@ -88,9 +86,7 @@ class Session:
 
     def scratch(self, size: int) -> cl.Buffer:
         if self._in_place:
-            return self._buffer(
-                memory.empty((size,), np.dtype(np.uint8)), cl.mem_flags.READ_WRITE, upload=False
-            )
+            return self._buffer(memory.empty((size,), np.dtype(np.uint8)), cl.mem_flags.READ_WRITE, upload=False)
         self._buffers.append(cl.Buffer(self._runtime.context, cl.mem_flags.READ_WRITE, size))
         return self._buffers[-1]
 

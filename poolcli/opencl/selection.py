@@ -84,9 +84,7 @@ def _runtime(report: DeviceReport) -> Runtime | None:
     try:
         return Runtime(devices[report.index])
     except cl.Error as error:
-        raise DeviceError(
-            f"{report.name} cannot be opened: {first_cause(error)}; run `poolcli devices`"
-        ) from error
+        raise DeviceError(f"{report.name} cannot be opened: {first_cause(error)}; run `poolcli devices`") from error
 
 
 @cache

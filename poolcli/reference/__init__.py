@@ -11,6 +11,8 @@ from poolcli.reference.extremes import Extremes
 from poolcli.reference.sums import Sums
 from poolcli.reference.windows import AxisWindows
 
+__all__ = ["Extremes", "Reference", "Sums", "by_window", "gradient_by_window", "pooling"]
+
 
 def pooling(plan: Plan, piece: Piece, x: Array) -> Extremes | Sums:
     return Extremes(plan, piece, x) if plan.selects else Sums(plan, piece, x)
@@ -40,9 +42,7 @@ class Reference:
             if indices is not None and isinstance(pooled, Extremes):
                 _store(indices, pooled.indices())
 
-    def backward(
-        self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array
-    ) -> None:
+    def backward(self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array) -> None:
         with np.errstate(all="ignore"):
             pooled = pooling(plan, piece, x)
             if indices is not None and isinstance(pooled, Extremes):
@@ -64,9 +64,7 @@ class Reference:
             ranks = np.unravel_index(index, [axis.kernel for axis in plan.volume])
             cell = [
                 AxisWindows(axis, part).first[number] + rank * axis.dilation
-                for axis, part, number, rank in zip(
-                    plan.volume, whole(plan).windows[1:], window, ranks, strict=True
-                )
+                for axis, part, number, rank in zip(plan.volume, whole(plan).windows[1:], window, ranks, strict=True)
             ]
             if any(((place < 0) | (place >= size)).any() for place, size in zip(cell, sizes, strict=True)):
                 raise index_beyond_shape()

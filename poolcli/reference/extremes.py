@@ -26,10 +26,9 @@ class Extremes:
     def begins_from_zero(self) -> Array:
         rules, windows = self.plan.rules, self.windows
         touches_padding = windows.count("real") < windows.count("taps")
-        by_pad = {"ignore": False, "zero": touches_padding, "rim": touches_padding | windows.on_rim}[
-            rules.pad
-        ]
-        return np.broadcast_to(by_pad | (rules.start == "zero"), touches_padding.shape)
+        by_pad = (touches_padding & (rules.pad != "ignore")) | (windows.on_rim & (rules.pad == "rim"))
+        from_zero: Array = by_pad | (rules.start == "zero")
+        return from_zero
 
     @cached_property
     def y(self) -> Array:
@@ -41,9 +40,7 @@ class Extremes:
         y: Array = better(begin, better.reduce(self.cells, axis=1))
         if rules.nan == "first":
             from_first_cell = ~self.begins_from_zero & (self.windows.count("real") > 0)
-            y = np.where(
-                from_first_cell, keeps_nan(self.cells[:, 0], skips_nan.reduce(self.cells, axis=1)), y
-            )
+            y = np.where(from_first_cell, keeps_nan(self.cells[:, 0], skips_nan.reduce(self.cells, axis=1)), y)
         return y
 
     @cached_property
@@ -58,9 +55,7 @@ class Extremes:
         plan, rule = self.plan, self.plan.rules.index
         plane = np.array(self.piece.cells[0])[:, None, None, None]
         channel = np.arange(plan.channels)
-        place = (self.windows.place_in_window if rule == "window" else self.windows.place_in_plane)[
-            :, :, None
-        ]
+        place = (self.windows.place_in_window if rule == "window" else self.windows.place_in_plane)[:, :, None]
         plane_size = np.prod([axis.size for axis in plan.axes])
         if rule == "tensor":
             place = (plane * plan.channels + channel) * plane_size + place

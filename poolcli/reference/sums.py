@@ -51,8 +51,13 @@ class Sums:
         return np.where(mean < 0, -root if keeps_sign else np.nan, root)
 
     @cached_property
+    def total(self) -> Array:
+        total: Array = self.terms.sum(axis=1)
+        return total
+
+    @cached_property
     def y(self) -> Array:
-        return self.finish(self.terms.sum(axis=1))
+        return self.finish(self.total)
 
     def gradients(self, dy: Array) -> Array:
         """What each tap adds to its cell."""

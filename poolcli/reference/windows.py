@@ -49,9 +49,7 @@ class Windows:
         self.cell_count = math.prod(map(len, cells))
         self.exists = _combine(np.logical_and, [axis.exists for axis in self.axes])[:, :, None]
         offsets = [axis.place - part.start for axis, part in zip(self.axes, cells, strict=True)]
-        self._cell = np.where(
-            self.exists[:, :, 0], _flat(offsets, [len(part) for part in cells]), self.cell_count
-        )
+        self._cell = np.where(self.exists[:, :, 0], _flat(offsets, [len(part) for part in cells]), self.cell_count)
 
     def count(self, what: str) -> Array:
         """Per window, as (window, 1): its "taps", its "padded" taps or its "real" cells."""

@@ -46,9 +46,7 @@ def torch_pool(op, x):
     elif op.kind == "avg":
         divisor = [op.divisor] if dims > 1 else []
         counts_padding = op.count_include_pad is not False
-        y = getattr(functional, f"avg_pool{dims}d")(
-            x, kernel, stride, padding, op.ceil_mode, counts_padding, *divisor
-        )
+        y = getattr(functional, f"avg_pool{dims}d")(x, kernel, stride, padding, op.ceil_mode, counts_padding, *divisor)
     else:
         y = getattr(functional, f"lp_pool{dims}d")(x, plan.power, kernel, stride, op.ceil_mode)
     return y.movedim(1, -1) if plan.trailing else y

@@ -48,8 +48,7 @@ def race(layer, backend, threads):
     indices = forward(x, op, return_indices=True)[1] if op.kind == "max" else None
     torch_backward = peers.torch_backward(op, torch.from_numpy(x), torch.from_numpy(dy))
     onnxruntime = {
-        f"onnxruntime {n}": partial(run, x)
-        for n, run in enumerate(peers.onnxruntime_forwards(layer, threads))
+        f"onnxruntime {n}": partial(run, x) for n, run in enumerate(peers.onnxruntime_forwards(layer, threads))
     }
     contestants = {
         "forward": lambda: forward(x, op),
@@ -81,9 +80,7 @@ def main():
     threads = backend.runtime.limits.units
     torch.set_num_threads(threads)
     print(f"{backend.name}, {threads} threads each; median milliseconds of {ROUNDS * CALLS} calls\n")
-    rows = [
-        race(layer, backend, threads) for layer in peers.read_layers(arguments.workloads, arguments.layers)
-    ]
+    rows = [race(layer, backend, threads) for layer in peers.read_layers(arguments.workloads, arguments.layers)]
     print(report.cpu_tables(rows))
     if arguments.chart:
         arguments.chart.write_text(report.chart(rows))

@@ -9,8 +9,7 @@ def table(rows, columns):
     """`columns` maps a heading to a function of a row. Ratios (headings with a slash) get a geometric mean."""
     cells = [[row["layer"], *(_number(column(row)) for column in columns.values())] for row in rows]
     means = [
-        _number(statistics.geometric_mean(map(column, rows))) if "/" in name else ""
-        for name, column in columns.items()
+        _number(statistics.geometric_mean(map(column, rows))) if "/" in name else "" for name, column in columns.items()
     ]
     lines = [["layer", *columns], ["---", *["--:"] * len(columns)], *cells, ["**geometric mean**", *means]]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -53,22 +52,19 @@ def chart(rows):
         ("forward, against the faster peer", forward_speedup, "#1f6fb2"),
         ("backward, against PyTorch", backward_speedup, "#e08a1e"),
     ]
-    parts = [f'<rect width="100%" height="100%" fill="white"/>']
+    parts = ['<rect width="100%" height="100%" fill="white"/>']
     for doubling in range(7):
         x = left + doubling * per_doubling
         parts.append(f'<path d="M{x} {top - 6}V{bottom}" stroke="#ccc"/>')
         parts.append(f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{2**doubling}&#215;</text>')
     for number, (label, speedup, colour) in enumerate(series):
-        parts.append(
-            f'<text x="{left + 260 * number}" y="24" fill="{colour}" font-weight="bold">{label}</text>'
-        )
+        parts.append(f'<text x="{left + 260 * number}" y="24" fill="{colour}" font-weight="bold">{label}</text>')
         for line, row in enumerate(rows):
             length = math.log2(speedup(row)) * per_doubling
             x, y = left + min(length, 0), top + line * step + number * 11
             parts.append(f'<rect x="{x:.0f}" y="{y}" width="{abs(length):.0f}" height="10" fill="{colour}"/>')
     parts += [
-        f'<text x="10" y="{top + line * step + 15}">{escape(row["layer"])}</text>'
-        for line, row in enumerate(rows)
+        f'<text x="10" y="{top + line * step + 15}">{escape(row["layer"])}</text>' for line, row in enumerate(rows)
     ]
     size = f'width="{left + 6 * per_doubling + 30}" height="{bottom + 30}"'
     return (

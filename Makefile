@@ -1,0 +1,54 @@
+# Every target first sets up .venv with what it needs.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files
+
+setup: .venv/.runtime
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev .venv/.peers: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+demo: .venv/.runtime
+	$(BIN)/poolcli forward fixtures/example.npy -k 3 -s 2 -p 1
+	$(BIN)/poolcli golden
+
+test: .venv/.dev
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Oclgrind reports on standard error and leaves the exit code alone, so any report fails the target.
+oclgrind: .venv/.dev
+	$(BIN)/python -m tests.under_oclgrind
+
+test-wheel: .venv/.dev
+	$(BIN)/python -m tests.from_wheel
+
+test-huge: .venv/.dev
+	$(BIN)/python -m pytest --quiet -m huge
+
+test-torch: .venv/.peers
+	$(BIN)/python -m tests.bench.false_alarms
+
+bench: .venv/.peers
+	$(BIN)/python -m tests.bench.race $(ARGS)
+
+bench-files: .venv/.peers
+	$(BIN)/python -m tests.bench.files
+
+# Needs a CUDA build of PyTorch in .venv for the comparison.
+bench-gpu: .venv/.runtime
+	$(BIN)/python -m tests.bench.gpu $(ARGS)

@@ -1,0 +1,52 @@
+// GPU forward for sliding windows. A work item makes a patch of DOWN x ACROSS outputs for LANES channels, and
+// its neighbours the patches beside it, so that their reads and writes coalesce. It reads each cell once and
+// folds each row once, in registers; every loop is unrolled, which keeps many loads in flight.
+
+#define PATCH_CELLS(A, windows) ((windows - 1) * A##_STRIDE + (A##_KERNEL - 1) * A##_DILATION + 1)
+#define FOR_EACH(at, count) UNROLL for (int at = 0; at < (count); at++)
+
+kernel void gpu_patches(Numbers given, global const cell *restrict x, global cell *restrict y,
+                        global void *restrict winners) {
+    const Plan p = PLAN;
+    const Position at = position_of(get_global_id(0), p.d.windows, CEIL_DIV(p.h.windows, DOWN),
+                                    CEIL_DIV(p.w.windows, ACROSS), CHANNELS / LANES);
+    if (at.plane >= p.planes) return;
+    const int channel = at.channel * LANES;
+    const int top = p.h.origin + at.y * DOWN * H_STRIDE, left = p.w.origin + at.x * ACROSS * W_STRIDE;
+    const Span d = span_of(&p.d, at.z);
+    global const cell *plane = x + cell_offset(&p, at.plane, 0, 0, 0) + channel;
+
+    Fold folds[DOWN][ACROSS];
+    FOR_EACH(down, DOWN) FOR_EACH(across, ACROSS) folds[down][across] = empty_fold(&p);
+    FOR_EACH(i, D_KERNEL) {
+        const int corner = place_of(&p, d.first + i * D_DILATION, top, left);
+        global const cell *from = plane + (coord)corner * CHANNELS;
+        FOR_EACH(row, PATCH_CELLS(H, DOWN)) {
+            const bool row_is_real = (i < d.count) & ((uint)(top + row) < (uint)p.h.cells);
+            Fold parts[ACROSS];
+            FOR_EACH(across, ACROSS) parts[across] = empty_fold(&p);
+            FOR_EACH(column, PATCH_CELLS(W, ACROSS)) {
+                const bool is_real = row_is_real & ((uint)(left + column) < (uint)p.w.cells);
+                const int step = row * p.w.cells + column;
+                const vec term = is_real ? term_of(&p, load(from + (coord)step * CHANNELS)) : neutral(&p);
+                FOR_EACH(across, ACROSS) if (IS_TAP(W, column - across * W_STRIDE))
+                    parts[across] = append(&p, parts[across], term, (ivec)(is_real ? corner + step : -1));
+            }
+            FOR_EACH(down, DOWN) FOR_EACH(across, ACROSS) if (IS_TAP(H, row - down * H_STRIDE))
+                folds[down][across] = append_fold(&p, folds[down][across], parts[across]);
+        }
+    }
+    FOR_EACH(down, DOWN) FOR_EACH(across, ACROSS) {
+        const int wy = at.y * DOWN + down, wx = at.x * ACROSS + across;
+        const Span h = span_of(&p.h, wy), w = span_of(&p.w, wx);
+        const Window window = window_of(d, h, w);
+        const bool reads_first = needs_first_cell(&p) && d.count && h.count && w.count;
+        const vec first = reads_first ? load(plane + cell_offset(&p, 0, d.first, h.first, w.first)) : (vec)0;
+        const Fold result = finish(&p, &window, folds[down][across], first);
+        const coord offset = window_offset(&p, at.plane, at.z, wy, wx) + channel;
+        if (wy < p.h.windows && wx < p.w.windows) {
+            store(y + offset, result.value);
+            store_winners(&p, winners, offset, &window, at.plane, channel + lane_numbers(), result.place);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+"""The command line: a thin layer over the library. Nothing else imports click or rich."""
+
+import os
+import signal
+import sys
+import warnings
+from types import FrameType
+
+import click
+
+from poolcli.cli import compute, fuzzing, judging, machine, output
+from poolcli.errors import PoolError
+from poolcli.version import __version__
+
+_EXAMPLES = """\b
+Examples:
+  poolcli forward x.npy -k 3 -s 2 -p 1 --dialect torch -o y.npy
+  poolcli check x.npy -k 3 -s 2 -p 1 --dialect torch --y mine.npy
+  poolcli fuzz --dialect onnx --dims 2 -- ./my_pool
+
+\b
+Exit codes: 0 success; 1 a comparison failed; 2 bad usage, input or output
+file; 3 no usable device, or the device failed."""
+
+
+@click.group(
+    epilog=_EXAMPLES,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": str.lower,
+        "max_content_width": 100,
+    },
+    commands=[
+        *(compute.forward, compute.backward, compute.unpool, compute.mask, compute.shape),
+        *(judging.check, judging.golden, fuzzing.cases, fuzzing.fuzz),
+        *(machine.bench, machine.devices, machine.dialects),
+    ],
+)
+@click.version_option(__version__, prog_name="poolcli", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Pool .npy tensors exactly as a framework would, and find out why your own result differs."""
+
+
+def main() -> None:
+    for name in ("SIGTERM", "SIGHUP"):  # unwind, so that drafts and child processes are cleaned up
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), _exit_on_signal)
+    warnings.showwarning = lambda message, *_, **__: output.note(f"warning: {message}")
+    sys.exit(_run())
+
+
+def _run() -> int:
+    try:
+        status = cli.main(prog_name="poolcli", standalone_mode=False)
+        return status if isinstance(status, int) else 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.UsageError as error:
+        hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+        return _fail(error.format_message() + hint, 2)
+    except PoolError as error:
+        return _fail(str(error), error.exit_code)
+    except MemoryError:
+        return _fail("there is not enough memory; check the sizes, or lower --chunk-size", 2)
+    except OSError as error:
+        return _fail(f"{error.strerror or error}; check the files, TMPDIR and the free space", 2)
+    except (click.Abort, KeyboardInterrupt):
+        output.note("interrupted")
+        return 128 + signal.SIGINT
+
+
+def _fail(message: str, status: int) -> int:
+    output.note(f"error: {message}")
+    try:
+        own_words = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
+        if "--json" in own_words:
+            output.print_json({"error": message, "exit_code": status})
+        sys.stdout.flush()
+    except (PoolError, OSError):  # standard output is the trouble; Python would try it again on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return status
+
+
+def _exit_on_signal(number: int, _: FrameType | None) -> None:
+    sys.exit(128 + number)

@@ -1,0 +1,228 @@
+"""Options that commands share, and help that groups them."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import click
+from click.core import ParameterSource
+from click.shell_completion import CompletionItem
+
+from poolcli import dtypes, notation
+from poolcli.dialects import DIALECTS
+from poolcli.dtypes import DType
+from poolcli.engine import LOSSES
+from poolcli.errors import PoolError
+from poolcli.files.reading import Stored, open_tensor
+from poolcli.pool import OPTION_NAMES
+from poolcli.rules import CHOICES, KINDS
+from poolcli.tensors import Source
+
+Function: TypeAlias = Callable[..., Any]
+Decorator: TypeAlias = Callable[[Function], Function]
+
+PATH = click.Path(readable=False)  # completes file names; the readers have the better messages
+_OWN_SECTION = "Options"
+
+
+class Option(click.Option):
+    def __init__(self, *args: Any, section: str = _OWN_SECTION, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.section = section
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {_OWN_SECTION: []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "section", _OWN_SECTION), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def command(*examples: str, **settings: Any) -> Callable[[Function], Command]:
+    epilog = "\b\nExamples:\n" + "\n".join(f"  poolcli {example}" for example in examples)
+    return click.command(cls=Command, epilog=epilog, **settings)
+
+
+def option(*names: str, **settings: Any) -> Decorator:
+    return click.option(*names, cls=Option, **settings)
+
+
+def stack(*decorators: Decorator) -> Decorator:
+    return lambda function: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
+
+
+def _one_of(choices: Any) -> click.Choice[str]:
+    return click.Choice(list(choices), case_sensitive=False)
+
+
+def _complete_rule(_: click.Context, __: click.Parameter, start: str) -> list[CompletionItem]:
+    settings = (f"{name}={choice}" for name, choices in CHOICES.items() for choice in choices)
+    return [CompletionItem(setting) for setting in settings if setting.startswith(start)]
+
+
+_window = functools.partial(option, section="Windows (N is one number, or one per axis: 3 or 3,2 or 3x2)")
+_meaning = functools.partial(option, section="Semantics")
+_OPERATION = stack(
+    _window("-k", "--kernel", metavar="N", help="Window size."),
+    _window("-s", "--stride", metavar="N", help="Step between windows. Default: the dialect's."),
+    _window("-p", "--padding", metavar="N", help="Also lo:hi for an uneven axis, same, same-lower or valid."),
+    _window("-d", "--dilation", metavar="N", help="Step between a window's taps."),
+    _window("--ceil-mode/--no-ceil-mode", help="Round the output size up."),
+    _window("--global", "global_pool", is_flag=True, help="One window over all pooled axes."),
+    _window("--output-size", metavar="N", help="Adaptive pooling to this size; _ keeps an axis."),
+    _window("--dims", metavar="1|2|3", help="How many axes are pooled. Default: from the options and the rank."),
+    _window(
+        "--layout",
+        metavar="LAYOUT",
+        help="channels-first (nchw) or channels-last (nhwc). Default: the dialect's.",
+    ),
+    _meaning("--kind", type=_one_of(KINDS), help="Default: max."),
+    _meaning(
+        "--dialect",
+        type=_one_of(DIALECTS),
+        metavar="NAME",
+        help=f"Whose rules: {', '.join(DIALECTS)}. Default: dfdx.",
+    ),
+    _meaning("--count-include-pad/--no-count-include-pad", help="The framework's own flag for averages."),
+    _meaning("--divisor", metavar="N", help="A fixed divisor for avg, or none."),
+    _meaning("--power", metavar="P", help="The power for lp. Default: 2."),
+    _meaning(
+        "--rule",
+        "rules",
+        metavar="NAME=VALUE",
+        multiple=True,
+        shell_complete=_complete_rule,
+        help="Override one rule; repeats. See `poolcli dialects`.",
+    ),
+    _meaning("--strict/--no-strict", help="Also refuse what the framework itself refuses."),
+)
+
+
+def operation(function: Function) -> Function:
+    """Adds the operation's options, and passes those that were given as one mapping, `given`."""
+
+    @functools.wraps(function)
+    def gather(**arguments: Any) -> Any:
+        source_of = click.get_current_context().get_parameter_source
+        values = {name: arguments.pop(name) for name in OPTION_NAMES}
+        given = {name: value for name, value in values.items() if source_of(name) == ParameterSource.COMMANDLINE}
+        if "rules" in given:
+            given["rules"] = dict(notation.rules(map(_split_rule, given["rules"])))
+        for name in ("divisor", "power"):
+            if given.get(name, "").lower() == "none":
+                del given[name]
+        return function(given=given, **arguments)
+
+    return _OPERATION(gather)
+
+
+def _split_rule(setting: str) -> tuple[str, str]:
+    name, equals, choice = setting.partition("=")
+    if not equals:
+        raise PoolError(f"--rule takes NAME=VALUE, as in ties=first, not {notation.quote(setting)}")
+    return name, choice
+
+
+@dataclass
+class Reader:
+    """Opens a command's tensors under its --read-as and --dtype."""
+
+    read_as: DType | None
+    dtype: DType | None
+    label: DType | None = None  # how results are labelled: bfloat16 goes back in the type it came in
+    _stdin_used: bool = False
+
+    def input(self, path: str) -> Source:
+        stored = self._open(path)
+        source = stored.source(self.read_as, self.dtype)
+        if source.dtype == dtypes.BFLOAT16 and self.read_as == dtypes.BFLOAT16 and stored.array.dtype.kind in "iu":
+            self.label = stored.array.dtype
+        return source
+
+    def companion(self, path: str | None) -> Source | None:
+        """Another tensor of values. --read-as applies unless it is plainly floats already."""
+        if path is None:
+            return None
+        stored = self._open(path)
+        found = stored.array.dtype
+        if found == dtypes.BFLOAT16 and self.dtype == dtypes.BFLOAT16:
+            return stored.source(dtypes.BFLOAT16)
+        opaque = self.read_as is not None and found.kind != "f" and found.itemsize == self.read_as.itemsize
+        return stored.source(self.read_as if opaque else None)
+
+    def indices(self, path: str | None) -> Source | None:
+        return None if path is None else self._open(path).source()
+
+    def _open(self, path: str) -> Stored:
+        if path == "-" and self._stdin_used:
+            raise PoolError("only one tensor can come from standard input; give the others as files")
+        self._stdin_used |= path == "-"
+        return open_tensor(path)
+
+
+def dtype_option(*names: str, **settings: Any) -> Decorator:
+    def convert(_: click.Context, __: click.Parameter, name: str | None) -> DType | None:
+        return None if name is None else dtypes.named(name)
+
+    return option(*names, type=_one_of(dtypes.NAMES), metavar="NAME", callback=convert, **settings)
+
+
+def reading(function: Function) -> Function:
+    """Adds --dtype and --read-as, and passes a `reader`."""
+
+    @functools.wraps(function)
+    def gather(read_as: DType | None, dtype: DType | None, **arguments: Any) -> Any:
+        return function(reader=Reader(read_as, dtype), **arguments)
+
+    return stack(
+        dtype_option("--dtype", section="Input", help="Convert the input: float16/32/64, bfloat16, [u]int8/16/32/64."),
+        dtype_option(
+            "--read-as",
+            section="Input",
+            help="Reinterpret the input's bytes, as for bfloat16 saved as V2 or u2.",
+        ),
+    )(gather)
+
+
+def _byte_count(_: click.Context, __: click.Parameter, text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15})\s*([kmg]?)i?b?", text.strip().lower())
+    if not match or not int(match[1]):
+        raise PoolError(f"--chunk-size takes a positive size such as 4096, 64K or 32M, not {notation.quote(text)}")
+    return int(match[1]) << 10 * " kmg".index(match[2] or " ")
+
+
+device = option(
+    "--device",
+    metavar="NAME",
+    help="auto, gpu, cpu, numpy, an index or part of a name. Default: $POOLCLI_DEVICE or auto.",
+)
+chunk_size = option(
+    "--chunk-size",
+    metavar="SIZE",
+    default="64M",
+    envvar="POOLCLI_CHUNK_SIZE",
+    callback=_byte_count,
+    section="Input",
+    help="How much of a large file is worked on at a time. Default: 64M.",
+)
+as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
+quiet = option("-q", "--quiet", is_flag=True, help="Print no status line or progress.")
+junit = option("--junit", type=PATH, metavar="FILE", help="Also write a JUnit XML report.")
+loss = option("--loss", type=_one_of(LOSSES), help="Derive DY from the output by this loss.")
+tolerance = stack(
+    option(
+        "--atol",
+        type=float,
+        metavar="A",
+        section="Comparison",
+        help="Allow A + R * |expected| instead of the derived bound.",
+    ),
+    option("--rtol", type=float, metavar="R", section="Comparison", help="See --atol."),
+    option("--any-tie", is_flag=True, section="Comparison", help="Accept every legal routing among equal cells."),
+)

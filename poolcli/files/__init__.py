@@ -1,0 +1,1 @@
+"""Reading and writing .npy files of any size. Nothing is ever unpickled."""

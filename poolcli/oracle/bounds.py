@@ -1,0 +1,78 @@
+"""How far a correct implementation may be from the float64 reference, for each element.
+
+A sum of n terms, added in any order with unit roundoff u, is off by at most ((1 + u)^n - 1) times the sum
+of the terms' magnitudes. Everything here follows from that.
+"""
+
+import numpy as np
+
+from poolcli import dtypes
+from poolcli.dtypes import Array, DType, FloatFormat
+from poolcli.reference.sums import Sums
+from poolcli.reference.windows import Windows
+
+_OUTPUT_ROUNDINGS = 3  # the sum, and a division by each of two factors, may each be stored narrow
+_POWER_ROUNDINGS = 6  # a power or root by library function, and the scaling around it
+
+
+def forward(pooled: Sums, dtype: DType) -> Array:
+    """Sums are taken to be accumulated in float32 or wider."""
+    stored, y = _format(dtype), pooled.y
+    error = sum_error(pooled, dtype)
+    if pooled.plan.kind != "lp":
+        bound: Array = error / np.abs(pooled.divisor) + _growth(_OUTPUT_ROUNDINGS, stored) * np.abs(y)
+        return bound + _OUTPUT_ROUNDINGS * stored.smallest
+    size, power = np.abs(pooled.total) / pooled.divisor, pooled.plan.power
+    error = error / pooled.divisor
+    root = size ** (1 / power)
+    spread = np.maximum((size + error) ** (1 / power) - root, root - np.maximum(size - error, 0) ** (1 / power))
+    spread = np.where(error > size, spread + root + error ** (1 / power), spread)  # the sign is open
+    # Rounding the exponent 1/p changes the root in proportion to its logarithm.
+    roundings = _POWER_ROUNDINGS + np.abs(np.log(np.maximum(root, stored.smallest)))
+    return np.asarray(spread + _growth(roundings, stored) * root + stored.smallest)
+
+
+def sum_error(pooled: Sums, dtype: DType) -> Array:
+    """The most by which a window's sum can be off. Lp's powers may be rounded to the stored type."""
+    stored, wide = _format(dtype), _format(dtypes.accumulator(dtype))
+    count, magnitude = pooled.windows.count("real"), np.abs(pooled.terms).sum(axis=1)
+    error: Array = _growth(count + 1, wide) * magnitude + count * wide.smallest
+    if pooled.plan.kind == "lp":
+        error += _growth(_POWER_ROUNDINGS + pooled.plan.power, stored) * magnitude
+        error += 2 * count * stored.smallest * (magnitude > 0)
+    return error
+
+
+def backward(windows: Windows, gradients: Array, dtype: DType, roundings: float) -> Array:
+    """`roundings` is how often each term is rounded before it is added.
+
+    Frameworks add into the gradient tensor itself, so here sums may be kept in the stored type.
+    """
+    stored, count = _format(dtype), windows.scatter(gradients != 0)
+    steps = np.maximum(count - 1, 0) + roundings
+    bound: Array = _growth(steps, stored) * windows.scatter(np.abs(gradients)) + count * roundings * stored.smallest
+    return bound
+
+
+def lp_backward(pooled: Sums, dy: Array, dtype: DType) -> Array:
+    """What an lp gradient inherits from the error of its norm. Where that could be 0, anything goes."""
+    stored, power, norm = _format(dtype), pooled.plan.power, np.abs(pooled.y)
+    if power == 1:
+        return np.zeros(())
+    error = forward(pooled, dtype)
+    drift = np.where(norm > error, (norm / (norm - error)) ** (power - 1) - 1, 0)[:, None]
+    underflow = stored.smallest * pooled.windows.count("taps") * power * np.abs(pooled.cells) ** (power - 1)
+    per_tap = np.abs(pooled.gradients(dy)) * drift + underflow
+    ill_posed = (np.abs(pooled.total) <= sum_error(pooled, dtype)) & (pooled.terms != 0).any(axis=1)
+    ill_posed &= np.isfinite(pooled.total)
+    return pooled.windows.scatter(np.where(ill_posed[:, None], np.inf, np.where(np.isfinite(per_tap), per_tap, 0)))
+
+
+def _format(dtype: DType) -> FloatFormat:
+    return dtypes.FLOATS[dtypes.name_of(dtype)]
+
+
+def _growth(roundings: Array | float, format: FloatFormat) -> Array:
+    # The reference rounds too, which matters when the stored type is float64 itself.
+    unit = format.roundoff + dtypes.FLOATS["float64"].roundoff
+    return np.asarray(np.expm1(np.minimum(roundings * np.log1p(unit), 20)))

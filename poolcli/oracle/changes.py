@@ -1,0 +1,173 @@
+"""The single changes that could explain a wrong result, likeliest first."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from poolcli import notation
+from poolcli.oracle import faults
+from poolcli.plan import Plan
+from poolcli.pool import Pool
+from poolcli.rules import CHOICES, KINDS, LAYOUTS
+
+MISREAD_LAYOUT = "misread-layout"
+
+_STORIES = {
+    "last-window=drop": "in ceil mode, a last window that starts past the input is dropped",
+    "last-window=keep": "in ceil mode, a last window that starts past the input is kept",
+    "start=inf": "the search begins from infinity",
+    "start=finite": "the search begins from the dtype's extreme finite value",
+    "start=zero": "the search begins from 0",
+    "nan=skip": "NaN never wins",
+    "nan=propagate": "NaN always wins",
+    "nan=first": "NaN survives only as a window's first cell",
+    "pad=ignore": "padding never wins",
+    "pad=zero": "padding takes part as zeros",
+    "pad=rim": "every window on the output's rim begins from 0",
+    "ties=first": "the first of equal cells wins",
+    "ties=last": "the last of equal cells wins",
+    "ties=all": "each of equal cells takes the whole gradient",
+    "ties=split": "equal cells share the gradient",
+    "divisor=kernel": "the average divides by the whole kernel, ceil overhang included",
+    "divisor=padded": "the average counts padding, but not the ceil overhang",
+    "divisor=real": "the average counts only real cells",
+    "index=plane": "indices count within one plane",
+    "index=tensor": "indices count over the whole channels-first tensor",
+    "index=sample": "indices count within one sample as stored",
+    "index=window": "indices count within the window",
+    "adaptive=variable": "adaptive windows run from floor(i*n/m) to ceil((i+1)*n/m)",
+    "adaptive=fixed": "adaptive windows have one stride and one kernel",
+    "lp=abs": "lp takes absolute values",
+    "lp=signed": "lp takes no absolute values, and an odd root keeps the sign",
+    "lp=scaled": "lp takes no absolute values, and scales the sum up to a whole window",
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    """`options` edit the request. A `fault` is something that no option expresses."""
+
+    cause: str
+    summary: str
+    options: dict[str, Any] = field(default_factory=dict)
+    fault: str | None = None
+
+    @property
+    def touches(self) -> set[str]:
+        """Two changes that touch the same thing cannot be combined."""
+        touched = {*self.options, *self.options.get("rules", ())} - {"rules"}
+        return touched | {"fault"} if self.fault else touched
+
+
+def single_changes(op: Pool, plan: Plan, divisor_guess: int | None) -> list[Change]:
+    changes = [*_rules(plan)]
+    if op.kernel is not None:
+        changes += _sliding(op, plan)
+    if isinstance(op.output_size, tuple):
+        changes.append(
+            Change("swapped-axes", "the output size's axes are reversed", {"output_size": op.output_size[::-1]})
+        )
+    other_layout = LAYOUTS[plan.layout == LAYOUTS[0]]
+    changes += [
+        Change(f"layout={other_layout}", f"the tensor is taken to be {other_layout}", {"layout": other_layout}),
+        Change(
+            f"layout={other_layout}",
+            f"the shapes are right, but memory is indexed as {other_layout}",
+            fault=MISREAD_LAYOUT,
+        ),
+        Change(
+            faults.OVERWRITTEN,
+            "overlapping windows overwrite a cell's gradient instead of adding to it",
+            fault=faults.OVERWRITTEN,
+        ),
+    ]
+    if not plan.selects:
+        changes.append(Change(faults.NARROW, "the running sum is kept in too narrow a type", fault=faults.NARROW))
+    changes += _arithmetic(op, plan, divisor_guess)
+    if op.kernel is not None:
+        changes += _off_by_one(plan)
+    changes += [
+        Change(f"dims={dims}", f"{dims} axes are pooled", {"dims": dims})
+        for dims in (1, 2, 3)
+        if dims != len(plan.axes)
+    ]
+    return changes
+
+
+def _rules(plan: Plan) -> Iterator[Change]:
+    in_play = {"avg": ("divisor",), "lp": ("lp",), "sum": ()}.get(plan.kind, ("pad", "start", "nan", "ties", "index"))
+    for rule in (*in_play, "last-window", "adaptive"):
+        for choice in CHOICES[rule]:
+            if choice != plan.rules.by_name()[rule]:
+                yield Change(f"{rule}={choice}", _STORIES[f"{rule}={choice}"], {"rules": {rule: choice}})
+
+
+def _numbers(plan: Plan) -> dict[str, tuple[Any, ...]]:
+    numbers = {name: tuple(getattr(axis, name) for axis in plan.axes) for name in ("kernel", "stride", "dilation")}
+    return numbers | {"padding": tuple((axis.lo, axis.hi) for axis in plan.axes)}
+
+
+def _sliding(op: Pool, plan: Plan) -> Iterator[Change]:
+    numbers = _numbers(plan)
+    padding = numbers["padding"]
+    rounding = "down" if op.ceil_mode else "up"
+    yield Change(
+        "no-" * op.ceil_mode + "ceil-mode",
+        f"the output size is rounded {rounding}",
+        {"ceil_mode": not op.ceil_mode},
+    )
+    yield Change("default-stride", "the stride is the kernel size", {"stride": numbers["kernel"]})
+    yield Change("default-stride", "the stride is 1", {"stride": 1})
+    yield Change("ignored-dilation", "the dilation is ignored", {"dilation": 1})
+    uneven = {name: values[::-1] for name, values in numbers.items() if values != values[::-1]}
+    if len(uneven) > 1:
+        yield Change("swapped-axes", "the axes of all window parameters are reversed", uneven)
+    for name, values in uneven.items():
+        yield Change("swapped-axes", f"the {name}'s axes are reversed", {name: values})
+    paddings = [
+        ("swapped-padding-sides", "the padding's two sides are swapped", [(hi, lo) for lo, hi in padding]),
+        ("ignored-padding", "the padding is ignored", [(0, 0) for _ in padding]),
+        ("mirrored-padding", "the leading padding is used on both sides", [(lo, lo) for lo, _ in padding]),
+        ("mirrored-padding", "the trailing padding is used on both sides", [(hi, hi) for _, hi in padding]),
+        (
+            "unshifted-padding",
+            "windows start at the first cell, not in the padding",
+            [(0, lo + hi) for lo, hi in padding],
+        ),
+    ]
+    if op.padding in ("same", "same-lower"):
+        totals = [max((axis.out - 1) * axis.stride + axis.kernel - axis.size, 0) for axis in plan.axes]
+        starts = [(total + (op.padding == "same-lower")) // 2 for total in totals]
+        undilated = [(start, lo + hi - start) for start, (lo, hi) in zip(starts, padding, strict=True)]
+        paddings.append(("undilated-padding", "same padding is worked out without the dilation", undilated))
+    for cause, summary, sides in paddings:
+        if tuple(sides) != padding:
+            yield Change(cause, summary, {"padding": tuple(sides)})
+
+
+def _arithmetic(op: Pool, plan: Plan, divisor_guess: int | None) -> Iterator[Change]:
+    if op.divisor is not None:
+        yield Change("ignored-divisor", "the fixed divisor is ignored", {"divisor": None})
+    unset = {name: None for name in ("divisor", "power") if getattr(op, name) is not None}
+    for kind in KINDS:
+        if kind != plan.kind:
+            yield Change(f"kind={kind}", f"the operation is {kind} pooling", {"kind": kind, **unset})
+    if divisor_guess not in (
+        None,
+        0,
+        1,
+        op.divisor,
+        op.divisor or math.prod(axis.kernel for axis in plan.axes),
+    ):
+        yield Change(f"divisor={divisor_guess}", f"every sum is divided by {divisor_guess}", {"divisor": divisor_guess})
+    for power in (1, 2, 3) if plan.kind == "lp" else ():
+        yield Change(f"power={power}", f"the power is {power}", {"power": power})
+
+
+def _off_by_one(plan: Plan) -> Iterator[Change]:
+    for name, values in _numbers(plan).items():
+        for step in (1, -1):
+            moved = tuple((v[0] + step, v[1] + step) if name == "padding" else v + step for v in values)
+            spelled = notation.spell(moved).rstrip(",")
+            yield Change(f"{name}={spelled}", f"the {name} is {spelled}", {name: moved})

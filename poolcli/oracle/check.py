@@ -1,0 +1,95 @@
+"""The verdict on someone's result, with its explanations."""
+
+import math
+from dataclasses import dataclass, replace
+
+from numpy.typing import ArrayLike
+
+from poolcli import dtypes
+from poolcli.engine import Gradient, fitted_indices
+from poolcli.errors import PoolError
+from poolcli.oracle.explain import Explainer, Explanation
+from poolcli.oracle.judge import TASKS, Judge, Tolerance
+from poolcli.oracle.mismatch import Mismatch, find_mismatch
+from poolcli.plan import Plan
+from poolcli.pool import Pool, require_pool
+from poolcli.resolve import resolve
+from poolcli.tensors import Source
+
+
+@dataclass(frozen=True)
+class Report:
+    """True if the check passed. Explanations come simplest first."""
+
+    compared: dict[str, int]  # elements in each tensor
+    mismatches: list[Mismatch]
+    explanations: list[Explanation]
+    dialects: list[str]  # that would give the tensors on trial
+    shape_hints: list[Explanation]  # where nothing explains the values, what gives at least the shape
+
+    @property
+    def passed(self) -> bool:
+        return not self.mismatches
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+def check(
+    x: ArrayLike,
+    op: Pool,
+    *,
+    y: ArrayLike | None = None,
+    dy: ArrayLike | None = None,
+    dx: ArrayLike | None = None,
+    indices: ArrayLike | None = None,
+    any_tie: bool = False,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> Report:
+    """Judge `y`, `indices`, or `dx` (with its `dy`) against the float64 reference, and explain a failure."""
+    given = {"y": y, "indices": indices, "dx": dx}
+    claims = {name: Source.of(tensor, name) for name, tensor in given.items() if tensor is not None}
+    gradient = Gradient(None if dy is None else Source.of(dy, "dy"))
+    return verdict(Judge(Source.of(x, "x"), claims, gradient, Tolerance(atol, rtol, any_tie)), require_pool(op))
+
+
+def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
+    if not judge.claims:
+        raise PoolError("there is nothing to check; give --y, --indices, or --dy with --dx")
+    plan = [resolve(op, judge.x.shape, judge.x.dtype, TASKS[name]) for name in judge.claims][-1]
+    if 0 in plan.output_shape:
+        raise PoolError("the input is empty, so there is nothing to compare; check a tensor with elements")
+    judge = _validated(judge, plan)
+    compared = {name: math.prod(claim.shape) for name, claim in judge.claims.items()}
+    mismatches = [found for name in judge.claims if (found := find_mismatch(judge, plan, name))]
+    if not mismatches or not explain:
+        return Report(compared, mismatches, [], [], [])
+    explainer = Explainer(judge, op, plan, mismatches)
+    explanations = explainer.explanations()
+    wants_hints = not explanations and any(mismatch.worst is None for mismatch in mismatches)
+    return Report(
+        compared,
+        mismatches,
+        explanations,
+        explainer.dialects(),
+        explainer.shape_hints() if wants_hints else [],
+    )
+
+
+def _validated(judge: Judge, plan: Plan) -> Judge:
+    claims, gradient, dtype = dict(judge.claims), judge.gradient, judge.x.dtype
+    if "indices" in claims:
+        claims["indices"] = fitted_indices(claims["indices"], claims["indices"].shape)
+    for name, claim in claims.items():
+        # A wider copy of a selected cell, such as a decimal literal, stands for the nearest value of the dtype.
+        if name != "indices" and dtypes.is_float(dtype) and claim.dtype.itemsize > dtype.itemsize:
+            claims[name] = replace(claim, dtype=dtype)
+    if "dx" not in claims:
+        if gradient.dy or gradient.loss:
+            raise PoolError("there is a gradient to send back, but none to check; add --dx")
+    elif gradient.dy and "y" in claims and gradient.dy.shape == claims["y"].shape != plan.output_shape:
+        gradient = replace(gradient, dy=replace(gradient.dy, dtype=dtype))  # that shape is the finding
+    else:
+        gradient = gradient.checked(plan, dtype)
+    return replace(judge, claims=claims, gradient=gradient)

@@ -1,0 +1,59 @@
+"""Case folders: what a program under test is given, and what `cases` exports."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from poolcli import api, dtypes
+from poolcli.files import writing
+from poolcli.oracle import fixtures
+from poolcli.oracle.generate import Trial
+from poolcli.plan import Plan
+from poolcli.version import __version__
+
+
+def write_case(folder: Path, name: str, trial: Trial, *, answers: bool) -> None:
+    op, plan = trial.op, trial.plan
+    tensors = {"x": trial.x} if trial.dy is None else {"x": trial.x, "dy": trial.dy}
+    files = {key: f"{key}.npy" for key in tensors}
+    if answers:
+        expected = {"y": api.forward(trial.x, op, device="numpy")}
+        if plan.selects:
+            expected["indices"] = api.forward(trial.x, op, device="numpy", return_indices=True)[1]
+        if trial.dy is not None:
+            expected["dx"] = api.backward(trial.x, trial.dy, op, device="numpy")
+        tensors |= expected
+        files |= {key: f"expected/{key}.npy" for key in expected}
+    with writing.naming_failures(folder):
+        (folder / "expected" if answers else folder).mkdir(parents=True, exist_ok=True)
+    for key, tensor in tensors.items():
+        writing.save(folder / files[key], tensor)
+    resolved = resolved_numbers(plan) | {"dtype": dtypes.name_of(trial.x.dtype)}
+    fields: dict[str, Any] = {
+        "format": fixtures.FORMAT,
+        "id": name,
+        "source": f"poolcli {__version__}, float64 reference",
+    }
+    fields |= fixtures.op_fields(op) | {key: {"npy": file} for key, file in files.items()} | {"resolved": resolved}
+    if op.kernel is not None:  # one entry per axis throughout, which is the least work to parse
+        numbers = {key: resolved[key] for key in ("kernel", "stride", "dilation")}
+        even = all(lo == hi for lo, hi in resolved["padding"])
+        padding = [lo for lo, _ in resolved["padding"]] if even else resolved["padding"]
+        numbers["padding"] = op.padding if op.padding in ("same", "same-lower", "valid") else padding
+        fields["op"] = fixtures.op_fields(op)["op"] | numbers | {"ceil_mode": op.ceil_mode}
+    writing.write_bytes(folder / "case.json", json.dumps(fields).encode() + b"\n")
+
+
+def resolved_numbers(plan: Plan) -> dict[str, Any]:
+    """A plan as plain JSON, for programs that know no dialects."""
+    numbers: dict[str, Any] = {"kind": plan.kind, "dims": len(plan.axes), "layout": plan.layout}
+    numbers |= {name: [getattr(axis, name) for axis in plan.axes] for name in ("kernel", "stride", "dilation")}
+    numbers |= {
+        "padding": [[axis.lo, axis.hi] for axis in plan.axes],
+        "adaptive": [axis.adaptive for axis in plan.axes],
+        "input_shape": list(plan.input_shape),
+        "output_shape": list(plan.output_shape),
+        "divisor": plan.divisor,
+        "power": plan.power if plan.kind == "lp" else None,
+    }
+    return numbers | {"rules": plan.rules.by_name()}

@@ -1,0 +1,161 @@
+"""Makes a failing case smaller for as long as it keeps failing."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poolcli import dtypes
+from poolcli.dtypes import Array
+from poolcli.oracle.generate import Recipe, Trial
+
+_SMALL = 32  # input elements
+_FRESH_STARTS = 60
+
+
+class Shrinker:
+    """`fails` runs the program, so it is called at most `budget` times and never twice on one case."""
+
+    def __init__(self, recipe: Recipe, fails: Callable[[Trial], bool], budget: int) -> None:
+        self._recipe, self._fails, self._budget = recipe, fails, budget
+        self._seen: set[tuple[object, ...]] = set()
+
+    def shrink(self, trial: Trial) -> Trial:
+        trial = self._descend(trial, self._smaller)
+        if trial.x.size > _SMALL:  # stuck: every single step hides the fault, so try another way down
+            fresh = (self._recipe.trial(number, tiny=True) for number in range(_FRESH_STARTS))
+            other = next((t for t in fresh if t.x.size < 2 * trial.x.size and self._still_fails(t)), trial)
+            trial = min(trial, self._descend(other, self._smaller), key=lambda t: t.x.size)
+        return self._descend(trial, _plainer_values)
+
+    def _descend(self, trial: Trial, steps: Callable[[Trial], Iterator[Trial]]) -> Trial:
+        self._seen.add(_identity(trial))
+        while smaller := next(filter(self._still_fails, steps(trial)), None):
+            trial = smaller
+        return trial
+
+    def _still_fails(self, trial: Trial) -> bool:
+        identity = _identity(trial)
+        if self._budget <= 0 or identity in self._seen:
+            return False
+        self._seen.add(identity)
+        self._budget -= 1
+        return self._fails(trial)
+
+    def _smaller(self, trial: Trial) -> Iterator[Trial]:
+        for changes, x in itertools.chain(_fewer_planes(trial), _fewer_axes(trial), _crops(trial), _simpler(trial)):
+            options = {**trial.options, **changes}
+            if x.size and not changes.keys() & self._recipe.pinned.keys() and self._recipe.accepts(options, x.shape):
+                shape = self._recipe.plan_for(options, x.shape).output_shape
+                yield Trial(options, x.copy(), None if trial.dy is None else np.resize(trial.dy, shape))
+
+
+Step = tuple[Mapping[str, Any], Array]
+
+
+def _identity(trial: Trial) -> tuple[object, ...]:
+    return trial.plan, trial.op.ceil_mode, trial.x.tobytes(), b"" if trial.dy is None else trial.dy.tobytes()
+
+
+def _cut(x: Array, axis: int, part: slice) -> Array:
+    return x[(*[slice(None)] * axis, part)]
+
+
+def _pooled_axes(trial: Trial) -> range:
+    start = len(trial.plan.leading)
+    return range(start, start + len(trial.plan.axes))
+
+
+def _fewer_planes(trial: Trial) -> Iterator[Step]:
+    for axis, size in enumerate(trial.x.shape):
+        if axis not in _pooled_axes(trial) and size > 1:
+            for part in (slice(1), slice(size // 2), slice(size // 2, None), slice(size - 1)):
+                yield {}, _cut(trial.x, axis, part)
+
+
+def _numbers(trial: Trial) -> dict[str, list[Any]]:
+    axes = trial.plan.axes
+    numbers = {name: [getattr(axis, name) for axis in axes] for name in ("kernel", "stride", "dilation")}
+    return numbers | {"padding": [(axis.lo, axis.hi) for axis in axes]}
+
+
+def _fewer_axes(trial: Trial) -> Iterator[Step]:
+    """Leaves one axis a single cell under a single tap."""
+    if trial.op.kernel is None:
+        return
+    numbers, trivial = _numbers(trial), {"kernel": 1, "stride": 1, "dilation": 1, "padding": (0, 0)}
+    for number, axis in enumerate(_pooled_axes(trial)):
+        changes = {
+            name: [*values[:number], trivial[name], *values[number + 1 :]]
+            for name, values in numbers.items()
+            if values[number] != trivial[name]
+        }
+        if trial.x.shape[axis] > 1:
+            for part in (slice(1), slice(-1, None)):
+                yield changes, _cut(trial.x, axis, part)
+
+
+def _crops(trial: Trial) -> Iterator[Step]:
+    """Whole strides come first, because they keep the last window's overhang as it is."""
+    for axis, geometry in zip(_pooled_axes(trial), trial.plan.axes, strict=True):
+        strides = (geometry.out - 1, geometry.out // 2, 1)
+        for cells in dict.fromkeys([*(count * geometry.stride for count in strides), geometry.size // 2, 1]):
+            if 0 < cells < geometry.size:
+                yield {}, _cut(trial.x, axis, slice(-cells))
+                yield {}, _cut(trial.x, axis, slice(cells, None))
+
+
+def _simpler(trial: Trial) -> Iterator[Step]:
+    """Lowers one parameter, on all axes or on one, with and without the cells that this frees."""
+    if trial.op.kernel is None:
+        return
+    if trial.op.ceil_mode:
+        yield {"ceil_mode": False}, trial.x
+    axes, dims = _pooled_axes(trial), len(trial.plan.axes)
+    lowerings: dict[str, list[Callable[[Any], Any]]] = {
+        "dilation": [lambda d: 1, lambda d: max(d - 1, 1)],
+        "padding": [
+            lambda p: (0, 0),
+            lambda p: (max(p[0] - 1, 0), max(p[1] - 1, 0)),
+            lambda p: (0, p[1]),
+            lambda p: (p[0], 0),
+        ],
+        "kernel": [lambda k: (k + 1) // 2, lambda k: max(k - 1 - k // 8, 1)],
+        "stride": [lambda s: 1, lambda s: max(s - 1, 1)],
+    }
+    for (name, values), chosen in itertools.product(
+        _numbers(trial).items(), [range(dims), *([n] for n in range(dims))]
+    ):
+        for lower in lowerings[name]:
+            lowered = [lower(value) if number in chosen else value for number, value in enumerate(values)]
+            if lowered != values:
+                x = trial.x
+                for axis, geometry, value in zip(axes, trial.plan.axes, lowered, strict=True):
+                    if name != "padding":
+                        after = replace(geometry, **{name: value})
+                        freed = geometry.span - after.span + (geometry.out - 1) * (geometry.stride - after.stride)
+                        x = _cut(x, axis, slice(max(geometry.size - freed, 1)))
+                yield {name: lowered}, x
+                yield {name: lowered}, trial.x
+
+
+def _plainer_values(trial: Trial) -> Iterator[Trial]:
+    """Small whole numbers, as far as possible in the same order and with the same signs."""
+    if not dtypes.is_float(trial.x.dtype):
+        return
+    x = dtypes.numbers(trial.x).astype(np.float64)
+    finite = np.where(np.isfinite(x), x, 1.0)
+    ranks = np.sign(finite) * (np.unique(np.abs(finite), return_inverse=True)[1].reshape(x.shape) + 1)
+    plainer = [finite]
+    if (finite != np.round(finite)).any():
+        plainer += [
+            np.where(np.isfinite(x), values, x) for values in ([ranks] if x.size <= _SMALL else []) + [np.round(finite)]
+        ]
+    for values in plainer:
+        yield replace(trial, x=dtypes.convert(values, trial.x.dtype))
+    if trial.dy is not None and not (dtypes.numbers(trial.dy) == 1).all():
+        counting = np.arange(trial.dy.size).reshape(trial.dy.shape) % 9 + 1.0
+        for values in (np.ones_like(counting), counting):
+            yield replace(trial, dy=dtypes.convert(values, trial.dy.dtype))

@@ -1,0 +1,110 @@
+"""`make bench-gpu`: poolcli beside PyTorch on one NVIDIA GPU, as kernel time and with transfers."""
+
+import argparse
+import statistics
+import time
+
+import numpy as np
+import torch
+
+import poolcli
+from poolcli.opencl.selection import open_device
+from poolcli.opencl.stream import stream
+from tests.bench import peers, report
+
+CALLS = 9
+BUSY_CYCLES = 2_000_000  # keeps the GPU busy while Python queues the launch, so that events time kernels alone
+
+
+def ours(function, runtime):
+    """Median kernel microseconds, and milliseconds from array to array."""
+    function()
+    kernels, walls = [], []
+    for _ in range(CALLS):
+        clock, start = runtime.kernel_seconds, time.perf_counter()
+        function()
+        walls.append(time.perf_counter() - start)
+        kernels.append(runtime.kernel_seconds - clock)
+    return 1e6 * statistics.median(kernels), 1e3 * statistics.median(walls)
+
+
+def theirs(upload, function):
+    """The same for PyTorch. Inputs are uploaded for every call, so the caches hold what they hold for poolcli."""
+    kernels, walls = [], []
+    for _ in range(CALLS + 1):
+        before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        inputs = upload()
+        torch.cuda._sleep(BUSY_CYCLES)
+        before.record()
+        function(inputs)
+        after.record()
+        torch.cuda.synchronize()
+        kernels.append(1e3 * before.elapsed_time(after))
+        start = time.perf_counter()
+        function(upload()).cpu().numpy()
+        walls.append(1e3 * (time.perf_counter() - start))
+    return statistics.median(kernels[1:]), statistics.median(walls[1:])
+
+
+def copy_bandwidth():
+    """Bytes read plus bytes written per second, in a large copy on the device."""
+    source = torch.rand(2**28, device="cuda")
+    return 2 * source.nbytes / theirs(lambda: source, torch.clone)[0] * 1e6
+
+
+def race(layer, backend):
+    rng = np.random.default_rng(0)
+    op, x, runtime = layer.op(), rng.standard_normal(layer.shape, np.float32), backend.runtime
+    y = poolcli.forward(x, op, device="gpu")
+    dy = rng.standard_normal(y.shape, np.float32)
+    indices = poolcli.forward(x, op, return_indices=True, device="gpu")[1] if op.kind == "max" else None
+    on_gpu = torch.from_numpy(x).cuda().requires_grad_()
+    saved = peers.torch_pool(op, on_gpu)
+
+    def backward():
+        return poolcli.backward(x, dy, op, indices=indices, device="gpu")
+
+    def torch_backward(upstream):
+        return torch.autograd.grad(saved, on_gpu, upstream, retain_graph=True)[0]
+
+    np.testing.assert_allclose(y, saved.detach().cpu(), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(backward(), torch_backward(torch.from_numpy(dy).cuda()).cpu(), rtol=1e-4, atol=1e-5)
+    read_back = dy if indices is None else np.concatenate([dy.reshape(-1), indices.reshape(-1).view(np.float32)])
+    return {
+        "layer": layer.name,
+        "forward": {
+            "bytes": x.nbytes + y.nbytes,
+            "ours": ours(lambda: poolcli.forward(x, op, device="gpu"), runtime),
+            "stream": ours(lambda: stream(backend, x, y.nbytes), runtime),
+            "torch": theirs(torch.from_numpy(x).cuda, lambda inputs: peers.torch_pool(op, inputs)),
+        },
+        "backward": {
+            "bytes": read_back.nbytes + x.nbytes,
+            "ours": ours(backward, runtime),
+            "stream": ours(lambda: stream(backend, read_back, x.nbytes), runtime),
+            "torch": theirs(torch.from_numpy(dy).cuda, torch_backward),
+        },
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("layers", nargs="*", help="names of layers to run; all by default")
+    backend, copy = open_device("gpu"), copy_bandwidth()
+    print(f"{backend.name}, PyTorch {torch.__version__}; a 1 GiB copy moves {copy / 1e9:.0f} GB/s")
+    rows = [race(layer, backend) for layer in peers.read_layers(only=parser.parse_args().layers)]
+    columns = {
+        "poolcli µs": lambda row: row["ours"][0],
+        "PyTorch µs": lambda row: row["torch"][0],
+        "PyTorch / poolcli": lambda row: row["torch"][0] / row["ours"][0],
+        "bandwidth / copy": lambda row: row["bytes"] / row["ours"][0] * 1e6 / copy,
+        "stream / poolcli": lambda row: row["stream"][0] / row["ours"][0],
+        "poolcli ms, with transfers": lambda row: row["ours"][1],
+        "PyTorch ms, with transfers": lambda row: row["torch"][1],
+    }
+    for direction in ("forward", "backward"):
+        print(f"\n{direction.title()}\n\n" + report.table([{**row, **row[direction]} for row in rows], columns))
+
+
+if __name__ == "__main__":
+    main()
