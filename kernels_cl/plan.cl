@@ -36,6 +36,7 @@ typedef struct {
     int kind, start, nan, pad, ties, divisor, index, lp, mask, winners;
     int fixed_divisor;  // or 0
     bool long_sums;     // windows are large enough for plain summation to lose digits
+    bool overhangs;     // some window reaches past the padding
     bool unbroken;      // the piece is one stretch of each plane
     real power;
 } Plan;
@@ -46,7 +47,7 @@ typedef struct {
 #define PLAN                                                                                         \
     {AXIS(D), AXIS(H), AXIS(W), PLANES, CHANNELS, FIRST_PLANE, PLANES_PER_SAMPLE, KIND, RULE_START,  \
      RULE_NAN, RULE_PAD, RULE_TIES, RULE_DIVISOR, RULE_INDEX, RULE_LP, RULE_MASK, WINNERS,           \
-     FIXED_DIVISOR, LONG_SUMS, UNBROKEN, JOIN(as_, REAL)((WHOLE)POWER_BITS)}
+     FIXED_DIVISOR, LONG_SUMS, OVERHANGS, UNBROKEN, JOIN(as_, REAL)((WHOLE)POWER_BITS)}
 
 INLINE bool selects(const Plan *p) { return p->kind == KIND_MAX || p->kind == KIND_MIN; }
 INLINE bool one_winner(const Plan *p) { return p->ties == TIES_FIRST || p->ties == TIES_LAST; }

@@ -18,11 +18,18 @@ INLINE ivec nan_wins(const Plan *p, vec a) { return p->nan == NAN_PROPAGATE ? a 
 
 #ifdef FLOATING
 
+// Lane by lane: PoCL's vector pow gives wrong float64 results next to a lane that holds 0, NaN or infinity.
+INLINE vec lanewise_pow(vec base, real power) {
+    union { vec all; real lane[LANES]; } result = {base};
+    _Pragma("nounroll") for (int lane = 0; lane < LANES; lane++) result.lane[lane] = pow(result.lane[lane], power);
+    return result.all;
+}
+
 INLINE vec raised(vec base, real power) {
     if (power == 0) return (vec)1;
     if (power == 1) return base;
     if (power == 2) return base * base;
-    return power == 3 ? base * base * base : pow(base, (vec)power);
+    return power == 3 ? base * base * base : lanewise_pow(base, power);
 }
 
 // A sum of squares is NaN exactly if a term is: one instruction, where testing and selecting takes three.
@@ -44,7 +51,7 @@ INLINE vec slope_of(const Plan *p, vec value) {
 
 INLINE vec root_of(const Plan *p, vec total) {
     if (p->power == 1) return total;
-    const vec root = p->power == 2 ? sqrt(fabs(total)) : pow(fabs(total), (vec)(1 / p->power));
+    const vec root = p->power == 2 ? sqrt(fabs(total)) : lanewise_pow(fabs(total), 1 / p->power);
     const bool keeps_sign = p->lp == LP_SIGNED && fmod(p->power, (real)2) == 1;
     return total < 0 ? (keeps_sign ? -root : (vec)NAN) : root;
 }
@@ -108,8 +115,16 @@ INLINE vec divided(const Plan *p, const Window *w, vec value) {
     if (p->kind == KIND_LP && p->lp == LP_SCALED) return value * (WINDOW_PRODUCT(w, taps) / real_cells);
     if (p->kind != KIND_AVG) return value;
     if (p->fixed_divisor) return value / (real)p->fixed_divisor;
-    if (p->divisor == DIVISOR_KERNEL) return value / WINDOW_PRODUCT(w, taps);
+    if (p->divisor == DIVISOR_KERNEL || (p->divisor == DIVISOR_PADDED && !p->overhangs))
+        return value / WINDOW_PRODUCT(w, taps);
     return value / (p->divisor == DIVISOR_REAL ? real_cells : GREATER(WINDOW_PRODUCT(w, padded), (vec)1));
+}
+
+// The same for a gradient that several cells each work out again: where windows overlap, its sum is rounded
+// anyway, and one division serves all lanes.
+INLINE vec share_of(const Plan *p, const Window *w, vec dy) {
+    const bool overlap = reach(&p->d) > p->d.stride || reach(&p->h) > p->h.stride || reach(&p->w) > p->w.stride;
+    return p->kind == KIND_AVG && overlap && !p->w.adaptive ? dy * divided(p, w, (vec)1) : divided(p, w, dy);
 }
 
 INLINE ivec is_empty(const Window *w) { return (w->d.count == 0) | (w->h.count == 0) | (w->w.count == 0); }

@@ -24,6 +24,7 @@ class Dialect:
     layout: str = "channels-first"
     always_batched: bool = False  # tensors have batch and channel axes, so the rank tells the pooled axes
     divisor_follows_ceil: bool = False
+    narrow_adaptive_3d: bool = False  # such averages are summed in the stored type, so `check` must allow for it
 
     def divisor_for(self, count_include_pad: bool | None, ceil_mode: bool, padded: bool) -> str:
         """The divisor rule that the framework's own flags select."""
@@ -65,7 +66,12 @@ DIALECTS = {
         strict.MXNET,
         always_batched=True,
     ),
-    "torch": Dialect(Rules(nan="propagate", divisor="padded", lp="scaled"), strict.TORCH, stride_is_kernel=True),
+    "torch": Dialect(
+        Rules(nan="propagate", divisor="padded", lp="scaled"),
+        strict.TORCH,
+        stride_is_kernel=True,
+        narrow_adaptive_3d=True,
+    ),
     "onnx": Dialect(Rules(divisor="real", index="tensor"), strict.ONNX, always_batched=True),
     "tensorflow": Dialect(
         Rules(start="finite", divisor="real", index="sample"),

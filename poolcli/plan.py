@@ -24,6 +24,17 @@ class Axis:
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
+    @property
+    def overhangs(self) -> bool:
+        """Whether the last window reaches past the padding, as it can in ceil mode."""
+        return not self.adaptive and (self.out - 1) * self.stride + self.span > self.size + self.lo + self.hi
+
+    @property
+    def may_have_empty_windows(self) -> bool:
+        """Only the outermost can lack real cells, unless a dilation steps over the whole input."""
+        ends = (self.cells_under(range(end, end + 1)) for end in (0, self.out - 1))
+        return self.dilation > self.size or not all(ends)
+
     def cells_under(self, windows: range) -> range:
         """The stretch of input between the first and the last tap of these windows."""
         if self.adaptive:

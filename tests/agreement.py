@@ -47,6 +47,8 @@ def run(backend, task, op, x, dy=None, indices=None, piece_elements=None):
 
 def assert_agrees(backend, task, op, x, rng, piece_elements=None):
     """`task` is forward, indices, backward, routed (backward from indices) or mask."""
+    if op.kind == "lp":  # whole numbers cancel exactly; a root would magnify any rounding there
+        x = dtypes.convert(np.round(dtypes.numbers(x)), x.dtype)
     dy = indices = None
     if task in ("backward", "routed"):
         dy = dtypes.convert(rng.integers(-4, 5, op.output_shape(x.shape)), x.dtype)
@@ -61,6 +63,4 @@ def assert_agrees(backend, task, op, x, rng, piece_elements=None):
             np.testing.assert_array_equal(ours, theirs, story)
         else:
             tolerance = TOLERANCE[dtypes.name_of(x.dtype)]
-            if op.kind == "lp":  # roots magnify the rounding of sums that cancel
-                tolerance = max(tolerance * 50 if x.dtype.itemsize > 2 else tolerance, 1e-9)
             np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=story)

@@ -108,6 +108,12 @@ def test_cpu_tiles_join_without_seams(kernels, rng, shape, options, task, dialec
     assert_agrees(kernels("cpu"), task, Pool("max", dialect=dialect, **options), x, rng)
 
 
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+def test_a_root_ignores_special_values_in_neighbouring_lanes(kernels, rng, style):
+    x = rng.choice([0.0, 2.0, 3.0, 9.0, np.nan, np.inf], (4, 1, 64))
+    assert_agrees(kernels(style), "forward", Pool("lp", [1], power=3, layout=LAST), x, rng)
+
+
 @pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
 def test_a_sum_of_millions_keeps_its_digits(kernels, style):
     x = np.full((1, 2048, 2048), 0.1, np.float32)

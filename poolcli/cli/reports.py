@@ -52,7 +52,8 @@ def _mismatch(mismatch: Mismatch) -> Iterator[str]:
         yield f"FAIL {name}: it comes from a dy of the wrong shape"
         return
     if worst is None:
-        yield f"FAIL {name}: the shape is {spell_shape(mismatch.shape)}, expected {spell_shape(mismatch.expected_shape)}"
+        found, expected = spell_shape(mismatch.shape), spell_shape(mismatch.expected_shape)
+        yield f"FAIL {name}: the shape is {found}, expected {expected}"
         return
     yield ", ".join([f"FAIL {name}: {mismatch.wrong} of {mismatch.total} elements differ", *mismatch.where])
     yield "  where (# is wrong; rows by columns, all planes together):"
@@ -66,7 +67,8 @@ def _mismatch(mismatch: Mismatch) -> Iterator[str]:
 def _window(window: Window) -> Iterator[str]:
     divisor = "" if window.divisor is None else f", divisor {window.divisor:.12g}"
     cut = " (the first are shown)" if sum(map(len, window.cells)) < window.real_cells else ""
-    yield f"  window {list(window.position)}: {window.real_cells} real cell{'s' * (window.real_cells != 1)}{cut}{divisor}"
+    cells = "1 real cell" if window.real_cells == 1 else f"{window.real_cells} real cells"
+    yield f"  window {list(window.position)}: {cells}{cut}{divisor}"
     width = max((len(str(cell)) for row in window.cells for cell in row), default=0)
     yield from ("    " + "  ".join(str(cell).rjust(width) for cell in row) for row in window.cells)
 

@@ -2,35 +2,32 @@
 
 import math
 
-from poolcli.opencl.problem import Launch, Limits, Problem
+from poolcli.opencl.problem import Launch, Limits, Problem, Stretch
 
 _GROUP = 128
+_TEAM_GROUP = 256
 _MAX_UNROLLED = 512  # loads in one work item
+_MAX_BLOCK_STRIDE = 4
 _TEAMS_FROM = 32  # cells in a window
-_CELLS_PER_MEMBER = 8
+_CELLS_PER_MEMBER = 16
 _ENOUGH_ITEMS_PER_UNIT = 2048
+FORCE = None
 
 
 def forward(problem: Problem, limits: Limits) -> Launch | None:
     d, h, w = problem.stretches
-    taps = d.axis.kernel * h.axis.kernel * w.axis.kernel
-    overlapping = h.overlap > 2 or w.overlap > 2
-    if not problem.slides or taps > _MAX_UNROLLED or (taps >= _TEAMS_FROM and not overlapping):
+    taps, reuse = math.prod(s.axis.kernel for s in (d, h, w)), max(h.overlap, w.overlap)
+    if not problem.slides or taps > _MAX_UNROLLED or (taps >= _TEAMS_FROM and reuse <= 2):
         return _teams(problem, limits) if problem.plan.taps >= _TEAMS_FROM else None
-    lanes = _lanes(problem)
-    down, across = _patch(problem, len(h.windows), len(w.windows), False)
-    while (
-        d.axis.kernel * ((down - 1) * h.axis.stride + h.axis.span) * ((across - 1) * w.axis.stride + w.axis.span)
-        > _MAX_UNROLLED
-    ):
+    # A taller patch folds fewer rows per output; a single row has only its width to keep loads in flight.
+    down, across = FORCE or ((1, 4) if len(h.windows) == 1 else (24 if h.overlap > 3 else 8 if h.overlap > 2 else 2, 1))
+    down, across = _even_part(len(h.windows), down), _even_part(len(w.windows), across)
+    while d.axis.kernel * _cells_under(h, down) * _cells_under(w, across) > _MAX_UNROLLED:
         if down == across == 1:
             return None
         down, across = (down, across // 2) if across > down else (down // 2, across)
-    patches = len(d.windows) * -(-len(h.windows) // down) * -(-len(w.windows) // across)
-    items = problem.planes * patches * problem.plan.channels // lanes
-    return Launch(
-        "gpu_patches", ("gpu_patches.cl",), items, _group(limits), {"LANES": lanes, "DOWN": down, "ACROSS": across}
-    )
+    grid = (len(d.windows), len(h.windows), len(w.windows))
+    return _patches("gpu_patches", "gpu_patches.cl", problem, limits, grid, down, across)
 
 
 def gather(problem: Problem, limits: Limits) -> Launch | None:
@@ -40,11 +37,13 @@ def gather(problem: Problem, limits: Limits) -> Launch | None:
 
 def route(problem: Problem, limits: Limits) -> Launch | None:
     """Backward from winners."""
+    if problem.stretches[0].axis.may_have_empty_windows:  # no work item would check their indices
+        return None
     return _blocks("gpu_blocks_route", problem, limits)
 
 
 def _teams(problem: Problem, limits: Limits) -> Launch:
-    group = _group(limits, 256)
+    group = _power_of_two_below(min(_TEAM_GROUP, limits.max_group))
     abreast = min(32, group, _power_of_two_below(problem.plan.channels))
     team = _power_of_two_below(max(1, problem.plan.taps // _CELLS_PER_MEMBER))
     if abreast >= 8:  # reads are coalesced already, so teams only help to fill the device
@@ -58,36 +57,42 @@ def _teams(problem: Problem, limits: Limits) -> Launch:
 
 def _blocks(kernel: str, problem: Problem, limits: Limits) -> Launch | None:
     d, h, w = problem.stretches
-    if not problem.slides or max(h.axis.stride, w.axis.stride) > 4 or h.overlap * w.overlap > _MAX_UNROLLED // 2:
+    if not problem.slides or max(h.axis.stride, w.axis.stride) > _MAX_BLOCK_STRIDE:
         return None
-    lanes = _lanes(problem)
-    rows, columns = ((len(s.cells) - 1 - s.origin) // s.axis.stride - -s.origin // s.axis.stride + 1 for s in (h, w))
-    down, across = _patch(problem, rows, columns, True)
-    blocks = len(d.cells) * -(-rows // down) * -(-columns // across)
-    items = problem.planes * blocks * problem.plan.channels // lanes
-    return Launch(kernel, ("gpu_blocks.cl",), items, _group(limits), {"LANES": lanes, "DOWN": down, "ACROSS": across})
+    if h.overlap * w.overlap > _MAX_UNROLLED // 2:
+        return None
+    grid = (len(d.cells), _stride_count(h), _stride_count(w))
+    down, across = FORCE or ((1, 2) if grid[1] == 1 else (8 if h.overlap > 2 else 1, 1))
+    return _patches(
+        kernel, "gpu_blocks.cl", problem, limits, grid, _even_part(grid[1], down), _even_part(grid[2], across)
+    )
 
 
-FORCE = None
+def _patches(
+    kernel: str, file: str, problem: Problem, limits: Limits, grid: tuple[int, int, int], down: int, across: int
+) -> Launch:
+    """One work item for each patch of the grid and each vector of channels."""
+    channels = problem.plan.channels
+    lanes = math.gcd(channels, 16 // problem.real_bytes)  # vectors that are sure to be aligned
+    items = problem.planes * grid[0] * -(-grid[1] // down) * -(-grid[2] // across) * channels // lanes
+    return Launch(
+        kernel, (file,), items, min(_GROUP, limits.max_group), {"LANES": lanes, "DOWN": down, "ACROSS": across}
+    )
 
 
-def _patch(problem: Problem, rows: int, columns: int, backward: bool) -> tuple[int, int]:
-    down, across = FORCE or (4, 1 if rows > 1 else 2)
-    return _strip(rows, down), _strip(columns, across)
+def _cells_under(stretch: Stretch, windows: int) -> int:
+    return (windows - 1) * stretch.axis.stride + stretch.axis.span
 
 
-def _lanes(problem: Problem) -> int:
-    """Vectors of channels, where they are sure to be aligned."""
-    return math.gcd(problem.plan.channels, 16 // problem.real_bytes)
+def _stride_count(stretch: Stretch) -> int:
+    """As stride_count in gpu_blocks.cl."""
+    first, last = ((cell - stretch.origin) // stretch.axis.stride for cell in (0, len(stretch.cells) - 1))
+    return max(last + 1, len(stretch.windows)) - min(first, 0)
 
 
-def _strip(rows: int, most: int) -> int:
-    """Equal strips of at most `most` rows."""
-    return -(-rows // -(-rows // most))
-
-
-def _group(limits: Limits, wanted: int = 0) -> int:
-    return min(wanted or _GROUP, _power_of_two_below(limits.max_group))
+def _even_part(length: int, most: int) -> int:
+    """The size of equal parts of at most `most`."""
+    return -(-length // -(-length // most))
 
 
 def _power_of_two_below(most: int) -> int:

@@ -153,6 +153,7 @@ class Problem:
             "WINNERS": int(self.winners),
             "FIXED_DIVISOR": plan.divisor or 0,
             "LONG_SUMS": int(plan.taps >= _LONG_SUM),
+            "OVERHANGS": int(any(axis.overhangs for axis in plan.axes)),
             "UNBROKEN": int((full_rows or len(h.cells) == 1) and (len(d.cells) == 1 or (full_rows and full_slices))),
             "POWER_BITS": int(power.view(f"i{self.real_bytes}")),
         }

@@ -15,10 +15,10 @@ _OUTPUT_ROUNDINGS = 3  # the sum, and a division by each of two factors, may eac
 _POWER_ROUNDINGS = 6  # a power or root by library function, and the scaling around it
 
 
-def forward(pooled: Sums, dtype: DType) -> Array:
-    """Sums are taken to be accumulated in float32 or wider."""
+def forward(pooled: Sums, dtype: DType, narrow_sums: bool = False) -> Array:
+    """Sums are taken to be accumulated in float32 or wider, unless `narrow_sums`."""
     stored, y = _format(dtype), pooled.y
-    error = sum_error(pooled, dtype)
+    error = sum_error(pooled, dtype, narrow_sums)
     if pooled.plan.kind != "lp":
         bound: Array = error / np.abs(pooled.divisor) + _growth(_OUTPUT_ROUNDINGS, stored) * np.abs(y)
         return bound + _OUTPUT_ROUNDINGS * stored.smallest
@@ -32,9 +32,9 @@ def forward(pooled: Sums, dtype: DType) -> Array:
     return np.asarray(spread + _growth(roundings, stored) * root + stored.smallest)
 
 
-def sum_error(pooled: Sums, dtype: DType) -> Array:
+def sum_error(pooled: Sums, dtype: DType, narrow_sums: bool = False) -> Array:
     """The most by which a window's sum can be off. Lp's powers may be rounded to the stored type."""
-    stored, wide = _format(dtype), _format(dtypes.accumulator(dtype))
+    stored, wide = _format(dtype), _format(dtype if narrow_sums else dtypes.accumulator(dtype))
     count, magnitude = pooled.windows.count("real"), np.abs(pooled.terms).sum(axis=1)
     error: Array = _growth(count + 1, wide) * magnitude + count * wide.smallest
     if pooled.plan.kind == "lp":
@@ -57,14 +57,15 @@ def backward(windows: Windows, gradients: Array, dtype: DType, roundings: float)
 def lp_backward(pooled: Sums, dy: Array, dtype: DType) -> Array:
     """What an lp gradient inherits from the error of its norm. Where that could be 0, anything goes."""
     stored, power, norm = _format(dtype), pooled.plan.power, np.abs(pooled.y)
-    if power == 1:
-        return np.zeros(())
+    near_zero = (np.abs(pooled.total) <= sum_error(pooled, dtype)) & np.isfinite(pooled.total)
+    if power == 1:  # a scaled sum of 0 passes through sign(), which may stop the gradient
+        stoppable = near_zero[:, None] & (pooled.plan.rules.lp == "scaled")
+        return pooled.windows.scatter(np.where(stoppable, np.abs(pooled.gradients(dy)), 0))
     error = forward(pooled, dtype)
     drift = np.where(norm > error, (norm / (norm - error)) ** (power - 1) - 1, 0)[:, None]
     underflow = stored.smallest * pooled.windows.count("taps") * power * np.abs(pooled.cells) ** (power - 1)
     per_tap = np.abs(pooled.gradients(dy)) * drift + underflow
-    ill_posed = (np.abs(pooled.total) <= sum_error(pooled, dtype)) & (pooled.terms != 0).any(axis=1)
-    ill_posed &= np.isfinite(pooled.total)
+    ill_posed = near_zero & (pooled.terms != 0).any(axis=1)
     return pooled.windows.scatter(np.where(ill_posed[:, None], np.inf, np.where(np.isfinite(per_tap), per_tap, 0)))
 
 

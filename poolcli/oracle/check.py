@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from numpy.typing import ArrayLike
 
 from poolcli import dtypes
+from poolcli.dialects import DIALECTS
 from poolcli.engine import Gradient, fitted_indices
 from poolcli.errors import PoolError
 from poolcli.oracle.explain import Explainer, Explanation
@@ -60,7 +61,8 @@ def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
     plan = [resolve(op, judge.x.shape, judge.x.dtype, TASKS[name]) for name in judge.claims][-1]
     if 0 in plan.output_shape:
         raise PoolError("the input is empty, so there is nothing to compare; check a tensor with elements")
-    judge = _validated(judge, plan)
+    narrow_sums = DIALECTS[op.dialect].narrow_adaptive_3d and op.output_size is not None and len(plan.axes) == 3
+    judge = replace(_validated(judge, plan), narrow_sums=narrow_sums)
     compared = {name: math.prod(claim.shape) for name, claim in judge.claims.items()}
     mismatches = [found for name in judge.claims if (found := find_mismatch(judge, plan, name))]
     if not mismatches or not explain:

@@ -16,9 +16,8 @@ from poolcli.oracle import faults
 from poolcli.oracle.changes import MISREAD_LAYOUT, Change, single_changes
 from poolcli.oracle.judge import TASKS, Judge
 from poolcli.oracle.mismatch import Mismatch
-from poolcli.plan import Axis, Plan
+from poolcli.plan import Plan
 from poolcli.pool import Pool, edited, flags_for
-from poolcli.reference.windows import AxisWindows
 from poolcli.resolve import resolve
 from poolcli.rules import Rules
 from poolcli.tensors import Source
@@ -64,11 +63,11 @@ class Explainer:
                 if size == 1 or not changes[0].touches & changes[1].touches
                 for theory in self._theories(changes)
             ]
-            if found := self._fitting(theories, names):
-                return found
-            if failing != names and (found := self._fitting(theories, failing)):
-                only = f", in {' and '.join(failing)} only"
-                return [replace(one, summary=one.summary + only, flags=None) for one in found]
+            found = self._fitting(theories, names)
+            only = f", in {' and '.join(failing)} only"  # such as a divisor that only backward gets wrong
+            partial = [one for one in self._fitting(theories, failing) if one.cause not in {f.cause for f in found}]
+            if found or partial:
+                return found + [replace(one, summary=one.summary + only, flags=None) for one in partial]
         return [theory.explanation for _, theory in self._dialects]
 
     def dialects(self) -> list[str]:
@@ -202,11 +201,11 @@ class Explainer:
         rules = plan.rules
         if not plan.selects:
             own = {"avg": {"divisor": rules.divisor}, "lp": {"lp": rules.lp}}.get(plan.kind, {})
-            if own.get("divisor") == "padded" and not any(map(_overhangs, plan.axes)):
+            if own.get("divisor") == "padded" and not any(axis.overhangs for axis in plan.axes):
                 own = {"divisor": "kernel"}
             return replace(plan, rules=Rules().overridden(own))
         own = {"start": rules.start, "nan": rules.nan, "pad": rules.pad}
-        if self._is_finite and rules.start != "zero" and not _has_empty_windows(plan):
+        if self._is_finite and rules.start != "zero" and not any(axis.may_have_empty_windows for axis in plan.axes):
             own |= {"start": "inf"}
         if self._is_finite:
             own |= {"nan": "skip"}
@@ -234,16 +233,3 @@ class Explainer:
 
 def _reshaped(source: Source, shape: Shape) -> Source:
     return replace(source, array=source.array.reshape(shape))
-
-
-def _overhangs(axis: Axis) -> bool:
-    return not axis.adaptive and (axis.out - 1) * axis.stride + axis.span > axis.size + axis.lo + axis.hi
-
-
-def _has_empty_windows(plan: Plan) -> bool:
-    """Only the outermost windows can be, unless a dilation steps over the whole input."""
-    return any(
-        axis.dilation > axis.size or AxisWindows(axis, range(end, end + 1)).real[0] == 0
-        for axis in plan.axes
-        for end in (0, axis.out - 1)
-    )

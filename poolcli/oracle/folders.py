@@ -28,7 +28,8 @@ def write_case(folder: Path, name: str, trial: Trial, *, answers: bool) -> None:
         (folder / "expected" if answers else folder).mkdir(parents=True, exist_ok=True)
     for key, tensor in tensors.items():
         writing.save(folder / files[key], tensor)
-    resolved = resolved_numbers(plan) | {"dtype": dtypes.name_of(trial.x.dtype)}
+    resolved = resolved_numbers(plan)
+    resolved["dtype"] = dtypes.name_of(trial.x.dtype)
     fields: dict[str, Any] = {
         "format": fixtures.FORMAT,
         "id": name,

@@ -11,7 +11,7 @@ from poolcli import dtypes, notation
 from poolcli.dialects import DIALECTS
 from poolcli.dtypes import Array, DType, Shape
 from poolcli.errors import PoolError
-from poolcli.plan import Plan
+from poolcli.plan import Axis, Plan
 from poolcli.pool import Pool
 from poolcli.resolve import resolve
 
@@ -180,10 +180,7 @@ class _Draft:
             sizes = [2 * count + large + more for count, more in zip(self._windows, extra, strict=False)]
         else:
             axes = resolve(op, (notation.MAX_PARAMETER,) * (self._dims + self._channels_last)).axes
-            exact = [
-                (count - 1) * a.stride + a.span - a.lo - a.hi for count, a in zip(self._windows, axes, strict=True)
-            ]
-            sizes = [(size - 1) % a.stride + 1 if size < 1 else size for size, a in zip(exact, axes, strict=True)]
+            sizes = [_filled_size(axis, count) for axis, count in zip(axes, self._windows, strict=True)]
             sizes = [size + more for size, more in zip(sizes, extra, strict=False)]
         if math.prod(sizes) > 2**24:
             raise PoolError("one window would need an input of over 16 million cells; pin a smaller one")
@@ -221,3 +218,9 @@ class _Draft:
 
     def _pick(self, choices: Sequence[T]) -> T:
         return choices[self._number(0, len(choices) - 1)]
+
+
+def _filled_size(axis: Axis, windows: int) -> int:
+    """No smaller than the dilation: what a window that steps over the whole input gives is left open."""
+    size = (windows - 1) * axis.stride + axis.span - axis.lo - axis.hi
+    return size + -(-max(axis.dilation - size, 0) // axis.stride) * axis.stride

@@ -73,6 +73,7 @@ class Judge:
     gradient: Gradient = field(default_factory=Gradient)
     tolerance: Tolerance = field(default_factory=Tolerance)
     answers: Mapping[str, Source] = field(default_factory=dict)
+    narrow_sums: bool = False
 
     def shape_for(self, plan: Plan, name: str) -> Shape:
         return plan.input_shape if name == "dx" else plan.output_shape
@@ -115,7 +116,7 @@ class Judge:
                 expected = np.where((pooled.named_by(actual) & ties.eligible(pooled)).any(axis=1), actual, expected)
             return expected, np.zeros(())
         dtype, expected = self.x.dtype, pooled.y
-        bound = _finite(bounds.forward(pooled, dtype))
+        bound = _finite(bounds.forward(pooled, dtype, self.narrow_sums))
         if pooled.plan.kind == "lp" and np.isnan(pooled.finish(-np.ones_like(expected))).all():
             open_sign = (np.abs(pooled.total) < bounds.sum_error(pooled, dtype)) & (pooled.terms < 0).any(axis=1)
             expected = np.where(open_sign, np.where(np.isnan(actual), np.nan, np.nan_to_num(expected)), expected)

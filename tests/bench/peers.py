@@ -48,7 +48,9 @@ def torch_pool(op, x):
         counts_padding = op.count_include_pad is not False
         y = getattr(functional, f"avg_pool{dims}d")(x, kernel, stride, padding, op.ceil_mode, counts_padding, *divisor)
     else:
-        y = getattr(functional, f"lp_pool{dims}d")(x, plan.power, kernel, stride, op.ceil_mode)
+        y = getattr(functional, f"lp_pool{dims}d")(
+            x, plan.power, kernel if dims > 1 else kernel[0], stride, op.ceil_mode
+        )
     return y.movedim(1, -1) if plan.trailing else y
 
 
