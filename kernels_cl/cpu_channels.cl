@@ -8,6 +8,32 @@ INLINE int channel_of(int block, int v) {
     return CHANNELS % (BLOCK * LANES) ? LESSER(block + v * LANES, CHANNELS - LANES) : block + v * LANES;
 }
 
+// Appends one row of a window's cells. `fresh` says that no earlier window has read the row.
+INLINE void fold_pixels(const Plan *p, Fold *folds, global const cell *x, coord plane, int z, int y, Span w,
+                        int block, bool fresh) {
+    for (int k = 0; k < w.count; k++) {
+        const int place = place_of(p, z, y, w.first + k * W_DILATION);
+        global const cell *pixel = x + cell_offset(p, plane, 0, 0, place);
+        if (fresh && k >= w.count - W_STRIDE) fetch_ahead(pixel + block, BLOCK * LANES * sizeof(cell));
+        FOR_EACH_VECTOR(v) folds[v] = append_cell(p, folds[v], load(pixel + channel_of(block, v)), (ivec)place);
+    }
+}
+
+INLINE void emit(const Plan *p, const Fold *folds, global const cell *x, global cell *y, global void *winners,
+                 coord plane, int wz, int wy, int wx, int block) {
+    const Span d = span_of(&p->d, wz), h = span_of(&p->h, wy), w = span_of(&p->w, wx);
+    const Window window = window_of(d, h, w);
+    const bool reads_first = needs_first_cell(p) && d.count && h.count && w.count;
+    const coord first = cell_offset(p, plane, d.first, h.first, w.first);
+    FOR_EACH_VECTOR(v) {
+        const int channel = channel_of(block, v);
+        const coord offset = window_offset(p, plane, wz, wy, wx) + channel;
+        const Fold result = finish(p, &window, folds[v], reads_first ? load(x + first + channel) : 0);
+        store(y + offset, result.value);
+        store_winners(p, winners, offset, &window, plane, channel + lane_numbers(), result.place);
+    }
+}
+
 kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                                  global void *restrict winners) {
     const Plan p = PLAN;
@@ -20,28 +46,48 @@ kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, g
             FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
             for (int i = 0; i < d.count; i++)
                 for (int j = 0; j < h.count; j++)
-                    for (int k = 0; k < w.count; k++) {
-                        const int place = place_of(&p, d.first + i * D_DILATION, h.first + j * H_DILATION,
-                                                   w.first + k * W_DILATION);
-                        global const cell *pixel = x + cell_offset(&p, tile.plane, 0, 0, place);
-                        if (j >= h.count - H_STRIDE && k >= w.count - W_STRIDE)  // not read by an earlier window
-                            fetch_ahead(pixel + block, BLOCK * LANES * sizeof(cell));
-                        FOR_EACH_VECTOR(v)
-                            folds[v] = append_cell(&p, folds[v], load(pixel + channel_of(block, v)), (ivec)place);
-                    }
-            const Window window = window_of(d, h, w);
-            const bool reads_first = needs_first_cell(&p) && d.count && h.count && w.count;
-            const coord first = cell_offset(&p, tile.plane, d.first, h.first, w.first);
-            FOR_EACH_VECTOR(v) {
-                const int channel = channel_of(block, v);
-                const coord offset = window_offset(&p, tile.plane, wz, wy, wx) + channel;
-                const Fold result = finish(&p, &window, folds[v], reads_first ? load(x + first + channel) : 0);
-                store(y + offset, result.value);
-                store_winners(&p, winners, offset, &window, tile.plane, channel + lane_numbers(), result.place);
+                    fold_pixels(&p, folds, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, w, block,
+                                j >= h.count - H_STRIDE);
+            emit(&p, folds, x, y, winners, tile.plane, wz, wy, wx, block);
+        }
+    }
+}
+
+#ifdef RING
+
+// For flat windows that overlap deeply: walks down each column of windows, and keeps every folded row in a ring.
+kernel void cpu_channels_ring(Numbers given, global const cell *restrict x, global cell *restrict y,
+                              global void *restrict winners) {
+    const Plan p = PLAN;
+    const Grid grid = grid_of_windows(&p);
+    Fold ring[RING][BLOCK];
+    FOR_EACH_TILE(number, &p, grid) {
+        const Tile tile = tile_at(grid, number);
+        const Span d = span_of(&p.d, tile.d.start);
+        FOR_EACH_BLOCK(block) FOR_RANGE(wx, tile.w, 1) {
+            const Span w = span_of(&p.w, wx);
+            int next_row = 0;
+            FOR_RANGE(wy, tile.h, 1) {
+                const Span h = span_of(&p.h, wy);
+                Fold folds[BLOCK];
+                for (next_row = GREATER(next_row, p.h.origin + wy * H_STRIDE);
+                     h.count && next_row <= h.first + (h.count - 1) * H_DILATION; next_row++) {
+                    FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
+                    if (d.count) fold_pixels(&p, folds, x, tile.plane, d.first, next_row, w, block, true);
+                    FOR_EACH_VECTOR(v) ring[next_row % RING][v] = (Fold){value_of(&p, folds[v]), 0, folds[v].place};
+                }
+                FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
+                for (int j = 0; j < h.count; j++) FOR_EACH_VECTOR(v) {
+                    const Fold *row = &ring[(uint)(h.first + j * H_DILATION) % RING][v];
+                    folds[v] = append(&p, folds[v], row->value, row->place);
+                }
+                emit(&p, folds, x, y, winners, tile.plane, tile.d.start, wy, wx, block);
             }
         }
     }
 }
+
+#endif
 
 #ifdef FLOATING
 
@@ -55,6 +101,7 @@ kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, 
         FOR_RANGE(z, tile.d, 1) FOR_RANGE(row, tile.h, 1) FOR_RANGE(column, tile.w, 1) FOR_EACH_BLOCK(block) {
             const coord offset = cell_offset(&p, tile.plane, z, row, column);
             vec values[BLOCK], totals[BLOCK];
+            if (selects(&p)) fetch_ahead(x + offset + block, BLOCK * LANES * sizeof(cell));
             FOR_EACH_VECTOR(v) {
                 totals[v] = 0;
                 if (selects(&p)) values[v] = load(x + offset + channel_of(block, v));

@@ -1,11 +1,18 @@
 // Channels-first forward for sliding windows: each lane is one window of a row.
 //
-// Windows are reduced along the width first, straight from the input, with padding masked out; then the
-// rows are folded in order, which keeps the tie rules. Where windows overlap, a ring of RING rows keeps
-// each reduced row for all its windows, so a k x k window costs 2k steps instead of k * k.
+// Windows are folded along the width first, straight from the input, with padding masked out; then the rows
+// are folded in order, which keeps the tie rules. Where windows overlap, a ring of RING rows keeps each folded
+// row for all its windows, so a k x k window costs 2k steps instead of k * k.
+//
+// A maximum does not mind seeing a cell twice. So for wide ones, stretches of 1, 2, 4, ... cells are doubled
+// W_DOUBLINGS times along a row and H_DOUBLINGS times down the ring, and two such stretches cover a window.
 
 #define TILE_VECTORS CEIL_DIV(TILE_W, LANES)
 #define W_REACH ((W_KERNEL - 1) * W_DILATION + 1)
+#define ROW_VECTORS (W_STRIDE + CEIL_DIV(W_REACH - 1, LANES))  // that LANES windows lie in
+
+// How much care a row's loads need.
+enum { INSIDE, PAST_THE_ROW, PAST_THE_TENSOR };
 
 // Every W_STRIDE-th cell, from cell `tap` on. Taps in the same stride share their loads.
 INLINE vec load_strided(global const cell *from, int tap) {
@@ -20,33 +27,70 @@ INLINE vec load_strided(global const cell *from, int tap) {
 
 INLINE vec load_columns(const Plan *p, global const cell *row, ivec column) {
     cells picked = 0;
-    _Pragma("nounroll") for (int lane = 0; lane < LANES; lane++)
+    NO_UNROLL for (int lane = 0; lane < LANES; lane++)
         picked[lane] = row[LESSER(GREATER(column[lane], 0), p->w.cells - 1)];
     return widen(picked);
 }
 
-INLINE ivec in_row(const Plan *p, ivec column) { return (column >= 0) & (column < p->w.cells); }
+// Appends one tap of the windows that start at column `start` of a row.
+INLINE Fold append_tap(const Plan *p, Fold fold, global const cell *row, int row_place, int start, int tap, int care) {
+    const ivec column = start + lane_numbers() * W_STRIDE + tap;
+    const vec value = care == PAST_THE_TENSOR ? load_columns(p, row, column) : load_strided(row + start, tap);
+    if (care == INSIDE) return append_cell(p, fold, value, row_place + column);
+    return append_cell_where(p, fold, value, row_place + column, (column >= 0) & (column < p->w.cells));
+}
 
-// Folds one input row for the windows from `wx`.
+// Joins two maxima or minima that value_of has settled.
+INLINE Fold better(const Plan *p, Fold earlier, Fold later) {
+    const Fold both = append(p, earlier, later.value, later.place);
+    return (Fold){nan_wins(p, later.value) ? later.value : both.value, (vec)0, both.place};
+}
+
+// The lanes of a row of vectors from `distance` lanes into vector `first`. Past its end they are of no use.
+INLINE Fold shifted(const Fold *row, int first, int distance) {
+    Fold moved = row[first];
+    UNROLL for (int lane = 0; lane < LANES; lane++) {
+        const int from = LESSER(first + (lane + distance) / LANES, ROW_VECTORS - 1);
+        moved.value[lane] = row[from].value[(lane + distance) % LANES];
+        moved.place[lane] = row[from].place[(lane + distance) % LANES];
+    }
+    return moved;
+}
+
+INLINE Fold fold_taps(const Plan *p, global const cell *row, int row_place, int start, int care) {
+    Fold fold = empty_fold(p);
+#if W_DOUBLINGS
+    Fold stretches[ROW_VECTORS];
+    UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
+        const Fold cell = append_tap(p, fold, row, row_place, start, v * LANES, care);
+        stretches[v] = (Fold){value_of(p, cell), (vec)0, cell.place};
+    }
+    UNROLL for (int doubling = 0; doubling < W_DOUBLINGS; doubling++)
+        UNROLL for (int v = 0; v < ROW_VECTORS; v++)
+            stretches[v] = better(p, stretches[v], shifted(stretches, v, 1 << doubling));
+    return better(p, stretches[0], shifted(stretches, 0, W_KERNEL - (1 << W_DOUBLINGS)));
+#else
+    if (care == PAST_THE_TENSOR) {
+        NO_UNROLL for (int tap = 0; tap < W_REACH; tap += W_DILATION)
+            fold = append_tap(p, fold, row, row_place, start, tap, care);
+    } else {
+        UNROLL for (int tap = 0; tap < W_REACH; tap += W_DILATION)
+            fold = append_tap(p, fold, row, row_place, start, tap, care);
+    }
+    return fold;
+#endif
+}
+
+// Folds one input row for the windows from `wx`. Loads may run into the neighbouring rows, where there are any.
 INLINE Fold fold_row(const Plan *p, global const cell *x, coord plane, int z, int y, int wx) {
     const coord row = cell_offset(p, plane, z, y, 0);
     const int start = W_ORIGIN + wx * W_STRIDE, row_place = place_of(p, z, y, 0);
-    const ivec columns = start + lane_numbers() * W_STRIDE;
-    Fold fold = empty_fold(p);
+    const int stop = start + (W_DOUBLINGS ? ROW_VECTORS * LANES : W_REACH + LANES * W_STRIDE);
     fetch_ahead(x + row + start, LANES * W_STRIDE * sizeof(cell));
-    if (start >= 0 && start + W_REACH + LANES * W_STRIDE <= p->w.cells) {
-        UNROLL for (int tap = 0; tap < W_REACH; tap += W_DILATION)
-            fold = append_cell(p, fold, load_strided(x + row + start, tap), row_place + columns + tap);
-    } else if (__builtin_expect(row + start >= 0 && row + start + W_REACH + LANES * W_STRIDE <= cell_count(p), 1)) {
-        UNROLL for (int tap = 0; tap < W_REACH; tap += W_DILATION)  // reads into the neighbouring rows
-            fold = append_cell_where(p, fold, load_strided(x + row + start, tap), row_place + columns + tap,
-                                     in_row(p, columns + tap));
-    } else {  // the tensor's first and last rows have no neighbours to read into
-        _Pragma("nounroll") for (int tap = 0; tap < W_REACH; tap += W_DILATION)
-            fold = append_cell_where(p, fold, load_columns(p, x + row, columns + tap), row_place + columns + tap,
-                                     in_row(p, columns + tap));
-    }
-    return fold;
+    if (start >= 0 && stop <= p->w.cells) return fold_taps(p, x + row, row_place, start, INSIDE);
+    if (__builtin_expect(row + start >= 0 && row + stop <= cell_count(p), 1))
+        return fold_taps(p, x + row, row_place, start, PAST_THE_ROW);
+    return fold_taps(p, x + row, row_place, start, PAST_THE_TENSOR);
 }
 
 INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d, Span h, const Spans *w, int wx) {
@@ -57,53 +101,108 @@ INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d,
     return plain ? load_strided(x + row + start, 0) : load_columns(p, x + row, w->first);
 }
 
+#if RING
+
+// For each doubling, the fold of the 1, 2, 4, ... rows that end with a row.
+typedef struct {
+    vec values[H_DOUBLINGS + 1][RING][TILE_VECTORS];
+    ivec places[H_DOUBLINGS + 1][RING][WINNERS ? TILE_VECTORS : 1];
+} Ring;
+
+INLINE Fold recall(const Ring *ring, int doubling, uint row, int v) {
+    return (Fold){ring->values[doubling][row % RING][v], (vec)0, ring->places[doubling][row % RING][WINNERS ? v : 0]};
+}
+
+INLINE void remember(const Plan *p, Ring *ring, uint row, int v, Fold fold) {
+    fold.value = value_of(p, fold);
+    UNROLL for (int doubling = 0; doubling <= H_DOUBLINGS; doubling++) {
+        ring->values[doubling][row % RING][v] = fold.value;
+        if (WINNERS) ring->places[doubling][row % RING][v] = fold.place;
+        if (doubling < H_DOUBLINGS) fold = better(p, recall(ring, doubling, row - (1 << doubling), v), fold);
+    }
+}
+
+INLINE Fold append_rows(const Plan *p, Fold fold, const Ring *ring, int top, int v) {
+    UNROLL for (int j = 0; j < H_KERNEL; j += 1 << H_DOUBLINGS) {
+        const int last = LESSER(j + (1 << H_DOUBLINGS), H_KERNEL) - 1;
+        const Fold rows = recall(ring, H_DOUBLINGS, top + last * H_DILATION, v);
+        fold = append(p, fold, rows.value, rows.place);
+    }
+    return fold;
+}
+
+#else
+
+typedef char Ring;
+
+#endif
+
 #define FOR_EACH_VECTOR(v, wx, tile) \
     UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += LANES) if (wx < (tile).w.stop)
+
+INLINE void pool_tile(const Plan *p, Tile tile, global const cell *restrict x, global cell *restrict y,
+                      global void *restrict winners, coord limit, Ring *rings) {
+    const Span d = span_of(&p->d, tile.d.start);
+    int next_row = INT_MIN;
+    FOR_RANGE(wy, tile.h, 1) {
+        const Span h = span_of(&p->h, wy);
+#if RING
+        const int top = p->h.origin + wy * H_STRIDE;
+        for (next_row = GREATER(next_row, top); next_row < top + reach(&p->h); next_row++)
+            for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) FOR_EACH_VECTOR(v, wx, tile) {
+                const bool is_real = (uint)next_row < p->h.cells;
+                remember(p, &rings[i], next_row, v, is_real ? fold_row(p, x, tile.plane, z, next_row, wx) : empty_fold(p));
+            }
+#endif
+        const coord offset = window_offset(p, tile.plane, tile.d.start, wy, 0);
+        FOR_EACH_VECTOR(v, wx, tile) {
+            Fold fold = empty_fold(p);
+            for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) {
+#if RING
+                fold = append_rows(p, fold, &rings[i], top, v);
+#else
+                for (int j = 0; j < h.count; j++)
+                    fold = append_fold(p, fold, fold_row(p, x, tile.plane, z, h.first + j * H_DILATION, wx));
+#endif
+            }
+            const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p->w, wx)};
+            fold = finish(p, &window, fold, first_cells(p, x, tile.plane, d, h, &window.w, wx));
+            const coord room = GREATER(limit - offset, tile.w.stop) - wx;
+            store_outputs(p, y, winners, offset + wx, room, &window, tile.plane, fold);
+        }
+    }
+}
+
+INLINE Range cells_under(const Axis *a, Range windows) {
+    const coord start = a->origin + (coord)windows.start * a->stride;
+    const coord stop = a->origin + (coord)(windows.stop - 1) * a->stride + reach(a);
+    return (Range){LESSER(GREATER(start, 0), a->cells), GREATER(LESSER(stop, a->cells), 0)};
+}
+
+INLINE bool may_hold_nan(const Plan *p, Tile tile, global const cell *x) {
+    const Range slices = cells_under(&p->d, tile.d), rows = cells_under(&p->h, tile.h), columns = cells_under(&p->w, tile.w);
+    ivec found = 0;
+    FOR_RANGE(z, slices, 1) FOR_RANGE(row, rows, 1) FOR_RANGE(column, columns, LANES) {
+        const coord offset = cell_offset(p, tile.plane, z, row, column);
+        const vec value = load_some(x + offset, cell_count(p) - offset);
+        found |= value != value;
+    }
+    return any(found);
+}
 
 kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                              global void *restrict winners) {
     const Plan p = PLAN;
     const Grid grid = grid_of_windows(&p);
     const coord limit = spill_limit(&p, grid);
-#if RING
-    vec ring_values[D_KERNEL][RING][TILE_VECTORS];
-    ivec ring_places[D_KERNEL][RING][WINNERS ? TILE_VECTORS : 1];
-#endif
+    Ring rings[RING ? D_KERNEL : 1];
+    // Doubling waits on each step, and minding NaN triples that wait. Looking for one first is cheaper.
+    const bool looks_first = (W_DOUBLINGS || H_DOUBLINGS) && p.nan == NAN_PROPAGATE;
+    Plan without_nan = p;
+    without_nan.nan = NAN_SKIP;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
-        const Span d = span_of(&p.d, tile.d.start);
-        int next_row = INT_MIN;
-        FOR_RANGE(wy, tile.h, 1) {
-            const Span h = span_of(&p.h, wy);
-#if RING
-            const int top = p.h.origin + wy * H_STRIDE;
-            for (next_row = GREATER(next_row, top); next_row < top + reach(&p.h); next_row++)
-                for (int i = 0; i < d.count; i++) FOR_EACH_VECTOR(v, wx, tile) {
-                    Fold part = empty_fold(&p);
-                    if ((uint)next_row < p.h.cells) part = fold_row(&p, x, tile.plane, d.first + i * D_DILATION, next_row, wx);
-                    ring_values[i][(uint)next_row % RING][v] = value_of(&p, part);
-                    if (WINNERS) ring_places[i][(uint)next_row % RING][v] = part.place;
-                }
-#endif
-            const coord offset = window_offset(&p, tile.plane, tile.d.start, wy, 0);
-            FOR_EACH_VECTOR(v, wx, tile) {
-                Fold fold = empty_fold(&p);
-                for (int i = 0; i < d.count; i++) {
-#if RING
-                    UNROLL for (int j = 0; j < H_KERNEL; j++) {
-                        const uint row = (uint)(top + j * H_DILATION) % RING;
-                        fold = append(&p, fold, ring_values[i][row][v], WINNERS ? ring_places[i][row][v] : (ivec)0);
-                    }
-#else
-                    for (int j = 0; j < h.count; j++)
-                        fold = append_fold(&p, fold, fold_row(&p, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, wx));
-#endif
-                }
-                const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p.w, wx)};
-                fold = finish(&p, &window, fold, first_cells(&p, x, tile.plane, d, h, &window.w, wx));
-                store_outputs(&p, y, winners, offset + wx, GREATER(limit - offset, tile.w.stop) - wx, &window,
-                              tile.plane, fold);
-            }
-        }
+        if (looks_first && !may_hold_nan(&p, tile, x)) pool_tile(&without_nan, tile, x, y, winners, limit, rings);
+        else pool_tile(&p, tile, x, y, winners, limit, rings);
     }
 }

@@ -15,35 +15,65 @@ INLINE Fold merge_lanes(const Plan *p, Fold fold) {
     return fold;
 }
 
+// Folds the `count` cells from place `start` of a plane. A long run goes CHAINS vectors at a time, which keeps
+// as many instructions in flight, and only the totals of such stretches need a compensated sum.
+#define CHAINS 4
+
+INLINE Fold fold_run(const Plan *p, Fold fold, global const cell *x, coord plane, int start, int count) {
+    const int stop = start + count;
+    int at = start;
+    if (W_KERNEL >= 2 * CHAINS * LANES) {
+        Plan plain = *p;
+        plain.long_sums = false;
+        while (at + CHAINS * LANES <= stop) {
+            Fold chains[CHAINS];
+            UNROLL for (int chain = 0; chain < CHAINS; chain++) chains[chain] = empty_fold(p);
+            for (int step = 0; step < 16 && at + CHAINS * LANES <= stop; step++) {
+                fetch_ahead(x + plane + at, CHAINS * LANES * sizeof(cell));
+                UNROLL for (int chain = 0; chain < CHAINS; chain++, at += LANES)
+                    chains[chain] = append_cell(&plain, chains[chain], load(x + plane + at), at + lane_numbers());
+            }
+            fold = append_fold(p, fold, merge(&plain, merge(&plain, chains[0], chains[1]), merge(&plain, chains[2], chains[3])));
+        }
+    }
+    for (; at + LANES <= stop; at += LANES) {
+        fetch_ahead(x + plane + at, 1);
+        fold = append_cell(p, fold, load(x + plane + at), at + lane_numbers());
+    }
+    if (at == stop) return fold;
+    fetch_ahead(x + plane + at, 1);
+    const vec tail = load_some(x + plane + at, cell_count(p) - plane - at);
+    return append_cell_where(p, fold, tail, at + lane_numbers(), lane_numbers() < stop - at);
+}
+
+// With PARTS above 1, as many work items share the same tiles, each taking its slice of every run.
 kernel void cpu_runs_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                              global void *restrict winners) {
     const Plan p = PLAN;
     const Grid grid = grid_of_windows(&p);
+    const long part = get_global_id(0) % PARTS;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
         const coord plane = cell_offset(&p, tile.plane, 0, 0, 0);
         FOR_RANGE(wz, tile.d, 1) FOR_RANGE(wy, tile.h, 1) FOR_RANGE(wx, tile.w, 1) {
             const Span d = span_of(&p.d, wz), h = span_of(&p.h, wy), w = span_of(&p.w, wx);
-            const int whole_vectors = w.count / LANES * LANES;
+            const int skipped = w.count * part / PARTS, count = w.count * (part + 1) / PARTS - skipped;
             Fold fold = empty_fold(&p);
             for (int i = 0; i < d.count; i++)
                 for (int j = 0; j < h.count; j++) {
                     const int start = place_of(&p, d.first + i * D_DILATION, h.first + j * H_DILATION, w.first);
-                    const int tail = start + whole_vectors;
-                    for (int at = start; at < tail; at += LANES) {
-                        fetch_ahead(x + plane + at, 1);
-                        fold = append_cell(&p, fold, load(x + plane + at), at + lane_numbers());
-                    }
-                    fetch_ahead(x + plane + tail, 1);
-                    if (whole_vectors < w.count)
-                        fold = append_cell_where(&p, fold, load_some(x + plane + tail, cell_count(&p) - plane - tail),
-                                                 tail + lane_numbers(), lane_numbers() < w.count - whole_vectors);
+                    fold = fold_run(&p, fold, x, plane, start + skipped, count);
                 }
+            fold = merge_lanes(&p, fold);
+            const coord offset = window_offset(&p, tile.plane, wz, wy, wx);
+            if (PARTS > 1) {
+                store_part(y, winners, offset * PARTS + part, value_of(&p, fold).s0, fold.place.s0);
+                continue;
+            }
             const bool reads_first = needs_first_cell(&p) && d.count && h.count && w.count;
             const real first = reads_first ? load_one(x + plane + place_of(&p, d.first, h.first, w.first)) : 0;
             const Window window = window_of(d, h, w);
-            store_outputs(&p, y, winners, window_offset(&p, tile.plane, wz, wy, wx), 1, &window, tile.plane,
-                          finish(&p, &window, merge_lanes(&p, fold), (vec)first));
+            store_outputs(&p, y, winners, offset, 1, &window, tile.plane, finish(&p, &window, fold, (vec)first));
         }
     }
 }

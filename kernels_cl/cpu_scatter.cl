@@ -5,7 +5,7 @@
 // tile go to spare slots, so the loop that adds has no branch.
 
 #define BATCH 512  // winners decoded before any is added
-#define TILE_SIZE (TILE_D * TILE_H * TILE_W * CHANNELS)
+#define SPARE (CEIL_DIV(TILE_D * TILE_H * TILE_W * CHANNELS, LANES) * LANES)  // the first slot past the tile
 
 INLINE ivec in_range(Range range, ivec at) { return (at >= range.start) & (at < range.stop); }
 
@@ -18,11 +18,13 @@ INLINE ivec slots_of(const Plan *p, const Tile *tile, global const void *winners
     Cell at;
     if (p->winners == WINNERS_INDICES) {
         stored_longs indices = 0;
+        fetch_ahead((global const long *)winners + offset, sizeof indices);
         LOAD_SOME(stored_longs, indices, (global const long *)winners + offset, room);
         at = cell_named(p, window, tile->plane, channel, indices, &is_tap);
         *strays |= wanted & ~is_tap & CONVERT(WHOLE, indices != -1);
     } else {
         stored_ints places = 0;
+        fetch_ahead((global const int *)winners + offset, sizeof places);
         LOAD_SOME(stored_ints, places, (global const int *)winners + offset, room);
         at = cell_at(p, CONVERT(WHOLE, places));
         is_tap = CONVERT(WHOLE, places) >= 0;
@@ -32,7 +34,7 @@ INLINE ivec slots_of(const Plan *p, const Tile *tile, global const void *winners
     if (TILE_H < p->h.cells) owned &= in_range(tile->h, at.y);
     if (TILE_W < p->w.cells) owned &= in_range(tile->w, at.x);
     const ivec place = ((at.z - tile->d.start) * TILE_H + at.y - tile->h.start) * TILE_W + at.x - tile->w.start;
-    return owned ? place * CHANNELS + channel : TILE_SIZE + lane_numbers();
+    return owned ? place * CHANNELS + channel : SPARE + lane_numbers();
 }
 
 // The windows over a tile, and also those over no cell at all, whose indices need checking too.
@@ -41,21 +43,26 @@ INLINE Range windows_near(const Axis *a, Range cells) {
     return (Range){cells.start == 0 ? 0 : over.start, cells.stop == a->cells ? a->windows : over.stop};
 }
 
+// Neighbouring windows often share a winner. Taking four distant ones in turn keeps each from waiting for the last.
 INLINE void add_all(real *totals, const int *slots, const real *shares, int count) {
-    _Pragma("unroll 4") for (int at = 0; at < count; at++) totals[slots[at]] += shares[at];
+    const int quarter = count / 4;
+    for (int at = 0; at < quarter; at++)
+        UNROLL for (int turn = 0; turn < 4; turn++) totals[slots[at + turn * quarter]] += shares[at + turn * quarter];
+    for (int at = 4 * quarter; at < count; at++) totals[slots[at]] += shares[at];
 }
 
 kernel void cpu_scatter(Numbers given, global const void *restrict winners, global const cell *restrict dy,
                         global cell *restrict dx, global int *restrict stray) {
     const Plan p = PLAN;
     const Grid grid = grid_of_cells(&p);
-    real totals[TILE_SIZE + LANES] __attribute__((aligned(64)));
+    const coord limit = spill_limit(&p, grid) * CHANNELS;
+    real totals[SPARE + LANES] __attribute__((aligned(64)));
     int slots[BATCH + LANES];
     real shares[BATCH + LANES];
     ivec strays = 0;
+    for (int at = 0; at < SPARE + LANES; at++) totals[at] = 0;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
-        for (int at = 0; at < TILE_SIZE; at += LANES) *(stored_reals *)(totals + at) = 0;
         const Range slices = windows_near(&p.d, tile.d), rows = windows_near(&p.h, tile.h);
         const Range columns = windows_near(&p.w, tile.w);
         int waiting = 0;
@@ -68,6 +75,7 @@ kernel void cpu_scatter(Numbers given, global const void *restrict winners, glob
                 const ivec channels = CHANNELS == 1 ? (ivec)0 : channel + lane_numbers();
                 *(stored_ints *)(slots + waiting) =
                     CONVERT(int, slots_of(&p, &tile, winners, offset, lanes, &window, channels, &strays));
+                fetch_ahead(dy + offset, 1);
                 *(stored_reals *)(shares + waiting) = load_some(dy + offset, window_count(&p) - offset);
                 waiting += lanes;
                 if (waiting >= BATCH) {
@@ -80,7 +88,11 @@ kernel void cpu_scatter(Numbers given, global const void *restrict winners, glob
         // The host shapes tiles so that each is one stretch of memory.
         const coord start = cell_offset(&p, tile.plane, tile.d.start, tile.h.start, tile.w.start);
         const int count = cell_offset(&p, tile.plane, tile.d.stop - 1, tile.h.stop - 1, tile.w.stop) - start;
-        for (int at = 0; at < count; at += LANES) store_some(dx + start + at, *(stored_reals *)(totals + at), count - at);
+        for (int at = 0; at < count; at += LANES) {
+            fetch_ahead(dx + start + at, 1);
+            store_some(dx + start + at, *(stored_reals *)(totals + at), GREATER(limit - start, count) - at);
+            *(stored_reals *)(totals + at) = 0;
+        }
     }
     if (any(strays)) *stray = 1;
 }

@@ -23,7 +23,7 @@ INLINE Tile tile_at(Grid grid, coord number) {
 INLINE coord first_tile(const Plan *p, Grid grid, int later) {
     const coord tiles = p->planes * CEIL_DIV(grid.depth, TILE_D) * CEIL_DIV(grid.height, TILE_H) *
                         CEIL_DIV(grid.width, TILE_W);
-    return tiles * (get_global_id(0) + later) / get_global_size(0);
+    return tiles * (get_global_id(0) / PARTS + later) / (get_global_size(0) / PARTS);
 }
 
 #define FOR_EACH_TILE(number, p, grid) \
@@ -48,11 +48,11 @@ INLINE void fetch_ahead(global const void *from, int bytes) {
 // These move min(room, LANES) elements of any type.
 #define LOAD_SOME(type, vector, from, room)                                             \
     if ((room) >= LANES) vector = *(global const type *)(from);               \
-    else _Pragma("nounroll") for (int lane = 0; lane < (room); lane++) vector[lane] = (from)[lane]
+    else NO_UNROLL for (int lane = 0; lane < (room); lane++) vector[lane] = (from)[lane]
 
 #define STORE_SOME(type, to, vector, room)                                              \
     if ((room) >= LANES) *(global type *)(to) = vector;                       \
-    else _Pragma("nounroll") for (int lane = 0; lane < (room); lane++) (to)[lane] = vector[lane]
+    else NO_UNROLL for (int lane = 0; lane < (room); lane++) (to)[lane] = vector[lane]
 
 INLINE vec load_some(global const cell *from, coord room) {
     stored_cells some = 0;
@@ -100,5 +100,5 @@ INLINE Spans spans_from(const Axis *a, int first) {
 #if TILE_W <= 4 * LANES
 #define UNROLL_ROW UNROLL
 #else
-#define UNROLL_ROW _Pragma("nounroll")
+#define UNROLL_ROW NO_UNROLL
 #endif

@@ -33,14 +33,17 @@ INLINE real cell_of(const Plan *p, global const cell *x, Position at, int place)
     return load_one(x + cell_offset(p, at.plane, 0, 0, place) + at.channel);
 }
 
+INLINE real first_cell(const Plan *p, global const cell *x, Position at, const Window *window) {
+    return needs_first_cell(p) && !is_empty(window) ? cell_of(p, x, at, tap_place(p, window, 0, 0, 0)) : 0;
+}
+
 INLINE Fold pool(const Plan *p, global const cell *x, Position at, const Window *window) {
     Fold fold = empty_fold(p);
     FOR_EACH_TAP(window) {
         const int place = tap_place(p, window, i, j, k);
         fold = append_cell(p, fold, cell_of(p, x, at, place), place);
     }
-    const bool reads_first = needs_first_cell(p) && !is_empty(window);
-    return finish(p, window, fold, reads_first ? cell_of(p, x, at, tap_place(p, window, 0, 0, 0)) : 0);
+    return finish(p, window, fold, first_cell(p, x, at, window));
 }
 
 kernel void general_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
@@ -52,6 +55,22 @@ kernel void general_forward(Numbers given, global const cell *restrict x, global
         const Fold result = pool(&p, x, at, &window);
         store(y + offset, result.value);
         store_winners(&p, winners, offset, &window, at.plane, at.channel, result.place);
+    }
+}
+
+// Finishes windows that a tuned kernel folded in several parts each, because they were too few to fill the device.
+kernel void general_merge(Numbers given, global const cell *x, global const real *values, global const int *places,
+                          global cell *y, global void *winners, int parts) {
+    const Plan p = PLAN;
+    FOR_EACH_ELEMENT(offset, window_count(&p)) {
+        const Position at = window_at(&p, offset);
+        const Window window = window_around(&p, at);
+        Fold fold = empty_fold(&p);
+        for (coord part = offset * parts; part < (offset + 1) * parts; part++)
+            fold = merge(&p, fold, (Fold){values[part], 0, places[part]});
+        fold = finish(&p, &window, fold, first_cell(&p, x, at, &window));
+        store(y + offset, fold.value);
+        store_winners(&p, winners, offset, &window, at.plane, at.channel, fold.place);
     }
 }
 

@@ -18,11 +18,11 @@ INLINE int stride_count(const Axis *a) {
 INLINE bool is_real(const Plan *p, int y, int x) { return ((uint)y < (uint)p->h.cells) & ((uint)x < (uint)p->w.cells); }
 
 // The places of a window's winners. Many items read an index, and the one that `checks` vouches for it.
-INLINE ivec winners_at(const Plan *p, global const void *winners, coord offset, const Window *window, coord plane,
-                       ivec channel, bool checks, ivec *strays) {
+INLINE ivec winners_at(const Plan *p, global const void *winners, coord offset, bool exists, const Window *window,
+                       coord plane, ivec channel, bool checks, ivec *strays) {
     if (p->winners == WINNERS_PLACES)
-        return CONVERT(WHOLE, *(global const stored_ints *)((global const int *)winners + offset));
-    const lvec index = *(global const stored_longs *)((global const long *)winners + offset);
+        return exists ? CONVERT(WHOLE, *(global const stored_ints *)((global const int *)winners + offset)) : (ivec)-1;
+    const lvec index = exists ? *(global const stored_longs *)((global const long *)winners + offset) : (lvec)-1;
     ivec is_tap;
     const Cell at = cell_named(p, window, plane, channel, index, &is_tap);
     if (checks) *strays |= (is_tap == 0) & CONVERT(WHOLE, index != -1);
@@ -55,14 +55,13 @@ INLINE void gather(const Plan *p, global const cell *x, global const cell *y, gl
         UNROLL for (int down = 1 - DEEP(H); down < DOWN; down++)
         UNROLL for (int across = 1 - DEEP(W); across < ACROSS; across++) {
             const bool exists = ((uint)(wy + down) < (uint)p->h.windows) & ((uint)(wx + across) < (uint)p->w.windows);
-            // Reading some other window costs less than branching around the loads.
-            const coord offset = exists ? first + window_offset(p, 0, 0, down, across) : 0;
+            const coord offset = first + window_offset(p, 0, 0, down, across);
             const Window window = window_of(span_of(&p->d, wz), span_of(&p->h, wy + down), span_of(&p->w, wx + across));
-            const vec given = share_of(p, &window, load(dy + offset)), share = exists ? given : (vec)0;
-            const vec output = by_value ? load(y + offset) : (vec)0;
+            const vec share = share_of(p, &window, exists ? load(dy + offset) : (vec)0);
+            const vec output = by_value && exists ? load(y + offset) : (vec)0;
             const ivec winner = p->winners == WINNERS_NONE ? (ivec)0
-                : winners_at(p, winners, offset, &window, at.plane, channel + lane_numbers(),
-                             exists && down >= 0 && across >= 0, &strays) - corner;
+                : winners_at(p, winners, offset, exists, &window, at.plane, channel + lane_numbers(),
+                             down >= 0 && across >= 0, &strays) - corner;
             FOR_EACH_CELL(row, column) if (IS_TAP(H, row - down * H_STRIDE) && IS_TAP(W, column - across * W_STRIDE)) {
                 const ivec takes = by_value     ? values[row][column] == output
                                    : p->winners ? winner == place_of(p, 0, row, column)

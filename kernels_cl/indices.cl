@@ -47,9 +47,15 @@ INLINE void store_winners(const Plan *p, global void *winners, coord offset, con
         *(global stored_longs *)((global long *)winners + offset) = index_of(p, w, plane, channel, place);
 }
 
+// A kernel that folds windows in parts is given general_merge's inputs in place of `y` and `winners`.
+INLINE void store_part(global void *values, global void *places, coord part, real value, int place) {
+    ((global real *)values)[part] = value;
+    ((global int *)places)[part] = place;
+}
+
 // Indices come from users: anything out of range becomes -1 before it is narrowed or multiplied.
 INLINE ivec within(lvec number, long stop) {
-    return CONVERT(WHOLE, WIDE(as_ulong)(number) < (ulong)stop ? number : (lvec)-1);
+    return CONVERT(WHOLE, AS(ulong, number) < (ulong)stop ? number : (lvec)-1);
 }
 
 INLINE ivec on_span(const Axis *a, const Spans *s, ivec at) {

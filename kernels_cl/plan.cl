@@ -115,9 +115,14 @@ INLINE bool has_tap(const Axis *a, int window, int at) {
 // The same for axis A (D, H or W) of a specialised program, given the cell's distance from the window's start.
 #define IS_TAP(A, tap) ((tap) >= 0 && (tap) % A##_DILATION == 0 && (tap) / A##_DILATION < A##_KERNEL)
 
-#define FOR_WINDOWS_ON(window, a, at)                                                                   \
-    for (int window = windows_over(a, at, at + 1).start; window < windows_over(a, at, at + 1).stop; window++) \
-        if (has_tap(a, window, at))
+// The most windows that reach over one cell. As a loop's bound it lets specialised programs unroll.
+INLINE int overlap(const Axis *a) {
+    return LESSER(a->adaptive ? CEIL_DIV(a->out, a->size) + 1 : CEIL_DIV(reach(a), a->stride), a->windows);
+}
+
+#define FOR_WINDOWS_ON(window, a, at)                                                                 \
+    for (int window = windows_over(a, at, at + 1).start, to_go = overlap(a); to_go > 0; window++, to_go--) \
+        if (window < windows_over(a, at, at + 1).stop && has_tap(a, window, at))
 
 typedef struct { coord plane; int z, y, x, channel; } Position;
 

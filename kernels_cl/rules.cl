@@ -21,7 +21,7 @@ INLINE ivec nan_wins(const Plan *p, vec a) { return p->nan == NAN_PROPAGATE ? a 
 // Lane by lane: PoCL's vector pow gives wrong float64 results next to a lane that holds 0, NaN or infinity.
 INLINE vec lanewise_pow(vec base, real power) {
     union { vec all; real lane[LANES]; } result = {base};
-    _Pragma("nounroll") for (int lane = 0; lane < LANES; lane++) result.lane[lane] = pow(result.lane[lane], power);
+    NO_UNROLL for (int lane = 0; lane < LANES; lane++) result.lane[lane] = pow(result.lane[lane], power);
     return result.all;
 }
 

@@ -13,6 +13,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("nounroll")
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
 #if LANES == 1
@@ -21,6 +22,7 @@
 #define WIDE(name) JOIN(name, LANES)
 #endif
 #define CONVERT(type, value) JOIN(convert_, WIDE(type))(value)
+#define AS(type, value) JOIN(as_, WIDE(type))(value)
 
 typedef CELL cell;
 typedef REAL real;
@@ -56,9 +58,9 @@ INLINE cells narrow(vec value) {
 #elif defined(BFLOAT16)
 
 INLINE real load_one(global const cell *from) { return as_float((uint)*from << 16); }
-INLINE vec widen(cells bits) { return WIDE(as_float)(CONVERT(uint, bits) << 16); }
+INLINE vec widen(cells bits) { return AS(float, CONVERT(uint, bits) << 16); }
 INLINE cells narrow(vec value) {
-    const WIDE(uint) bits = WIDE(as_uint)(value);
+    const WIDE(uint) bits = AS(uint, value);
     const WIDE(uint) nearest_even = (bits + 0x7FFFu + ((bits >> 16) & 1u)) >> 16;
     return CONVERT(ushort, value != value ? (WIDE(uint))0x7FC0u : nearest_even);
 }

@@ -116,9 +116,10 @@ def spell_shape(sizes: Sequence[int]) -> str:
 
 
 def quote(value: object) -> str:
-    if isinstance(value, int) and value.bit_length() > 200:
-        return "a number of over 60 digits"
-    text = repr(value)
+    try:
+        text = " ".join(repr(value).split())
+    except ValueError:  # Python will not print integers of thousands of digits
+        text = "a huge number"
     return text if len(text) <= 60 else text[:57] + "..."
 
 

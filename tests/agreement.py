@@ -64,3 +64,11 @@ def assert_agrees(backend, task, op, x, rng, piece_elements=None):
         else:
             tolerance = TOLERANCE[dtypes.name_of(x.dtype)]
             np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=story)
+
+
+def blocks_of_two(x):
+    """The 2x2 windows of stride 2 as a last axis: an answer that owes nothing to poolcli."""
+    *leading, height, width = x.shape
+    return np.moveaxis(x.reshape(*leading, height // 2, 2, width // 2, 2), -3, -2).reshape(
+        *leading, height // 2, width // 2, 4
+    )

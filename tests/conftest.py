@@ -18,3 +18,12 @@ def kernels():
 def rng(request):
     """Seeded by the test's name; set POOLCLI_TEST_SEED to draw other cases."""
     return np.random.default_rng([int(os.environ.get("POOLCLI_TEST_SEED", 0)), *request.node.name.encode()])
+
+
+@pytest.fixture
+def x(tmp_path, monkeypatch):
+    """Moves into an empty folder and saves a 2x3x6x8 tensor of distinct values there as x.npy."""
+    monkeypatch.chdir(tmp_path)
+    tensor = (np.random.default_rng(1).permutation(288).reshape(2, 3, 6, 8) - 144).astype(np.float32)
+    np.save("x.npy", tensor)
+    return tensor

@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 from poolcli import Pool, dtypes
+from poolcli.opencl import cpu, gpu
+from poolcli.opencl.problem import Problem
+from poolcli.pieces import whole
+from poolcli.resolve import resolve
 from tests.agreement import assert_agrees, run
 from tests.randomness import FLOATS, pick, random_case, random_tensor
 
@@ -22,6 +26,7 @@ VARIANTS = [
             ("cpu_rows_forward", "cpu", FIRST, "wide"),
             ("cpu_runs_forward", "cpu", FIRST, None),
             ("cpu_channels_forward", "cpu", LAST, None),
+            ("cpu_channels_ring", "cpu", LAST, "wide"),
             ("gpu_patches", "gpu", None, "small"),
             ("gpu_teams", "gpu", None, None),
             ("general_forward", "gpu", None, "adaptive"),
@@ -70,11 +75,6 @@ def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, style, tas
 
 def chooses(kernel, style, op, x, backend):
     """Spares the build of cases that would go to another kernel."""
-    from poolcli.opencl import cpu, gpu
-    from poolcli.opencl.problem import Problem
-    from poolcli.pieces import whole
-    from poolcli.resolve import resolve
-
     plan, family = resolve(op, x.shape), {"cpu": cpu, "gpu": gpu}[style]
     problem = Problem(plan, whole(plan), x.dtype)
     launches = [role(problem, backend.runtime.limits) for role in (family.forward, family.gather, family.route)]
@@ -106,6 +106,28 @@ TILED = [
 def test_cpu_tiles_join_without_seams(kernels, rng, shape, options, task, dialect):
     x = rng.integers(-9, 9, shape).astype(np.float32)
     assert_agrees(kernels("cpu"), task, Pool("max", dialect=dialect, **options), x, rng)
+
+
+@pytest.mark.parametrize("task", ["forward", "indices"])
+@pytest.mark.parametrize("nan", ["skip", "propagate", "first"])
+def test_doubled_windows_agree_with_the_reference_with_and_without_nan(kernels, rng, task, nan):
+    x = rng.integers(-30, 9, (3, 19, 37)).astype(np.float32)
+    x[1, rng.integers(19, size=3), rng.integers(37, size=3)] = np.nan
+    op = Pool(
+        pick(rng, EXTREMES), rng.integers(7, 20, 2), 1, "same", rules={"nan": nan, "ties": pick(rng, ("first", "last"))}
+    )
+    assert_agrees(kernels("cpu"), task, op, x, rng)
+
+
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize(("task", "kinds"), [("forward", ALL), ("indices", EXTREMES)])
+def test_a_few_long_windows_folded_in_parts_agree_with_the_reference(kernels, rng, style, task, kinds):
+    backend = kernels(style)
+    for _ in range(ROUNDS):
+        op, _ = random_case(rng, kinds, FIRST, "global")
+        x = random_tensor(rng, (2, *[1] * (op.dims - 1), rng.integers(8200, 9000)), random_dtype(rng, op, task))
+        assert_agrees(backend, task, op, x, rng)
+        assert backend.kernels_run[-1] == "general_merge"
 
 
 @pytest.mark.parametrize("style", ["cpu", "gpu"])

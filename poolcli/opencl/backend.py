@@ -123,8 +123,15 @@ class OpenCLBackend:
         if dtype == np.float64 and not self.runtime.has_fp64:
             raise DeviceError(f"{self.name} has no float64 (fp64); add --dtype float32 or choose another --device")
 
-    def _forward(self, session: Session, problem: Problem, *buffers: Any) -> None:
-        self._run(session, "forward" if self._step("forward", problem) else "general_forward", problem, *buffers)
+    def _forward(self, session: Session, problem: Problem, x: Any, y: Any, winners: Any) -> None:
+        tuned = self._step("forward", problem)
+        if tuned is None or tuned.launch.parts == 1:
+            self._run(session, "forward" if tuned else "general_forward", problem, x, y, winners)
+            return
+        parts = tuned.launch.parts
+        folds = [session.scratch(size * problem.window_count * parts) for size in (problem.real_bytes, 4)]
+        self._run(session, "forward", problem, x, *folds)
+        self._run(session, "general_merge", problem, x, *folds, y, winners, np.int32(parts))
 
     def _shares(self, session: Session, problem: Problem, x: Any, dy: Any, indices: Any, stray: Any) -> list[Any]:
         """Each window's output, winner and share of the gradient."""

@@ -4,14 +4,13 @@ import math
 
 from poolcli.opencl.problem import Launch, Limits, Problem, Stretch
 
-_GROUP = 128
-_TEAM_GROUP = 256
+_GROUP = 256
 _MAX_UNROLLED = 512  # loads in one work item
 _MAX_BLOCK_STRIDE = 4
 _TEAMS_FROM = 32  # cells in a window
 _CELLS_PER_MEMBER = 16
+_MAX_PARTS = 512
 _ENOUGH_ITEMS_PER_UNIT = 2048
-FORCE = None
 
 
 def forward(problem: Problem, limits: Limits) -> Launch | None:
@@ -19,8 +18,10 @@ def forward(problem: Problem, limits: Limits) -> Launch | None:
     taps, reuse = math.prod(s.axis.kernel for s in (d, h, w)), max(h.overlap, w.overlap)
     if not problem.slides or taps > _MAX_UNROLLED or (taps >= _TEAMS_FROM and reuse <= 2):
         return _teams(problem, limits) if problem.plan.taps >= _TEAMS_FROM else None
-    # A taller patch folds fewer rows per output; a single row has only its width to keep loads in flight.
-    down, across = FORCE or ((1, 4) if len(h.windows) == 1 else (24 if h.overlap > 3 else 8 if h.overlap > 2 else 2, 1))
+    if len(h.windows) == 1:  # a single row has only its width to keep loads in flight
+        down, across = 1, 4
+    else:  # the deeper the overlap, the more folded rows a tall patch saves
+        down, across = 24 if h.overlap > 3 else 8 if h.overlap > 2 else 2, 1
     down, across = _even_part(len(h.windows), down), _even_part(len(w.windows), across)
     while d.axis.kernel * _cells_under(h, down) * _cells_under(w, across) > _MAX_UNROLLED:
         if down == across == 1:
@@ -43,7 +44,7 @@ def route(problem: Problem, limits: Limits) -> Launch | None:
 
 
 def _teams(problem: Problem, limits: Limits) -> Launch:
-    group = _power_of_two_below(min(_TEAM_GROUP, limits.max_group))
+    group = _power_of_two_below(min(_GROUP, limits.max_group))
     abreast = min(32, group, _power_of_two_below(problem.plan.channels))
     team = _power_of_two_below(max(1, problem.plan.taps // _CELLS_PER_MEMBER))
     if abreast >= 8:  # reads are coalesced already, so teams only help to fill the device
@@ -51,8 +52,11 @@ def _teams(problem: Problem, limits: Limits) -> Launch:
     else:
         team = max(team, 8)
     team = min(team, group // abreast)
-    defines = {"LANES": 1, "GROUP": group, "TEAM": team, "ABREAST": abreast}
-    return Launch("gpu_teams", ("gpu_teams.cl",), -(-problem.window_count // abreast) * abreast * team, group, defines)
+    groups = -(-problem.window_count // (group // team))
+    room = limits.units * _ENOUGH_ITEMS_PER_UNIT // (groups * group)
+    parts = max(1, min(room, _MAX_PARTS, problem.plan.taps // (team * _CELLS_PER_MEMBER)))
+    defines = {"LANES": 1, "GROUP": group, "TEAM": team, "ABREAST": abreast, "PARTS": parts}
+    return Launch("gpu_teams", ("gpu_teams.cl",), groups * group * parts, group, defines)
 
 
 def _blocks(kernel: str, problem: Problem, limits: Limits) -> Launch | None:
@@ -62,7 +66,10 @@ def _blocks(kernel: str, problem: Problem, limits: Limits) -> Launch | None:
     if h.overlap * w.overlap > _MAX_UNROLLED // 2:
         return None
     grid = (len(d.cells), _stride_count(h), _stride_count(w))
-    down, across = FORCE or ((1, 2) if grid[1] == 1 else (8 if h.overlap > 2 else 1, 1))
+    if grid[1] == 1:
+        down, across = 1, 2
+    else:  # large blocks read fewer windows per cell, and small ones store better
+        down, across = (4, 2) if h.overlap > 3 else (8, 1) if h.overlap > 2 else (1, 1)
     return _patches(
         kernel, "gpu_blocks.cl", problem, limits, grid, _even_part(grid[1], down), _even_part(grid[2], across)
     )

@@ -13,7 +13,7 @@ from poolcli.pieces import Piece
 from poolcli.plan import UNPOOLED, Axis, Plan
 from poolcli.rules import CHOICES, KINDS
 
-_LONG_SUM = 256  # cells in a window from which its sum is compensated
+LONG_SUM = 256  # cells in a window from which its sum is compensated
 _INT_SAFE = 2**30
 _C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -41,6 +41,11 @@ class Launch:
     group: int
     defines: dict[str, int] = field(default_factory=dict)
     specialised: bool = True
+
+    @property
+    def parts(self) -> int:
+        """Above 1, the kernel leaves this many folds per window for general_merge."""
+        return self.defines.get("PARTS", 1)
 
 
 @dataclass(frozen=True)
@@ -129,7 +134,10 @@ class Problem:
     @property
     def fits_int(self) -> bool:
         """Whether 32 bits hold every offset, and every coordinate out to the far side of the padding."""
-        extents = (len(s.cells) + abs(s.origin) + s.axis.span + s.axis.hi + 64 * s.axis.stride for s in self.stretches)
+        extents = (
+            len(s.cells) + abs(s.origin) + s.axis.span + s.axis.hi + 64 * min(s.axis.stride, 2**16)
+            for s in self.stretches
+        )
         return max(self.cell_count, self.window_count, *extents) <= _INT_SAFE
 
     @cached_property
@@ -152,7 +160,7 @@ class Problem:
             "KIND": KINDS.index(plan.kind),
             "WINNERS": int(self.winners),
             "FIXED_DIVISOR": plan.divisor or 0,
-            "LONG_SUMS": int(plan.taps >= _LONG_SUM),
+            "LONG_SUMS": int(plan.taps >= LONG_SUM),
             "OVERHANGS": int(any(axis.overhangs for axis in plan.axes)),
             "UNBROKEN": int((full_rows or len(h.cells) == 1) and (len(d.cells) == 1 or (full_rows and full_slices))),
             "POWER_BITS": int(power.view(f"i{self.real_bytes}")),

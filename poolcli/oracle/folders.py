@@ -1,14 +1,17 @@
 """Case folders: what a program under test is given, and what `cases` exports."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
 
 from poolcli import api, dtypes
+from poolcli.errors import PoolError
 from poolcli.files import writing
 from poolcli.oracle import fixtures
 from poolcli.oracle.generate import Trial
 from poolcli.plan import Plan
+from poolcli.pool import edited
 from poolcli.version import __version__
 
 
@@ -18,8 +21,8 @@ def write_case(folder: Path, name: str, trial: Trial, *, answers: bool) -> None:
     files = {key: f"{key}.npy" for key in tensors}
     if answers:
         expected = {"y": api.forward(trial.x, op, device="numpy")}
-        if plan.selects:
-            expected["indices"] = api.forward(trial.x, op, device="numpy", return_indices=True)[1]
+        with contextlib.suppress(PoolError):  # sums have no indices, and nor do some frameworks
+            expected["indices"] = api.forward(trial.x, edited(op, strict=True), device="numpy", return_indices=True)[1]
         if trial.dy is not None:
             expected["dx"] = api.backward(trial.x, trial.dy, op, device="numpy")
         tensors |= expected

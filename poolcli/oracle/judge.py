@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from poolcli import dtypes, pieces, reference
+from poolcli import dtypes, notation, pieces, reference
 from poolcli.dtypes import Array, DType, Shape
 from poolcli.engine import Gradient
 from poolcli.errors import PoolError
@@ -30,8 +30,8 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
-            if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < math.inf):
-                raise PoolError(f"{name} must be a finite number of at least 0, not {value!r}")
+            if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < 1e308):
+                raise PoolError(f"{name} must be a finite number of at least 0, not {notation.quote(value)}")
 
     def bound(self, expected: Array, derived: Array) -> Array:
         if self.atol is None and self.rtol is None:

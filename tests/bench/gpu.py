@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from poolcli.opencl.selection import open_device
 from poolcli.opencl.stream import stream
 from tests.bench import peers, report
 
-CALLS = 9
+CALLS = 5
 BUSY_CYCLES = 2_000_000  # keeps the GPU busy while Python queues the launch, so that events time kernels alone
 
 
@@ -90,9 +91,12 @@ def race(layer, backend):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layers", nargs="*", help="names of layers to run; all by default")
+    parser.add_argument("--batches", type=int, default=4, help="multiply each batch, so that launch time fades")
+    arguments = parser.parse_args()
     backend, copy = open_device("gpu"), copy_bandwidth()
     print(f"{backend.name}, PyTorch {torch.__version__}; a 1 GiB copy moves {copy / 1e9:.0f} GB/s")
-    rows = [race(layer, backend) for layer in peers.read_layers(only=parser.parse_args().layers)]
+    layers = peers.read_layers(only=arguments.layers)
+    rows = [race(replace(one, shape=(one.shape[0] * arguments.batches, *one.shape[1:])), backend) for one in layers]
     columns = {
         "poolcli µs": lambda row: row["ours"][0],
         "PyTorch µs": lambda row: row["torch"][0],
