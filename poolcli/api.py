@@ -19,12 +19,7 @@ Device = str | int | None
 
 @overload
 def forward(
-    x: ArrayLike,
-    op: Pool,
-    *,
-    return_indices: Literal[False] = ...,
-    device: Device = ...,
-    out: Array | None = ...,
+    x: ArrayLike, op: Pool, *, return_indices: Literal[False] = ..., device: Device = ..., out: Array | None = ...
 ) -> Array: ...
 @overload
 def forward(

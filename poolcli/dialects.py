@@ -62,9 +62,7 @@ DIALECTS = {
         divisor_follows_ceil=True,
     ),
     "mxnet": Dialect(
-        Rules(last_window="keep", start="finite", divisor="padded", lp="signed"),
-        strict.MXNET,
-        always_batched=True,
+        Rules(last_window="keep", start="finite", divisor="padded", lp="signed"), strict.MXNET, always_batched=True
     ),
     "torch": Dialect(
         Rules(nan="propagate", divisor="padded", lp="scaled"),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from poolcli.dtypes import Shape
 from poolcli.rules import Rules
@@ -118,3 +119,19 @@ class Plan:
             "tensor": plane * self.planes * self.channels,
             "window": math.prod(axis.kernel for axis in self.axes),
         }[self.rules.index]
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain numbers and rules, for programs that know no dialects."""
+        return {
+            "kind": self.kind,
+            "dims": len(self.axes),
+            "layout": self.layout,
+            **{name: [getattr(axis, name) for axis in self.axes] for name in ("kernel", "stride", "dilation")},
+            "padding": [[axis.lo, axis.hi] for axis in self.axes],
+            "adaptive": [axis.adaptive for axis in self.axes],
+            "input_shape": list(self.input_shape),
+            "output_shape": list(self.output_shape),
+            "divisor": self.divisor,
+            "power": self.power if self.kind == "lp" else None,
+            "rules": self.rules.by_name(),
+        }

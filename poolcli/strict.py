@@ -142,10 +142,7 @@ ONNX = (
 )
 TENSORFLOW = (
     _kinds("max", "avg"),
-    Limit(
-        "explicit padding for 1-D and 2-D max",
-        lambda r: not r.explicit_padding or (r.kind == "max" and r.dims < 3),
-    ),
+    Limit("explicit padding for 1-D and 2-D max", lambda r: not r.explicit_padding or (r.kind == "max" and r.dims < 3)),
     Limit("averages that leave padding out", lambda r: r.op.count_include_pad is not True),
     *(_BATCHED, _UNDILATED, _FLOOR, _NO_ADAPTIVE, _NO_DIVISOR, _SMALL_PADDING),
 )

@@ -1,5 +1,6 @@
 """The command line: a thin layer over the library. Nothing else imports click or rich."""
 
+import importlib
 import os
 import signal
 import sys
@@ -8,7 +9,7 @@ from types import FrameType
 
 import click
 
-from poolcli.cli import compute, fuzzing, judging, machine, output
+from poolcli.cli import output
 from poolcli.errors import PoolError
 from poolcli.version import __version__
 
@@ -23,18 +24,34 @@ Exit codes: 0 success; 1 a comparison failed; 2 bad usage, input or output
 file; 3 no usable device, or the device failed."""
 
 
+# Each command's module, in the order of --help. Only the one in use is imported, which keeps small jobs quick.
+_MODULES = {
+    **dict.fromkeys(("forward", "backward", "unpool", "mask", "shape"), "compute"),
+    **dict.fromkeys(("check", "golden"), "judging"),
+    **dict.fromkeys(("fuzz", "cases"), "fuzzing"),
+    **dict.fromkeys(("bench", "devices", "dialects"), "machine"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+
 @click.group(
+    cls=_Commands,
     epilog=_EXAMPLES,
     context_settings={
         "help_option_names": ["-h", "--help"],
         "token_normalize_func": str.lower,
-        "max_content_width": 100,
+        "max_content_width": 110,
     },
-    commands=[
-        *(compute.forward, compute.backward, compute.unpool, compute.mask, compute.shape),
-        *(judging.check, judging.golden, fuzzing.cases, fuzzing.fuzz),
-        *(machine.bench, machine.devices, machine.dialects),
-    ],
 )
 @click.version_option(__version__, prog_name="poolcli", message="%(prog)s %(version)s")
 def cli() -> None:

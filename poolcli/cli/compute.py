@@ -21,7 +21,6 @@ from poolcli.files.writing import NpySink, npy_sink
 from poolcli.notation import spell_shape
 from poolcli.oracle import fixtures
 from poolcli.oracle.check import verdict
-from poolcli.oracle.folders import resolved_numbers
 from poolcli.oracle.judge import Judge, Tolerance
 from poolcli.plan import Plan
 from poolcli.pool import Pool
@@ -49,13 +48,7 @@ _verifying = options.stack(
         help="Compare the result with this tensor, as check does.",
     ),
     options.tolerance,
-    option(
-        "--record",
-        type=PATH,
-        metavar="FILE.jsonl",
-        section="Comparison",
-        help="Append the run to a fixture file.",
-    ),
+    option("--record", type=PATH, metavar="FILE.jsonl", section="Comparison", help="Append the run to a fixture file."),
 )
 
 
@@ -108,7 +101,7 @@ class _Run:
             seconds = time.perf_counter() - start
             self.results = {name: sink.kept() for name, sink in zip(paths, sinks, strict=True) if keep}
         verb = click.get_current_context().info_name
-        self.facts = {"command": verb, "resolved": resolved_numbers(plan), "shape": shape}
+        self.facts = {"command": verb, "resolved": plan.as_json(), "shape": shape}
         self.facts |= {"dtype": dtypes.name_of(source.dtype), "device": backend.name, "seconds": seconds}
         if not self.quiet:
             output.note(
@@ -156,16 +149,14 @@ class _Run:
     "forward x.npy -k 2 -s 2 -o - | poolcli forward - --kind avg --global",
 )
 @click.argument("x_path", metavar="X", type=PATH)
-@option(
-    "--indices",
-    type=PATH,
-    metavar="FILE",
-    help="Also write each window's winner (int64; -1 where none wins).",
-)
+@option("--indices", type=PATH, metavar="FILE", help="Also write each window's winner (int64; -1 where none wins).")
 @_running
 @_verifying
 def forward(x_path: str, indices: str | None, **settings: Any) -> int:
-    """Pool the tensor in X: a .npy file, FILE.npz:NAME, or - for standard input."""
+    """Pool the tensor in X.
+
+    X is a .npy file, FILE.npz:NAME, or - for standard input.
+    """
     run = _Run(**settings)
     x, expected = run.reader.input(x_path), run.reader.companion(run.expect)
     plan = resolve(run.op, x.shape, x.dtype, "forward" if indices is None else "indices")
@@ -184,14 +175,9 @@ def forward(x_path: str, indices: str | None, **settings: Any) -> int:
 @_running
 @_verifying
 def backward(
-    x_path: str,
-    dy_path: str | None,
-    loss: str | None,
-    indices: str | None,
-    accumulate: str | None,
-    **settings: Any,
+    x_path: str, dy_path: str | None, loss: str | None, indices: str | None, accumulate: str | None, **settings: Any
 ) -> int:
-    """Compute the gradient by X, from the output's gradient DY or from --loss."""
+    """Compute the gradient by X, from DY or from --loss."""
     run = _Run(**settings)
     if accumulate and run.record:
         raise PoolError("a fixture cannot hold an accumulated gradient; drop --record or --accumulate")
@@ -241,8 +227,6 @@ def shape(sizes: str, as_json: bool, given: dict[str, Any]) -> None:
     """Print the output shape for an input SHAPE."""
     plan = resolve(Pool(**given), notation.shape(sizes))
     if as_json:
-        output.print_json(
-            {"shape": plan.input_shape, "output_shape": plan.output_shape, "resolved": resolved_numbers(plan)}
-        )
+        output.print_json({"shape": plan.input_shape, "output_shape": plan.output_shape, "resolved": plan.as_json()})
     else:
         output.say(",".join(map(str, plan.output_shape)))

@@ -15,7 +15,7 @@ from poolcli.errors import PoolError
 from poolcli.files.writing import naming_failures
 from poolcli.notation import spell_shape
 from poolcli.oracle import fuzz as fuzzer
-from poolcli.oracle.folders import resolved_numbers, write_case
+from poolcli.oracle.folders import write_case
 from poolcli.oracle.generate import Recipe
 from poolcli.oracle.judge import Tolerance
 from poolcli.pool import flags_for, options_of
@@ -25,13 +25,7 @@ _JUNIT_PROBLEMS = {"wrong": "failure", "crashed": "error", "timed_out": "error",
 _drawing = options.stack(
     option("--backward", is_flag=True, help="Add dy.npy, and expect dx.npy."),
     option("--count", type=click.IntRange(min=1), default=200, metavar="N", help="How many cases. Default: 200."),
-    option(
-        "--seed",
-        type=click.IntRange(min=0),
-        default=0,
-        metavar="S",
-        help="The same seed gives the same cases.",
-    ),
+    option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="The same seed gives the same cases."),
     options.dtype_option("--dtype", default="float32", help="The tensors' type. Default: float32."),
     option("--finite", is_flag=True, help="Leave NaN and infinity out of the inputs."),
     option("--device", hidden=True, expose_value=False),  # answers always come from the reference
@@ -169,10 +163,5 @@ def _story(finding: fuzzer.Finding, program: fuzzer.Program) -> list[str]:
 def _as_json(finding: fuzzer.Finding, program: fuzzer.Program) -> dict[str, Any]:
     outcome = finding.outcome
     report = {"explanations": []} if outcome.report is None else reports.as_json(outcome.report)
-    case = {
-        "case": finding.number,
-        "outcome": outcome.kind,
-        "detail": outcome.detail,
-        "folder": str(finding.folder),
-    }
-    return case | {"resolved": resolved_numbers(finding.trial.plan), "replay": _replay(finding, program)} | report
+    case = {"case": finding.number, "outcome": outcome.kind, "detail": outcome.detail, "folder": str(finding.folder)}
+    return case | {"resolved": finding.trial.plan.as_json(), "replay": _replay(finding, program)} | report

@@ -25,23 +25,13 @@ if TYPE_CHECKING:
 @option("--backward", is_flag=True, help="Time backward instead of forward.")
 @options.dtype_option("--dtype", default="float32", help="The tensors' type. Default: float32.")
 @option(
-    "--repeat",
-    type=click.IntRange(min=1),
-    default=15,
-    metavar="N",
-    help="Calls to take the median of. Default: 15.",
+    "--repeat", type=click.IntRange(min=1), default=15, metavar="N", help="Calls to take the median of. Default: 15."
 )
 @options.device
 @options.as_json
 @options.operation
 def bench(
-    sizes: str,
-    backward: bool,
-    dtype: DType,
-    repeat: int,
-    device: str | None,
-    as_json: bool,
-    given: dict[str, Any],
+    sizes: str, backward: bool, dtype: DType, repeat: int, device: str | None, as_json: bool, given: dict[str, Any]
 ) -> None:
     """Time an operation on random data of this SHAPE.
 
@@ -100,16 +90,7 @@ def devices(as_json: bool) -> int:
         return DeviceError.exit_code if chosen is None else 0
     rows = [_device_row(device, chosen) for device in survey.devices]
     rows.append(
-        [
-            "numpy",
-            "the NumPy reference",
-            "cpu",
-            1,
-            "",
-            "yes",
-            "",
-            "works (auto)" if chosen is None else "works",
-        ]
+        ["numpy", "the NumPy reference", "cpu", 1, "", "yes", "", "works (auto)" if chosen is None else "works"]
     )
     output.table(["--device", "name", "type", "units", "memory", "fp64", "platform", "state"], rows)
     for text in [f"device {device.index}: {device.fault}" for device in survey.devices if device.fault] + notes:

@@ -78,16 +78,11 @@ _OPERATION = stack(
     _window("--output-size", metavar="N", help="Adaptive pooling to this size; _ keeps an axis."),
     _window("--dims", metavar="1|2|3", help="How many axes are pooled. Default: from the options and the rank."),
     _window(
-        "--layout",
-        metavar="LAYOUT",
-        help="channels-first (nchw) or channels-last (nhwc). Default: the dialect's.",
+        "--layout", metavar="LAYOUT", help="channels-first (nchw) or channels-last (nhwc). Default: the dialect's."
     ),
     _meaning("--kind", type=_one_of(KINDS), help="Default: max."),
     _meaning(
-        "--dialect",
-        type=_one_of(DIALECTS),
-        metavar="NAME",
-        help=f"Whose rules: {', '.join(DIALECTS)}. Default: dfdx.",
+        "--dialect", type=_one_of(DIALECTS), metavar="NAME", help=f"Whose rules: {', '.join(DIALECTS)}. Default: dfdx."
     ),
     _meaning("--count-include-pad/--no-count-include-pad", help="The framework's own flag for averages."),
     _meaning("--divisor", metavar="N", help="A fixed divisor for avg, or none."),
@@ -183,9 +178,7 @@ def reading(function: Function) -> Function:
     return stack(
         dtype_option("--dtype", section="Input", help="Convert the input: float16/32/64, bfloat16, [u]int8/16/32/64."),
         dtype_option(
-            "--read-as",
-            section="Input",
-            help="Reinterpret the input's bytes, as for bfloat16 saved as V2 or u2.",
+            "--read-as", section="Input", help="Reinterpret the input's bytes, as for bfloat16 saved as V2 or u2."
         ),
     )(gather)
 

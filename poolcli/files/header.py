@@ -25,8 +25,7 @@ _OTHER_FORMATS = {
     b"\x1f\x8b": "is compressed with gzip; unpack it, or pipe it through zcat",
     b"\xef\xbf\xbdNUM": "is a .npy file damaged by being saved as text; copy it again in binary mode",
     **dict.fromkeys(
-        (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
-        f"is a pickle, which is never opened; {_SAVE_AS_NPY}",
+        (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), f"is a pickle, which is never opened; {_SAVE_AS_NPY}"
     ),
 }
 

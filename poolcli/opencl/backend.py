@@ -66,11 +66,7 @@ class OpenCLBackend:
         takes_whole_share = rules.ties == "all" and rules.nan != "propagate" if plan.selects else plan.kind != "lp"
         with self.session(x) as session:
             cells = session.read(x) if indices is None and plan.kind not in ("avg", "sum") else None
-            upstream, winners, flag = (
-                session.read(dy),
-                session.read(indices),
-                session.write(stray, upload=True),
-            )
+            upstream, winners, flag = (session.read(dy), session.read(indices), session.write(stray, upload=True))
             if plan.selects and rules.one_winner and self._step("route", by_winner):
                 if winners is None:
                     winners = session.scratch(4 * dy.size)
@@ -98,12 +94,7 @@ class OpenCLBackend:
     def unpool(self, plan: Plan, y: Array, indices: Array, x: Array) -> None:
         stray = np.zeros(1, np.int32)
         with self.session(x) as session:
-            buffers = (
-                session.read(y),
-                session.read(indices),
-                session.write(x),
-                session.write(stray, upload=True),
-            )
+            buffers = (session.read(y), session.read(indices), session.write(x), session.write(stray, upload=True))
             self._run(session, "general_unpool", Problem(plan, whole(plan), y.dtype), *buffers)
         if stray[0]:
             raise index_beyond_shape()

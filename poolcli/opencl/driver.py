@@ -16,10 +16,7 @@ __all__ = ["cl", "list_devices"]
 
 _WHEEL_PLATFORM = "PoCL 3.0-rc2"
 # The wheel picks its built-in library by CPU features; these are the models that match each.
-_MODELS = {
-    "avx512vl": ctypes.create_string_buffer(b"skylake-avx512"),
-    "avx2": ctypes.create_string_buffer(b"haswell"),
-}
+_MODELS = {"avx512vl": ctypes.create_string_buffer(b"skylake-avx512"), "avx2": ctypes.create_string_buffer(b"haswell")}
 _DEVICE_RECORD_BYTES = 1024
 
 

@@ -169,16 +169,7 @@ class Problem:
     def varying(self) -> set[str]:
         """The numbers that a specialised program still takes as arguments, so that pieces share it."""
         names = {"PLANES", "FIRST_PLANE", "PLANES_PER_SAMPLE"}
-        moving = (
-            "CELLS",
-            "WINDOWS",
-            "ORIGIN",
-            "PADDING_END",
-            "RIM_END",
-            "RIM_START",
-            "FIRST_CELL",
-            "FIRST_WINDOW",
-        )
+        moving = ("CELLS", "WINDOWS", "ORIGIN", "PADDING_END", "RIM_END", "RIM_START", "FIRST_CELL", "FIRST_WINDOW")
         for name, stretch in zip("DHW", self.stretches, strict=True):
             if not stretch.is_whole:
                 names.update(f"{name}_{key}" for key in moving)

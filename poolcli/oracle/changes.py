@@ -113,9 +113,7 @@ def _sliding(op: Pool, plan: Plan) -> Iterator[Change]:
     padding = numbers["padding"]
     rounding = "down" if op.ceil_mode else "up"
     yield Change(
-        "no-" * op.ceil_mode + "ceil-mode",
-        f"the output size is rounded {rounding}",
-        {"ceil_mode": not op.ceil_mode},
+        "no-" * op.ceil_mode + "ceil-mode", f"the output size is rounded {rounding}", {"ceil_mode": not op.ceil_mode}
     )
     yield Change("default-stride", "the stride is the kernel size", {"stride": numbers["kernel"]})
     yield Change("default-stride", "the stride is 1", {"stride": 1})
@@ -153,13 +151,7 @@ def _arithmetic(op: Pool, plan: Plan, divisor_guess: int | None) -> Iterator[Cha
     for kind in KINDS:
         if kind != plan.kind:
             yield Change(f"kind={kind}", f"the operation is {kind} pooling", {"kind": kind, **unset})
-    if divisor_guess not in (
-        None,
-        0,
-        1,
-        op.divisor,
-        op.divisor or math.prod(axis.kernel for axis in plan.axes),
-    ):
+    if divisor_guess not in (None, 0, 1, op.divisor, op.divisor or math.prod(axis.kernel for axis in plan.axes)):
         yield Change(f"divisor={divisor_guess}", f"every sum is divided by {divisor_guess}", {"divisor": divisor_guess})
     for power in (1, 2, 3) if plan.kind == "lp" else ():
         yield Change(f"power={power}", f"the power is {power}", {"power": power})

@@ -71,11 +71,7 @@ def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
     explanations = explainer.explanations()
     wants_hints = not explanations and any(mismatch.worst is None for mismatch in mismatches)
     return Report(
-        compared,
-        mismatches,
-        explanations,
-        explainer.dialects(),
-        explainer.shape_hints() if wants_hints else [],
+        compared, mismatches, explanations, explainer.dialects(), explainer.shape_hints() if wants_hints else []
     )
 
 

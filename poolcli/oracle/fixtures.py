@@ -102,6 +102,9 @@ def op_fields(op: Pool) -> dict[str, Any]:
 
 def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], **extra: str) -> None:
     """Appends a value case to a fixture file."""
+    with writing.naming_failures(path):
+        if path.is_file() and not _takes_more_lines(path):
+            raise PoolError(f"{path} is not a UTF-8 fixture file, and appending would damage it; record elsewhere")
     name = f"recorded-{os.urandom(4).hex()}"
     fields: dict[str, Any] = {"id": name, "source": source, **op_fields(op), **extra}
     for key, tensor in tensors.items():
@@ -111,6 +114,11 @@ def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], **e
             fields[key] = {"npy": f"{path.stem}-{name}-{key}.npy"}
             writing.save(path.with_name(fields[key]["npy"]), tensor.whole())
     writing.append_line(path, json.dumps(fields, separators=(",", ":")).encode())
+
+
+def _takes_more_lines(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"", b"{")
 
 
 def _parse(path: Path, number: int, text: str) -> Case:

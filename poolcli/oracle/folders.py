@@ -10,7 +10,6 @@ from poolcli.errors import PoolError
 from poolcli.files import writing
 from poolcli.oracle import fixtures
 from poolcli.oracle.generate import Trial
-from poolcli.plan import Plan
 from poolcli.pool import edited
 from poolcli.version import __version__
 
@@ -31,7 +30,7 @@ def write_case(folder: Path, name: str, trial: Trial, *, answers: bool) -> None:
         (folder / "expected" if answers else folder).mkdir(parents=True, exist_ok=True)
     for key, tensor in tensors.items():
         writing.save(folder / files[key], tensor)
-    resolved = resolved_numbers(plan)
+    resolved = plan.as_json()
     resolved["dtype"] = dtypes.name_of(trial.x.dtype)
     fields: dict[str, Any] = {
         "format": fixtures.FORMAT,
@@ -46,18 +45,3 @@ def write_case(folder: Path, name: str, trial: Trial, *, answers: bool) -> None:
         numbers["padding"] = op.padding if op.padding in ("same", "same-lower", "valid") else padding
         fields["op"] = fixtures.op_fields(op)["op"] | numbers | {"ceil_mode": op.ceil_mode}
     writing.write_bytes(folder / "case.json", json.dumps(fields).encode() + b"\n")
-
-
-def resolved_numbers(plan: Plan) -> dict[str, Any]:
-    """A plan as plain JSON, for programs that know no dialects."""
-    numbers: dict[str, Any] = {"kind": plan.kind, "dims": len(plan.axes), "layout": plan.layout}
-    numbers |= {name: [getattr(axis, name) for axis in plan.axes] for name in ("kernel", "stride", "dilation")}
-    numbers |= {
-        "padding": [[axis.lo, axis.hi] for axis in plan.axes],
-        "adaptive": [axis.adaptive for axis in plan.axes],
-        "input_shape": list(plan.input_shape),
-        "output_shape": list(plan.output_shape),
-        "divisor": plan.divisor,
-        "power": plan.power if plan.kind == "lp" else None,
-    }
-    return numbers | {"rules": plan.rules.by_name()}

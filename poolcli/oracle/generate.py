@@ -22,19 +22,7 @@ _ATTEMPTS = 200
 _WINDOW_OPTIONS = ("kernel", "global_pool", "output_size")
 _PER_AXIS = ("kernel", "stride", "padding", "dilation", "output_size")
 # Case n has aim n modulo their number, so that even a short run meets each.
-_AIMS = (
-    "plain",
-    "border",
-    "ties",
-    "negative",
-    "tails",
-    "border",
-    "special",
-    "dilation",
-    "ties",
-    "tails",
-    "large",
-)
+_AIMS = ("plain", "border", "ties", "negative", "tails", "border", "special", "dilation", "ties", "tails", "large")
 
 
 @dataclass(frozen=True)

@@ -99,10 +99,7 @@ class Judge:
             else:
                 pooled = reference.pooling(plan, piece, self.x.block(plan, piece.cells))
                 expected, bound = self._output(pooled, name, by_window(actual), fault)
-                expected, bound = (
-                    expected.reshape(actual.shape),
-                    bound.reshape(actual.shape if bound.ndim else ()),
-                )
+                expected, bound = (expected.reshape(actual.shape), bound.reshape(actual.shape if bound.ndim else ()))
             if name in self.answers:  # both sides may then be off
                 expected, bound = dtypes.numbers(self.answers[name].block(plan, piece.owned)), 2 * bound
             if name != "indices":

@@ -79,15 +79,7 @@ def find_mismatch(judge: Judge, plan: Plan, name: str) -> Mismatch | None:
     over_space = np.asarray(blocks.any(axis=(0, 4)))
     where = (*_where_in_space(over_space), *_where_in_batch(plan, blocks))
     return Mismatch(
-        name,
-        shape,
-        expected_shape,
-        int(np.count_nonzero(wrong)),
-        total,
-        worst,
-        where,
-        _map(over_space),
-        samples,
+        name, shape, expected_shape, int(np.count_nonzero(wrong)), total, worst, where, _map(over_space), samples
     )
 
 

@@ -9,11 +9,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+import poolcli
 from poolcli.files import header
+from poolcli.pool import edited
 from tests.command import COMMAND, environment
 
 OPERATION = ["-k", "3", "-s", "2", "-p", "1", "--dialect", "torch", "--device", "cpu", "-q"]
@@ -40,11 +44,26 @@ def measure(command, output, runs):
         output.unlink(missing_ok=True)
         os.sync()
         start = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen([*command, output], env=environment()).pid, 0)
+        _, status, usage = os.wait4(
+            subprocess.Popen([*command, output], env=environment(PYTHONDONTWRITEBYTECODE="")).pid, 0
+        )
         assert status == 0, command
         seconds.append(time.perf_counter() - start)
         peaks.append(usage.ru_maxrss * 1024 / 1e6)
     return statistics.median(seconds[1:]), max(peaks[1:])
+
+
+def explaining():
+    """How many passing checks of the resnet-stem tensor a failing one costs, explanation included."""
+    x = np.random.default_rng(0).standard_normal((32, 64, 112, 112), np.float32)
+    for kind, rule in (("avg", {"divisor": "real"}), ("max", {"pad": "zero"})):
+        op, seconds = poolcli.Pool(kind, 3, 2, 1, dialect="torch"), []
+        for y in (poolcli.forward(x, op), poolcli.forward(x, edited(op, rules=rule))):
+            seconds.append(min(timeit.repeat(partial(poolcli.check, x, op, y=y), number=1, repeat=3)))
+        assert poolcli.check(x, op, y=y).explanations
+        print(
+            f"check {kind}: passing {seconds[0]:.2f} s, explaining {seconds[1]:.2f} s, ratio {seconds[1] / seconds[0]:.1f}"
+        )
 
 
 def main(folder):
@@ -68,3 +87,4 @@ def main(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))
+    explaining()  # last, because a child's peak memory starts from its parent's

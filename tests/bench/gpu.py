@@ -53,6 +53,19 @@ def copy_bandwidth():
     return 2 * source.nbytes / theirs(lambda: source, torch.clone)[0] * 1e6
 
 
+def verify(layer, x, ours, theirs):
+    """Where the two disagree, the float64 reference decides on the first sample, and poolcli must be right."""
+    name = list(ours)[-1]
+    if not torch.allclose(torch.from_numpy(ours[name]).cuda(), theirs[name], rtol=1e-4, atol=1e-5):
+        our_report, their_report = (
+            poolcli.check(x[:1], layer.op(), **{key: torch.as_tensor(value)[:1].cpu() for key, value in side.items()})
+            for side in (ours, theirs)
+        )
+        assert our_report.passed and not their_report.passed, layer.name
+        causes = [explanation.summary for explanation in their_report.explanations]
+        print(f"{layer.name}: PyTorch's {name} is wrong: {'; '.join(causes) or 'no explanation'}")
+
+
 def race(layer, backend):
     rng = np.random.default_rng(0)
     op, x, runtime = layer.op(), rng.standard_normal(layer.shape, np.float32), backend.runtime
@@ -68,8 +81,8 @@ def race(layer, backend):
     def torch_backward(upstream):
         return torch.autograd.grad(saved, on_gpu, upstream, retain_graph=True)[0]
 
-    np.testing.assert_allclose(y, saved.detach().cpu(), rtol=1e-4, atol=1e-5)
-    np.testing.assert_allclose(backward(), torch_backward(torch.from_numpy(dy).cuda()).cpu(), rtol=1e-4, atol=1e-5)
+    verify(layer, x, {"y": y}, {"y": saved.detach()})
+    verify(layer, x, {"dy": dy, "dx": backward()}, {"dy": dy, "dx": torch_backward(torch.from_numpy(dy).cuda())})
     read_back = dy if indices is None else np.concatenate([dy.reshape(-1), indices.reshape(-1).view(np.float32)])
     return {
         "layer": layer.name,

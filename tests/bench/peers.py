@@ -96,19 +96,13 @@ def onnxruntime_forwards(layer, threads):
         for name, shape in (("x", layer.shape), ("y", None))
     )
     model = helper.make_model(
-        helper.make_graph(nodes, layer.name, [x], [y]),
-        opset_imports=[helper.make_opsetid("", 19)],
-        ir_version=9,
+        helper.make_graph(nodes, layer.name, [x], [y]), opset_imports=[helper.make_opsetid("", 19)], ir_version=9
     )
     forwards = []
     levels = onnxruntime.GraphOptimizationLevel
     for level in (levels.ORT_ENABLE_BASIC, levels.ORT_ENABLE_ALL):
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.graph_optimization_level, options.log_severity_level = (
-            threads,
-            level,
-            3,
-        )
+        options.intra_op_num_threads, options.graph_optimization_level, options.log_severity_level = (threads, level, 3)
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         forwards.append(lambda x, session=session: session.run(None, {"x": x})[0])
     return forwards

@@ -93,6 +93,7 @@ def test_recorded_runs_replay_on_the_reference(x):
     poolcli(
         "backward", "large.npy", "--kind", "avg", "--output-size", "_,3", "--loss", "exp-mean", "--record", "runs.jsonl"
     )
+    assert "would damage it" in refused("forward", "x.npy", "-k", 2, "--record", "x.npy", "-q")
     assert Path("runs.jsonl").stat().st_size < 10_000
     assert poolcli("golden", "runs.jsonl", "--device", "numpy", "--json").json["passed"] == 2
 

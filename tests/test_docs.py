@@ -1,0 +1,99 @@
+"""The docs' examples are run, and their tables compared with the code."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from poolcli.cli import cli
+from poolcli.dialects import DIALECTS
+from poolcli.rules import CHOICES
+from tests.command import ROOT, environment, poolcli
+
+PAGES = [ROOT / "README.md", ROOT / "fixtures/README.md", *sorted(ROOT.glob("docs/*.md"))]
+DIALECTS_PAGE = (ROOT / "docs/dialects.md").read_text()
+EXAMPLES = re.findall(r"^\| `(\S+=\S+)` \| .+ \| `(.+)` \| `(.+)` \| `(\w+) = (.+)` \|$", DIALECTS_PAGE, re.MULTILINE)
+
+
+def blocks(page, *languages):
+    return re.findall(rf"```({'|'.join(languages)})\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def replay(transcript):
+    env = environment(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    for command, printed in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.MULTILINE):
+        assert subprocess.run(shlex.split(command), env=env, capture_output=True, text=True).stdout == printed
+
+
+def test_the_readme_transcript(x):
+    os.symlink(ROOT / "fixtures", "fixtures")
+    ((_, transcript),) = blocks("README.md", "console")
+    replay(transcript)
+
+
+def test_the_walkthrough(x):
+    program = Path(shutil.copy(ROOT / "docs/my_pool.py", "."))
+    (_, finding), (_, fix), (_, passing) = blocks("docs/walkthrough.md", "console", "diff")
+    replay(finding)
+    before, after = (line[1:] for line in fix.splitlines())
+    program.write_text(program.read_text().replace(before, after))
+    replay(passing)
+
+
+@pytest.mark.parametrize("number", [0, 1], ids=["library", "dask on a local cluster"])
+def test_the_python_examples(x, number):
+    Path("example.py").write_text(blocks("docs/python.md", "python")[number][1])
+    subprocess.run(
+        [sys.executable, "-W", "error::UserWarning", "example.py"], env=environment(), check=True, timeout=300
+    )
+
+
+def test_the_fixture_example(x):
+    Path("example.jsonl").write_text(blocks("docs/formats.md", "json")[0][1])
+    poolcli("golden", "example.jsonl")
+
+
+def test_the_dialect_table_and_limits():
+    columns = [dialect.table_column() for dialect in DIALECTS.values()]
+    assert f"| rule | {' | '.join(DIALECTS)} |" in DIALECTS_PAGE
+    for rule in columns[0]:
+        assert f"| {rule} | {' | '.join(column[rule] for column in columns)} |" in DIALECTS_PAGE
+    for dialect in DIALECTS.values():
+        assert "; ".join(limit.text for limit in dialect.limits) in " ".join(DIALECTS_PAGE.split())
+
+
+def test_every_rule_has_an_example():
+    assert [example[0] for example in EXAMPLES] == [f"{rule}={value}" for rule in CHOICES for value in CHOICES[rule]]
+
+
+@pytest.mark.parametrize(("rule", "values", "options", "name", "expected"), EXAMPLES, ids=[row[0] for row in EXAMPLES])
+def test_a_rule_example(x, rule, values, options, name, expected):
+    values, expected = (np.array(eval(text, {"inf": np.inf, "nan": np.nan}), np.float32) for text in (values, expected))
+    np.save("x.npy", values)
+    words = {
+        "y": "forward x.npy -o result.npy",
+        "indices": "forward x.npy --indices result.npy -o y.npy",
+        "dx": "backward x.npy --loss sum -o result.npy",
+        "mask": "mask x.npy -o result.npy",
+    }[name]
+    CliRunner().invoke(cli, f"{words} {options} --rule {rule}", catch_exceptions=False)
+    np.testing.assert_array_equal(np.load("result.npy").reshape(-1), expected)
+
+
+def test_every_command_is_documented():
+    page = (ROOT / "docs/commands.md").read_text()
+    assert re.findall(r"^\| `([a-z]+)[ `].*\. \|$", page, re.MULTILINE) == cli.list_commands(None)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
