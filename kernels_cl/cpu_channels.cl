@@ -23,12 +23,11 @@ INLINE void emit(const Plan *p, const Fold *folds, global const cell *x, global 
                  coord plane, int wz, int wy, int wx, int block) {
     const Span d = span_of(&p->d, wz), h = span_of(&p->h, wy), w = span_of(&p->w, wx);
     const Window window = window_of(d, h, w);
-    const bool reads_first = needs_first_cell(p) && d.count && h.count && w.count;
-    const coord first = cell_offset(p, plane, d.first, h.first, w.first);
     FOR_EACH_VECTOR(v) {
         const int channel = channel_of(block, v);
         const coord offset = window_offset(p, plane, wz, wy, wx) + channel;
-        const Fold result = finish(p, &window, folds[v], reads_first ? load(x + first + channel) : 0);
+        const vec first = first_cell_of(p, x + cell_offset(p, plane, 0, 0, 0) + channel, d, h, w);
+        const Fold result = finish(p, &window, folds[v], first);
         store(y + offset, result.value);
         store_winners(p, winners, offset, &window, plane, channel + lane_numbers(), result.place);
     }

@@ -4,10 +4,8 @@
 // gathers from them without any edge test. Which window a lane needs repeats every W_STRIDE vectors, so
 // the shuffles are constants.
 
-#define W_REACH ((W_KERNEL - 1) * W_DILATION + 1)
-#define DEEP CEIL_DIV(W_REACH, W_STRIDE)  // windows over one cell of a row
-#define LEAD (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - DEEP + 1)  // the first window over cell 0
-#define STAGE_W ((CEIL_DIV(TILE_W, LANES * W_STRIDE) + CEIL_DIV(DEEP, LANES) + 1) * LANES)
+#define LEAD (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - OVERLAP(W) + 1)  // the first window over cell 0
+#define STAGE_W ((CEIL_DIV(TILE_W, LANES * W_STRIDE) + CEIL_DIV(OVERLAP(W), LANES) + 1) * LANES)
 #define BY_VALUE (KIND == KIND_MAX || KIND == KIND_MIN)
 
 // A vector of a row from column `first`, which may start before the row or end after it.
@@ -32,7 +30,7 @@ INLINE vec spread(const real *staged, int cell0, int back) {
 
 INLINE ivec has_taps(int cell0, int back) {
     const ivec tap = (cell0 - W_ORIGIN - LEAD * W_STRIDE + lane_numbers()) % W_STRIDE + back * W_STRIDE;
-    return (tap < W_REACH) & (tap % W_DILATION == 0);
+    return (tap < REACH(W)) & (tap % W_DILATION == 0);
 }
 
 kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
@@ -74,7 +72,7 @@ kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, glob
                 }
                 FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) {
                     const int i = wz - slices.start, j = wy - rows.start;
-                    UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = DEEP - 1; back >= 0; back--) {
+                    UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = OVERLAP(W) - 1; back >= 0; back--) {
                         ivec takes = has_taps(v * LANES, back);
                         if (BY_VALUE) takes &= values[v] == spread(&outputs[i][j][block], v * LANES, back);
                         totals[v] = takes ? totals[v] + spread(&shares[i][j][block], v * LANES, back) : totals[v];
@@ -82,7 +80,8 @@ kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, glob
                 }
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     const int at = first + v * LANES;
-                    if (at < tile.w.stop) store_some(dx + offset + at, totals[v], GREATER(limit - offset, tile.w.stop) - at);
+                    if (at < tile.w.stop)
+                        store_some(dx + offset + at, totals[v], GREATER(limit - offset, tile.w.stop) - at);
                 }
             }
         }

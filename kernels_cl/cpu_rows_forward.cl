@@ -8,8 +8,7 @@
 // W_DOUBLINGS times along a row and H_DOUBLINGS times down the ring, and two such stretches cover a window.
 
 #define TILE_VECTORS CEIL_DIV(TILE_W, LANES)
-#define W_REACH ((W_KERNEL - 1) * W_DILATION + 1)
-#define ROW_VECTORS (W_STRIDE + CEIL_DIV(W_REACH - 1, LANES))  // that LANES windows lie in
+#define ROW_VECTORS (W_STRIDE + CEIL_DIV(REACH(W) - 1, LANES))  // that LANES windows lie in
 
 // How much care a row's loads need.
 enum { INSIDE, PAST_THE_ROW, PAST_THE_TENSOR };
@@ -71,10 +70,10 @@ INLINE Fold fold_taps(const Plan *p, global const cell *row, int row_place, int 
     return better(p, stretches[0], shifted(stretches, 0, W_KERNEL - (1 << W_DOUBLINGS)));
 #else
     if (care == PAST_THE_TENSOR) {
-        NO_UNROLL for (int tap = 0; tap < W_REACH; tap += W_DILATION)
+        NO_UNROLL for (int tap = 0; tap < REACH(W); tap += W_DILATION)
             fold = append_tap(p, fold, row, row_place, start, tap, care);
     } else {
-        UNROLL for (int tap = 0; tap < W_REACH; tap += W_DILATION)
+        UNROLL for (int tap = 0; tap < REACH(W); tap += W_DILATION)
             fold = append_tap(p, fold, row, row_place, start, tap, care);
     }
     return fold;
@@ -85,7 +84,7 @@ INLINE Fold fold_taps(const Plan *p, global const cell *row, int row_place, int 
 INLINE Fold fold_row(const Plan *p, global const cell *x, coord plane, int z, int y, int wx) {
     const coord row = cell_offset(p, plane, z, y, 0);
     const int start = W_ORIGIN + wx * W_STRIDE, row_place = place_of(p, z, y, 0);
-    const int stop = start + (W_DOUBLINGS ? ROW_VECTORS * LANES : W_REACH + LANES * W_STRIDE);
+    const int stop = start + (W_DOUBLINGS ? ROW_VECTORS * LANES : REACH(W) + LANES * W_STRIDE);
     fetch_ahead(x + row + start, LANES * W_STRIDE * sizeof(cell));
     if (start >= 0 && stop <= p->w.cells) return fold_taps(p, x + row, row_place, start, INSIDE);
     if (__builtin_expect(row + start >= 0 && row + stop <= cell_count(p), 1))
@@ -140,8 +139,8 @@ typedef char Ring;
 #define FOR_EACH_VECTOR(v, wx, tile) \
     UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += LANES) if (wx < (tile).w.stop)
 
-INLINE void pool_tile(const Plan *p, Tile tile, global const cell *restrict x, global cell *restrict y,
-                      global void *restrict winners, coord limit, Ring *rings) {
+INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cell *y, global void *winners,
+                      coord limit, Ring *rings) {
     const Span d = span_of(&p->d, tile.d.start);
     int next_row = INT_MIN;
     FOR_RANGE(wy, tile.h, 1) {
@@ -151,7 +150,8 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *restrict x, g
         for (next_row = GREATER(next_row, top); next_row < top + reach(&p->h); next_row++)
             for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) FOR_EACH_VECTOR(v, wx, tile) {
                 const bool is_real = (uint)next_row < p->h.cells;
-                remember(p, &rings[i], next_row, v, is_real ? fold_row(p, x, tile.plane, z, next_row, wx) : empty_fold(p));
+                const Fold row = is_real ? fold_row(p, x, tile.plane, z, next_row, wx) : empty_fold(p);
+                remember(p, &rings[i], next_row, v, row);
             }
 #endif
         const coord offset = window_offset(p, tile.plane, tile.d.start, wy, 0);
@@ -180,7 +180,8 @@ INLINE Range cells_under(const Axis *a, Range windows) {
 }
 
 INLINE bool may_hold_nan(const Plan *p, Tile tile, global const cell *x) {
-    const Range slices = cells_under(&p->d, tile.d), rows = cells_under(&p->h, tile.h), columns = cells_under(&p->w, tile.w);
+    const Range slices = cells_under(&p->d, tile.d), rows = cells_under(&p->h, tile.h);
+    const Range columns = cells_under(&p->w, tile.w);
     ivec found = 0;
     FOR_RANGE(z, slices, 1) FOR_RANGE(row, rows, 1) FOR_RANGE(column, columns, LANES) {
         const coord offset = cell_offset(p, tile.plane, z, row, column);

@@ -33,7 +33,8 @@ INLINE Fold fold_run(const Plan *p, Fold fold, global const cell *x, coord plane
                 UNROLL for (int chain = 0; chain < CHAINS; chain++, at += LANES)
                     chains[chain] = append_cell(&plain, chains[chain], load(x + plane + at), at + lane_numbers());
             }
-            fold = append_fold(p, fold, merge(&plain, merge(&plain, chains[0], chains[1]), merge(&plain, chains[2], chains[3])));
+            UNROLL for (int chain = 1; chain < CHAINS; chain++) chains[0] = merge(&plain, chains[0], chains[chain]);
+            fold = append_fold(p, fold, chains[0]);
         }
     }
     for (; at + LANES <= stop; at += LANES) {
@@ -70,10 +71,9 @@ kernel void cpu_runs_forward(Numbers given, global const cell *restrict x, globa
                 store_part(y, winners, offset * PARTS + part, value_of(&p, fold).s0, fold.place.s0);
                 continue;
             }
-            const bool reads_first = needs_first_cell(&p) && d.count && h.count && w.count;
-            const real first = reads_first ? load_one(x + plane + place_of(&p, d.first, h.first, w.first)) : 0;
             const Window window = window_of(d, h, w);
-            store_outputs(&p, y, winners, offset, 1, &window, tile.plane, finish(&p, &window, fold, (vec)first));
+            fold = finish(&p, &window, fold, first_cell_of(&p, x + plane, d, h, w));
+            store_outputs(&p, y, winners, offset, 1, &window, tile.plane, fold);
         }
     }
 }
@@ -93,7 +93,8 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
             Range known = {-1, -1};
             FOR_RANGE(row, tile.h, 1) {
                 const Range rows = windows_over(&p.h, row, row + 1);
-                const bool repeats = !selects(&p) && H_DILATION == 1 && rows.start == known.start && rows.stop == known.stop;
+                const bool repeats = !selects(&p) && H_DILATION == 1 &&
+                                     rows.start == known.start && rows.stop == known.stop;
                 const coord offset = cell_offset(&p, tile.plane, z, row, 0);
                 known = rows;
                 UNROLL_ROW for (int v = 0; v < CEIL_DIV(TILE_W, LANES); v++) {

@@ -82,7 +82,8 @@ kernel void general_unpool(Numbers given, global const cell *y, global const lon
     const long first = get_global_id(0) * planes, size = plane_size(&p);
     if (first >= p.planes) return;
     for (long offset = 0; offset < planes * size * p.channels; offset++) x[first * size * p.channels + offset] = 0;
-    for (long offset = window_offset(&p, first, 0, 0, 0); offset < window_offset(&p, first + planes, 0, 0, 0); offset++) {
+    const long stop = window_offset(&p, first + planes, 0, 0, 0);
+    for (long offset = window_offset(&p, first, 0, 0, 0); offset < stop; offset++) {
         const long index = indices[offset];
         if (index < 0) continue;
         const Position at = window_at(&p, offset);

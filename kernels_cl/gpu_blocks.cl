@@ -4,7 +4,6 @@
 
 #define BLOCK_ROWS (DOWN * H_STRIDE)
 #define BLOCK_COLUMNS (ACROSS * W_STRIDE)
-#define DEEP(A) CEIL_DIV((A##_KERNEL - 1) * A##_DILATION + 1, A##_STRIDE)  // windows over one cell
 #define FOR_EACH_CELL(row, column)                    \
     UNROLL for (int row = 0; row < BLOCK_ROWS; row++) \
         UNROLL for (int column = 0; column < BLOCK_COLUMNS; column++)
@@ -15,7 +14,7 @@ INLINE int stride_count(const Axis *a) {
     return GREATER(FLOOR_DIV(a->cells - 1 - a->origin, a->stride) + 1, a->windows) - first_stride(a);
 }
 
-INLINE bool is_real(const Plan *p, int y, int x) { return ((uint)y < (uint)p->h.cells) & ((uint)x < (uint)p->w.cells); }
+INLINE bool in_plane(const Plan *p, int y, int x) { return ((uint)y < (uint)p->h.cells) & ((uint)x < (uint)p->w.cells); }
 
 // The places of a window's winners. Many items read an index, and the one that `checks` vouches for it.
 INLINE ivec winners_at(const Plan *p, global const void *winners, coord offset, bool exists, const Window *window,
@@ -46,14 +45,14 @@ INLINE void gather(const Plan *p, global const cell *x, global const cell *y, gl
     vec values[BLOCK_ROWS][BLOCK_COLUMNS], totals[BLOCK_ROWS][BLOCK_COLUMNS];
     ivec strays = 0;
     FOR_EACH_CELL(row, column) {
-        const bool reads = by_value && is_real(p, top + row, left + column);
+        const bool reads = by_value && in_plane(p, top + row, left + column);
         values[row][column] = reads ? load(x + start + cell_offset(p, 0, 0, row, column)) : 0;
         totals[row][column] = 0;
     }
     FOR_WINDOWS_ON(wz, &p->d, at.z) {
         const coord first = window_offset(p, at.plane, wz, wy, wx) + channel;
-        UNROLL for (int down = 1 - DEEP(H); down < DOWN; down++)
-        UNROLL for (int across = 1 - DEEP(W); across < ACROSS; across++) {
+        UNROLL for (int down = 1 - OVERLAP(H); down < DOWN; down++)
+        UNROLL for (int across = 1 - OVERLAP(W); across < ACROSS; across++) {
             const bool exists = ((uint)(wy + down) < (uint)p->h.windows) & ((uint)(wx + across) < (uint)p->w.windows);
             const coord offset = first + window_offset(p, 0, 0, down, across);
             const Window window = window_of(span_of(&p->d, wz), span_of(&p->h, wy + down), span_of(&p->w, wx + across));
@@ -70,7 +69,7 @@ INLINE void gather(const Plan *p, global const cell *x, global const cell *y, gl
             }
         }
     }
-    FOR_EACH_CELL(row, column) if (is_real(p, top + row, left + column))
+    FOR_EACH_CELL(row, column) if (in_plane(p, top + row, left + column))
         store(dx + start + cell_offset(p, 0, 0, row, column), totals[row][column]);
     if (any(strays ? (ivec)-1 : (ivec)0)) *stray = 1;
 }

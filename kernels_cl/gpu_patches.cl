@@ -2,7 +2,7 @@
 // its neighbours the patches beside it, so that their reads and writes coalesce. It reads each cell once and
 // folds each row once, in registers; every loop is unrolled, which keeps many loads in flight.
 
-#define PATCH_CELLS(A, windows) ((windows - 1) * A##_STRIDE + (A##_KERNEL - 1) * A##_DILATION + 1)
+#define PATCH_CELLS(A, windows) ((windows - 1) * A##_STRIDE + REACH(A))
 #define FOR_EACH(at, count) UNROLL for (int at = 0; at < (count); at++)
 
 kernel void gpu_patches(Numbers given, global const cell *restrict x, global cell *restrict y,
@@ -40,9 +40,7 @@ kernel void gpu_patches(Numbers given, global const cell *restrict x, global cel
         const int wy = at.y * DOWN + down, wx = at.x * ACROSS + across;
         const Span h = span_of(&p.h, wy), w = span_of(&p.w, wx);
         const Window window = window_of(d, h, w);
-        const bool reads_first = needs_first_cell(&p) && d.count && h.count && w.count;
-        const vec first = reads_first ? load(plane + cell_offset(&p, 0, d.first, h.first, w.first)) : (vec)0;
-        const Fold result = finish(&p, &window, folds[down][across], first);
+        const Fold result = finish(&p, &window, folds[down][across], first_cell_of(&p, plane, d, h, w));
         const coord offset = window_offset(&p, at.plane, at.z, wy, wx) + channel;
         if (wy < p.h.windows && wx < p.w.windows) {
             store(y + offset, result.value);

@@ -8,7 +8,7 @@ kernel void gpu_teams(Numbers given, global const cell *restrict x, global cell 
     local real values[GROUP];
     local int places[GROUP];
     const int item = get_local_id(0), member = item / ABREAST % TEAM, part = get_group_id(0) % PARTS;
-    const coord offset = ((coord)get_group_id(0) / PARTS * (GROUP / TEAM / ABREAST) + item / ABREAST / TEAM) * ABREAST + item % ABREAST;
+    const coord offset = get_group_id(0) / PARTS * (GROUP / TEAM) + item / ABREAST / TEAM * ABREAST + item % ABREAST;
     const bool has_window = offset < window_count(&p);
     const Position at = position_of(has_window ? offset : 0, p.d.windows, p.h.windows, p.w.windows, CHANNELS);
     const Span d = span_of(&p.d, at.z), h = span_of(&p.h, at.y), w = span_of(&p.w, at.x);
@@ -40,8 +40,7 @@ kernel void gpu_teams(Numbers given, global const cell *restrict x, global cell 
         store_part(y, winners, offset * PARTS + part, value_of(&p, fold), fold.place);
     } else if (member == 0 && has_window) {
         const Window window = window_of(d, h, w);
-        const bool reads_first = needs_first_cell(&p) && !is_empty(&window);
-        fold = finish(&p, &window, fold, reads_first ? load_one(plane + cell_offset(&p, 0, d.first, h.first, w.first)) : 0);
+        fold = finish(&p, &window, fold, first_cell_of(&p, plane, d, h, w));
         store(y + offset, fold.value);
         store_winners(&p, winners, offset, &window, at.plane, at.channel, fold.place);
     }

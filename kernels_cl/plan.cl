@@ -112,7 +112,10 @@ INLINE bool has_tap(const Axis *a, int window, int at) {
     return a->dilation == 1 || (at - a->origin - (coord)window * a->stride) % a->dilation == 0;
 }
 
-// The same for axis A (D, H or W) of a specialised program, given the cell's distance from the window's start.
+// As constants, for axis A (D, H or W) of a specialised program: the cells that a window reaches over, the most
+// windows over one cell, and whether a cell at some distance from a window's start is a tap.
+#define REACH(A) ((A##_KERNEL - 1) * A##_DILATION + 1)
+#define OVERLAP(A) CEIL_DIV(REACH(A), A##_STRIDE)
 #define IS_TAP(A, tap) ((tap) >= 0 && (tap) % A##_DILATION == 0 && (tap) / A##_DILATION < A##_KERNEL)
 
 // The most windows that reach over one cell. As a loop's bound it lets specialised programs unroll.

@@ -88,7 +88,9 @@ INLINE vec value_of(const Plan *p, Fold fold) {
     return selects(p) ? (nan_wins(p, fold.aside) ? fold.aside : fold.value) : fold.value;
 }
 
-INLINE Fold append_fold(const Plan *p, Fold fold, Fold later) { return append(p, fold, value_of(p, later), later.place); }
+INLINE Fold append_fold(const Plan *p, Fold fold, Fold later) {
+    return append(p, fold, value_of(p, later), later.place);
+}
 
 INLINE Fold append_cell(const Plan *p, Fold fold, vec value, ivec place) {
     return append(p, fold, term_of(p, value), place);
@@ -136,6 +138,13 @@ INLINE ivec begins_from_zero(const Plan *p, const Window *w) {
 }
 
 INLINE bool needs_first_cell(const Plan *p) { return selects(p) && p->nan == NAN_FIRST; }
+
+// That cell of a window in a plane; for channels-last, of LANES channels.
+INLINE vec first_cell_of(const Plan *p, global const cell *plane, Span d, Span h, Span w) {
+    if (!needs_first_cell(p) || !d.count || !h.count || !w.count) return (vec)0;
+    global const cell *first = plane + cell_offset(p, 0, d.first, h.first, w.first);
+    return p->channels > 1 ? load(first) : (vec)load_one(first);
+}
 
 // The output and its winner, from the fold of a window's real cells. `first_cell` is read if needs_first_cell.
 INLINE Fold finish(const Plan *p, const Window *w, Fold fold, vec first_cell) {

@@ -11,7 +11,9 @@
 #endif
 #pragma OPENCL FP_CONTRACT OFF
 
+#ifndef INLINE
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("nounroll")
 #define PASTE(a, b) a##b

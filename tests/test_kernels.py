@@ -91,6 +91,16 @@ def test_general_kernels_agree_with_the_reference_whole_and_in_pieces(kernels, r
         assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, x.size, x.size // 7 + 20)))
 
 
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    "options", [{"kernel": [2, 1], "dilation": [1, 2**31 - 1]}, {"kernel": 2, "stride": 2**31 - 1}]
+)
+def test_steps_at_the_limit_agree_with_the_reference(kernels, rng, style, options):
+    x, op = rng.standard_normal((1, 6, 6), np.float32), Pool("avg", count_include_pad=False, **options)
+    for task in ("forward", "backward"):
+        assert_agrees(kernels(style), task, op, x, rng)
+
+
 # Large enough for several tiles across, down and deep, which small random shapes never have.
 TILED = [
     ((1, 1, 40, 4200), {"kernel": 3, "stride": 2, "padding": 1}),

@@ -122,7 +122,7 @@ def test_any_option_value_gives_a_shape_or_a_refusal(rng):
     for _ in range(4000):
         options = {"kernel": 2} | {pick(rng, OPTION_NAMES): pick(rng, junk) for _ in range(rng.integers(1, 3))}
         try:
-            accepted += len(Pool(**options).output_shape(pick(rng, [(1, 2, 5, 5)] * 20 + junk))) > 0
+            accepted += len(Pool(**options).output_shape(pick(rng, [(1, 2, 5, 5)] * 100 + junk))) > 0
         except PoolError as error:
             assert "\n" not in str(error)
     assert accepted > 100

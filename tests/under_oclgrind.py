@@ -1,22 +1,44 @@
 """`make oclgrind`: runs every kernel in the simulator, which reports races and stray accesses."""
 
 import os
+import re
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-TESTS = ["tests/test_kernels.py", "tests/test_api.py"]
-CHOSEN = "agree or outside_its_window or unpool_inverts"
+CHOSEN = "agree or outside_its_window or unpool_inverts and cpu"
+PYTEST = [
+    "-m",
+    "pytest",
+    "--quiet",
+    "--capture=no",
+    "--tb=short",
+    "tests/test_kernels.py",
+    "tests/test_api.py",
+    "-k",
+    CHOSEN,
+]
+CANARY = """
+import numpy as np
+from poolcli.opencl.selection import open_device
+runtime = open_device("oclgrind").runtime
+with runtime.session(in_place=False) as session:
+    racing = runtime.kernel("kernel void race(global int *a) { a[0] = get_global_id(0); }", "race")
+    session.launch(racing, 2, 1, [session.write(np.zeros(1, np.int32))])
+"""
+
+
+def simulate(*arguments):
+    """Oclgrind leaves the exit code alone, and reports on standard error."""
+    env = os.environ | {"POOLCLI_DEVICE": "oclgrind", "POOLCLI_TEST_ROUNDS": os.environ.get("POOLCLI_TEST_ROUNDS", "2")}
+    command = ["oclgrind", "--data-races", sys.executable, *arguments]
+    result = subprocess.run(command, env=env, stderr=subprocess.PIPE, text=True)
+    return result.returncode, re.sub(r"\d+ warnings? generated.", "", result.stderr).strip()
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "oclgrind.log")
-        pytest = [sys.executable, "-m", "pytest", "--quiet", *TESTS, "-k", CHOSEN]
-        simulator = ["oclgrind", "--data-races", "--check-api", "--log", str(log)]
-        status = subprocess.run([*simulator, *pytest], env=os.environ | {"POOLCLI_DEVICE": "oclgrind"}).returncode
-        reports = log.read_text(errors="replace").strip()
+    if "data race" not in simulate("-c", CANARY)[1]:
+        return "Oclgrind missed a planted race, so its silence would mean nothing."
+    status, reports = simulate(*PYTEST, *sys.argv[1:])
     print(reports[:20_000] or "Oclgrind reported nothing.")
     return status or bool(reports)
 

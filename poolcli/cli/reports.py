@@ -24,6 +24,11 @@ def as_text(report: Report) -> Iterator[str]:
     failing = {mismatch.tensor: mismatch for mismatch in report.mismatches}
     for name, count in report.compared.items():
         yield from (_mismatch(failing[name]) if name in failing else [f"PASS {name}: all {count} elements match"])
+    for name, count in report.loosely_judged.items():
+        yield (
+            f"Caution: for {count} elements of {name}, rounding alone could change much of the value, so a match says "
+            "little; use smaller windows or positive data, or set --rtol and --atol"
+        )
     if report:
         return
     yield ""

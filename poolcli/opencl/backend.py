@@ -63,7 +63,7 @@ class OpenCLBackend:
         problem, rules = Problem(plan, piece, x.dtype), plan.rules
         stray = None if indices is None else np.zeros(1, np.int32)
         by_winner = replace(problem, winners=Winners.PLACES if indices is None else Winners.INDICES)
-        takes_whole_share = rules.ties == "all" and rules.nan != "propagate" if plan.selects else plan.kind != "lp"
+        takes_whole_share = (rules.ties == "all" and rules.nan != "propagate") if plan.selects else plan.kind != "lp"
         with self.session(x) as session:
             cells = session.read(x) if indices is None and plan.kind not in ("avg", "sum") else None
             upstream, winners, flag = (session.read(dy), session.read(indices), session.write(stray, upload=True))

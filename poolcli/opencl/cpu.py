@@ -64,7 +64,7 @@ def route(problem: Problem, limits: Limits) -> Launch | None:
 def _along_rows(problem: Problem) -> bool:
     """Whether lanes should be neighbouring windows, rather than the cells of one."""
     w = problem.stretches[2]
-    if not problem.slides or w.axis.stride > _MAX_STRIDE or max(w.axis.kernel, w.overlap) > _MAX_TAPS:
+    if not problem.slides or w.axis.stride > _MAX_STRIDE or max(w.axis.kernel * w.axis.stride, w.overlap) > _MAX_TAPS:
         return False
     return w.axis.dilation > 1 or w.axis.kernel < _RUN_FROM or (w.axis.stride <= 4 and w.axis.out >= 4)
 

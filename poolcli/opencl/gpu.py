@@ -63,7 +63,7 @@ def _blocks(kernel: str, problem: Problem, limits: Limits) -> Launch | None:
     d, h, w = problem.stretches
     if not problem.slides or max(h.axis.stride, w.axis.stride) > _MAX_BLOCK_STRIDE:
         return None
-    if h.overlap * w.overlap > _MAX_UNROLLED // 2:
+    if h.axis.span * w.axis.span > _MAX_UNROLLED // 2:
         return None
     grid = (len(d.cells), _stride_count(h), _stride_count(w))
     if grid[1] == 1:

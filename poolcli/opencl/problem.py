@@ -39,7 +39,7 @@ class Launch:
     files: tuple[str, ...]
     items: int
     group: int
-    defines: dict[str, int] = field(default_factory=dict)
+    defines: dict[str, int] = field(default_factory=dict)  # these win over the problem's own numbers
     specialised: bool = True
 
     @property
@@ -72,6 +72,13 @@ class Stretch:
     def overlap(self) -> int:
         """The most windows that reach over one cell."""
         return -(-self.axis.span // self.axis.stride)
+
+    @property
+    def extent(self) -> int:
+        """More than any coordinate that a kernel forms, spare lanes and rounding up included."""
+        axis = self.axis
+        steps = axis.stride + axis.dilation + 64 * min(axis.stride, 2**16)
+        return len(self.cells) + abs(self.origin) + axis.span + axis.hi + steps
 
     def numbers(self) -> dict[str, int]:
         axis, first_window = self.axis, self.windows.start
@@ -134,10 +141,7 @@ class Problem:
     @property
     def fits_int(self) -> bool:
         """Whether 32 bits hold every offset, and every coordinate out to the far side of the padding."""
-        extents = (
-            len(s.cells) + abs(s.origin) + s.axis.span + s.axis.hi + 64 * min(s.axis.stride, 2**16)
-            for s in self.stretches
-        )
+        extents = (stretch.extent for stretch in self.stretches)
         return max(self.cell_count, self.window_count, *extents) <= _INT_SAFE
 
     @cached_property

@@ -32,6 +32,8 @@ class Runtime:
         self._options = ["-w", "-cl-std=CL1.2"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if "Oclgrind" in device.platform.name:  # it misreads or lacks some of what LLVM's optimiser emits
+            self._options += ["-cl-opt-disable", "-DINLINE=static"]
         self.device, self.context = device, cl.Context([device])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.kernel_seconds = 0.0  # a clock that runs only while kernels do

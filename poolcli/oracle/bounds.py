@@ -1,7 +1,7 @@
 """How far a correct implementation may be from the float64 reference, for each element.
 
-A sum of n terms, added in any order with unit roundoff u, is off by at most ((1 + u)^n - 1) times the sum
-of the terms' magnitudes. Everything here follows from that.
+A sum of n terms, added in any order with unit roundoff u, is off by at most ((1 + u)^n - 1) times the largest
+partial sum there can be. Everything here follows from that.
 """
 
 import numpy as np
@@ -15,10 +15,10 @@ _OUTPUT_ROUNDINGS = 3  # the sum, and a division by each of two factors, may eac
 _POWER_ROUNDINGS = 6  # a power or root by library function, and the scaling around it
 
 
-def forward(pooled: Sums, dtype: DType, narrow_sums: bool = False) -> Array:
-    """Sums are taken to be accumulated in float32 or wider, unless `narrow_sums`."""
+def forward(pooled: Sums, dtype: DType) -> Array:
+    """Sums are taken to be accumulated in float32 or wider."""
     stored, y = _format(dtype), pooled.y
-    error = sum_error(pooled, dtype, narrow_sums)
+    error = sum_error(pooled, dtype)
     if pooled.plan.kind != "lp":
         bound: Array = error / np.abs(pooled.divisor) + _growth(_OUTPUT_ROUNDINGS, stored) * np.abs(y)
         return bound + _OUTPUT_ROUNDINGS * stored.smallest
@@ -32,15 +32,30 @@ def forward(pooled: Sums, dtype: DType, narrow_sums: bool = False) -> Array:
     return np.asarray(spread + _growth(roundings, stored) * root + stored.smallest)
 
 
-def sum_error(pooled: Sums, dtype: DType, narrow_sums: bool = False) -> Array:
+def sum_error(pooled: Sums, dtype: DType) -> Array:
     """The most by which a window's sum can be off. Lp's powers may be rounded to the stored type."""
-    stored, wide = _format(dtype), _format(dtype if narrow_sums else dtypes.accumulator(dtype))
-    count, magnitude = pooled.windows.count("real"), np.abs(pooled.terms).sum(axis=1)
-    error: Array = _growth(count + 1, wide) * magnitude + count * wide.smallest
+    stored, wide = _format(dtype), _format(dtypes.accumulator(dtype))
+    count, magnitude = pooled.windows.count("real"), pooled.magnitude
+    largest_partial = (magnitude + np.abs(pooled.total)) / 2  # all the terms of one sign
+    error: Array = _growth(count + 2, wide) * largest_partial + count * wide.smallest
     if pooled.plan.kind == "lp":
         error += _growth(_POWER_ROUNDINGS + pooled.plan.power, stored) * magnitude
         error += 2 * count * stored.smallest * (magnitude > 0)
     return error
+
+
+def may_overflow(pooled: Sums, dtype: DType) -> Array:
+    """Windows of finite cells whose sum a framework cannot hold. Lp's powers may be kept in the stored type."""
+    held_in = dtype if pooled.plan.kind == "lp" else dtypes.accumulator(dtype)
+    too_large: Array = pooled.magnitude / np.minimum(np.abs(pooled.divisor), 1) > _format(held_in).largest
+    return too_large & np.isfinite(pooled.cells).all(axis=1) if too_large.any() else too_large
+
+
+def group_share(windows: Windows, taps: Array, dy: Array, dtype: DType, roundings: float) -> Array:
+    """Each cell's part of the error in the total of a group of ties, in which every window counts once."""
+    stored, count = _format(dtype), windows.scatter(taps)
+    shares = np.where(taps, np.abs(dy)[:, None] / np.maximum(taps.sum(axis=1, keepdims=True), 1), 0)
+    return np.asarray(_growth(count.max() + roundings, stored) * windows.scatter(shares) + count * stored.smallest)
 
 
 def backward(windows: Windows, gradients: Array, dtype: DType, roundings: float) -> Array:
@@ -65,7 +80,7 @@ def lp_backward(pooled: Sums, dy: Array, dtype: DType) -> Array:
     drift = np.where(norm > error, (norm / (norm - error)) ** (power - 1) - 1, 0)[:, None]
     underflow = stored.smallest * pooled.windows.count("taps") * power * np.abs(pooled.cells) ** (power - 1)
     per_tap = np.abs(pooled.gradients(dy)) * drift + underflow
-    ill_posed = near_zero & (pooled.terms != 0).any(axis=1)
+    ill_posed = (near_zero & (pooled.magnitude > 0)) | may_overflow(pooled, dtype)
     return pooled.windows.scatter(np.where(ill_posed[:, None], np.inf, np.where(np.isfinite(per_tap), per_tap, 0)))
 
 

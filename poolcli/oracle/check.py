@@ -11,7 +11,7 @@ from poolcli.engine import Gradient, fitted_indices
 from poolcli.errors import PoolError
 from poolcli.oracle.explain import Explainer, Explanation
 from poolcli.oracle.judge import TASKS, Judge, Tolerance
-from poolcli.oracle.mismatch import Mismatch, find_mismatch
+from poolcli.oracle.mismatch import Mismatch, examine
 from poolcli.plan import Plan
 from poolcli.pool import Pool, require_pool
 from poolcli.resolve import resolve
@@ -23,6 +23,7 @@ class Report:
     """True if the check passed. Explanations come simplest first."""
 
     compared: dict[str, int]  # elements in each tensor
+    loosely_judged: dict[str, int]  # elements whose rounding bound is so wide that a pass says little
     mismatches: list[Mismatch]
     explanations: list[Explanation]
     dialects: list[str]  # that would give the tensors on trial
@@ -64,15 +65,16 @@ def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
     narrow_sums = DIALECTS[op.dialect].narrow_adaptive_3d and op.output_size is not None and len(plan.axes) == 3
     judge = replace(_validated(judge, plan), narrow_sums=narrow_sums)
     compared = {name: math.prod(claim.shape) for name, claim in judge.claims.items()}
-    mismatches = [found for name in judge.claims if (found := find_mismatch(judge, plan, name))]
+    examined = {name: examine(judge, plan, name) for name in judge.claims}
+    mismatches = [mismatch for mismatch, _ in examined.values() if mismatch]
+    report = Report(compared, {name: loose for name, (_, loose) in examined.items() if loose}, mismatches, [], [], [])
     if not mismatches or not explain:
-        return Report(compared, mismatches, [], [], [])
+        return report
     explainer = Explainer(judge, op, plan, mismatches)
     explanations = explainer.explanations()
     wants_hints = not explanations and any(mismatch.worst is None for mismatch in mismatches)
-    return Report(
-        compared, mismatches, explanations, explainer.dialects(), explainer.shape_hints() if wants_hints else []
-    )
+    hints = explainer.shape_hints() if wants_hints else []
+    return replace(report, explanations=explanations, dialects=explainer.dialects(), shape_hints=hints)
 
 
 def _validated(judge: Judge, plan: Plan) -> Judge:

@@ -184,9 +184,16 @@ class Explainer:
         return self._verdicts[key]
 
     def _matches(self, judge: Judge, theory: _Theory, name: str, parts: Iterable[pieces.Piece]) -> bool:
-        return not any(
-            judge.compare(theory.plan, name, part, theory.fault).wrong(judge.x.dtype).any() for part in parts
-        )
+        """A theory whose tolerance would accept almost anything explains nothing."""
+        worst = self._mismatches[name].worst if name in self._mismatches else None
+        error = abs(worst.actual - worst.expected) if worst else 0
+        for part in parts:
+            found = judge.compare(theory.plan, name, part, theory.fault)
+            if found.wrong(judge.x.dtype).any():
+                return False
+            if theory.plan.kind == "lp" and 2 * found.loose(error if math.isfinite(error) else 0) > found.bound.size:
+                return False
+        return True
 
     @staticmethod
     def _around(plan: Plan, name: str, offset: int) -> pieces.Box:

@@ -33,8 +33,12 @@ class Tolerance:
             if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < 1e308):
                 raise PoolError(f"{name} must be a finite number of at least 0, not {notation.quote(value)}")
 
+    @property
+    def is_derived(self) -> bool:
+        return self.atol is None and self.rtol is None
+
     def bound(self, expected: Array, derived: Array) -> Array:
-        if self.atol is None and self.rtol is None:
+        if self.is_derived:
             return derived
         return (self.atol or 0) + (self.rtol or 0) * _finite(np.abs(expected.astype(np.float64)))
 
@@ -49,6 +53,8 @@ class Comparison:
 
     def wrong(self, dtype: DType) -> Array:
         actual, expected = self.actual, self.expected
+        if actual.dtype.kind == "f" and expected.dtype.kind in "iu":  # float64 would round a large integer
+            expected = expected.astype(np.longdouble)
         wrong: Array = actual != expected
         if not wrong.any():
             return wrong
@@ -56,9 +62,15 @@ class Comparison:
             right = (np.isnan(actual) & np.isnan(expected)) | np.isinf(self.bound)
             right |= (self.bound > 0) & (np.abs(actual.astype(np.float64) - expected) <= self.bound)
             if dtypes.is_float(dtype):  # a sum too large for the dtype is stored as infinity
-                overflows = np.abs(expected) + self.bound > dtypes.FLOATS[dtypes.name_of(dtype)].largest
+                overflows = np.abs(expected) > dtypes.FLOATS[dtypes.name_of(dtype)].largest
                 right |= overflows & (actual == np.copysign(np.inf, expected))
         return wrong & ~right
+
+    def loose(self, scale: float = 0.0) -> int:
+        """How many elements have a bound that is no small part of `scale` or of the largest value."""
+        return int(
+            np.count_nonzero(self.bound > max(scale, _finite(np.abs(self.expected.astype(np.float64))).max()) / 4)
+        )
 
 
 @dataclass(frozen=True)
@@ -73,7 +85,7 @@ class Judge:
     gradient: Gradient = field(default_factory=Gradient)
     tolerance: Tolerance = field(default_factory=Tolerance)
     answers: Mapping[str, Source] = field(default_factory=dict)
-    narrow_sums: bool = False
+    narrow_sums: bool = False  # an average may also be what summing in a 16-bit dtype gives
 
     def shape_for(self, plan: Plan, name: str) -> Shape:
         return plan.input_shape if name == "dx" else plan.output_shape
@@ -113,13 +125,20 @@ class Judge:
                 expected = np.where((pooled.named_by(actual) & ties.eligible(pooled)).any(axis=1), actual, expected)
             return expected, np.zeros(())
         dtype, expected = self.x.dtype, pooled.y
-        bound = _finite(bounds.forward(pooled, dtype, self.narrow_sums))
+        bound = _finite(bounds.forward(pooled, dtype))
+        expected = np.where(bounds.may_overflow(pooled, dtype) & np.isinf(actual), actual, expected)
+        if self.narrow_sums and pooled.plan.kind == "avg" and dtype.itemsize == 2:
+            narrow = next(faults.narrow_outputs(pooled, dtype))
+            expected = np.where(np.abs(actual - narrow) < np.abs(actual - expected), narrow, expected)
+            expected = np.where(actual == narrow, narrow, expected)
+        if pooled.plan.kind == "lp":
+            bound = np.where((actual < 0) & (pooled.terms >= 0).all(axis=1), 0, bound)
         if pooled.plan.kind == "lp" and np.isnan(pooled.finish(-np.ones_like(expected))).all():
             open_sign = (np.abs(pooled.total) < bounds.sum_error(pooled, dtype)) & (pooled.terms < 0).any(axis=1)
             expected = np.where(open_sign, np.where(np.isnan(actual), np.nan, np.nan_to_num(expected)), expected)
         if fault == faults.NARROW:
-            options = faults.narrow_outputs(pooled, dtype)
-            expected = min(options, key=lambda y: Comparison(actual, y, bound).wrong(dtype).sum())
+            options = (y for y in faults.narrow_outputs(pooled, dtype) if y.any())  # zeros have likelier causes
+            expected = min(options, default=expected, key=lambda y: Comparison(actual, y, bound).wrong(dtype).sum())
         return expected, bound
 
     def _gradient(self, plan: Plan, piece: Piece, actual: Array, fault: str | None) -> tuple[Array, Array]:
@@ -136,9 +155,11 @@ class Judge:
         gradients = pooled.gradients(dy)
         expected = windows.scatter(gradients)
         if isinstance(pooled, Extremes) and self.tolerance.any_tie:
-            offered = np.where(ties.eligible(pooled), dy[:, None], 0.0)
-            bound = _finite(bounds.backward(windows, offered, dtype, roundings + 2))
-            expected = ties.nearest_routing(pooled, dy, theirs, self.tolerance.bound(expected, bound))
+            taps = ties.eligible(pooled)
+            bound = _finite(bounds.backward(windows, np.where(taps, dy[:, None], 0.0), dtype, roundings + 2))
+            in_group = _finite(bounds.group_share(windows, taps, dy, dtype, roundings + 2))
+            slacks = (self.tolerance.bound(expected, derived) for derived in (bound, in_group))
+            expected = ties.nearest_routing(pooled, dy, theirs, *slacks)
         else:
             bound = _finite(bounds.backward(windows, gradients, dtype, roundings))
         if isinstance(pooled, Sums) and plan.kind == "lp":

@@ -13,6 +13,7 @@ from poolcli.reference import Sums
 
 _MAP_ROWS, _MAP_COLUMNS = 12, 48
 _SHOWN_CELLS = 8  # per axis of the worst window
+_LOOSE_FROM = 64  # cells in a window
 _AXIS_NAMES = ("slice", "row", "column")
 
 
@@ -50,12 +51,14 @@ class Mismatch:
     samples: tuple[int, ...] = ()  # flat offsets of a few wrong elements
 
 
-def find_mismatch(judge: Judge, plan: Plan, name: str) -> Mismatch | None:
+def examine(judge: Judge, plan: Plan, name: str) -> tuple[Mismatch | None, int]:
+    """What is wrong with a tensor, and how many of its elements rounding leaves too open to judge well."""
     shape, expected_shape = judge.claims[name].shape, judge.shape_for(plan, name)
     total = math.prod(shape)
     if not judge.fits(plan, name):
-        return Mismatch(name, shape, expected_shape, total, total, samples=(0, total - 1) if total else ())
-    wrong, done, worst, worst_excess = np.zeros(total, bool), 0, None, -1.0
+        return Mismatch(name, shape, expected_shape, total, total, samples=(0, total - 1) if total else ()), 0
+    wrong, done, loose, worst, worst_excess = np.zeros(total, bool), 0, 0, None, -1.0
+    can_be_loose = judge.tolerance.is_derived and (plan.kind == "lp" or plan.taps >= _LOOSE_FROM)
     for piece in judge.pieces(plan, name):
         comparison = judge.compare(plan, name, piece)
         found = comparison.wrong(judge.x.dtype)
@@ -65,8 +68,12 @@ def find_mismatch(judge: Judge, plan: Plan, name: str) -> Mismatch | None:
             if excess > worst_excess:
                 worst, worst_excess = element, excess
         done += found.size
-    if worst is None:
-        return None
+        loose += comparison.loose() if can_be_loose else 0
+    return None if worst is None else _described(judge, plan, name, wrong, worst), loose
+
+
+def _described(judge: Judge, plan: Plan, name: str, wrong: Array, worst: Element) -> Mismatch:
+    shape, total = judge.claims[name].shape, wrong.size
     samples = (
         int(np.ravel_multi_index(worst.position, shape)),
         int(wrong.argmax()),
@@ -78,9 +85,7 @@ def find_mismatch(judge: Judge, plan: Plan, name: str) -> Mismatch | None:
     )
     over_space = np.asarray(blocks.any(axis=(0, 4)))
     where = (*_where_in_space(over_space), *_where_in_batch(plan, blocks))
-    return Mismatch(
-        name, shape, expected_shape, int(np.count_nonzero(wrong)), total, worst, where, _map(over_space), samples
-    )
+    return Mismatch(name, shape, shape, int(np.count_nonzero(wrong)), total, worst, where, _map(over_space), samples)
 
 
 def worst_of(comparison: Comparison, wrong: Array, shape: Shape, offset: int = 0) -> tuple[float, Element]:

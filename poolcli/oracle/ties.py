@@ -14,11 +14,12 @@ def eligible(pooled: Extremes) -> Array:
     return taps
 
 
-def nearest_routing(pooled: Extremes, dy: Array, theirs: Array, slack: Array) -> Array:
+def nearest_routing(pooled: Extremes, dy: Array, theirs: Array, slack: Array, group_slack: Array) -> Array:
     """`theirs` where it is a legal routing, and the dialect's own gradient where it is not.
 
     Legal is a plane in which every hit takes the whole gradient; or else cells that hold no more than
     their windows can give, in groups of tied cells that together hold exactly their windows' gradient.
+    A cell may be off by `slack`, and a group by the sum of its cells' `group_slack`.
     """
     windows, taps = pooled.windows, eligible(pooled)
     offered = np.where(taps, dy[:, None], 0.0)
@@ -29,11 +30,12 @@ def nearest_routing(pooled: Extremes, dy: Array, theirs: Array, slack: Array) ->
     shared_out = windows.scatter(offered / np.maximum(taps.sum(axis=1, keepdims=True), 1))
 
     group = _groups(pooled, taps)
-    surplus = np.bincount(group.reshape(-1), (theirs - shared_out).reshape(-1))[group]
-    allowed = np.bincount(group.reshape(-1), slack.reshape(-1))[group]
-    possible = (least - slack <= theirs) & (theirs <= most + slack)
-    sound = np.bincount(group.reshape(-1), ~possible.reshape(-1))[group] == 0
-    legal = sound & (np.abs(surplus) <= allowed)
+    impossible = ~((least - slack <= theirs) & (theirs <= most + slack))
+    held, due, allowed, faults = (
+        np.bincount(group.reshape(-1), cells.reshape(-1))[group]
+        for cells in (theirs, shared_out, group_slack, impossible)
+    )
+    legal = (faults == 0) & ((held == due) | (np.abs(held - due) <= allowed))
     legal |= (np.abs(theirs - windows.scatter(offered)) <= slack).all(axis=(1, 2, 3), keepdims=True)
     return np.where(legal, theirs, own)
 

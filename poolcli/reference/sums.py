@@ -56,6 +56,11 @@ class Sums:
         return total
 
     @cached_property
+    def magnitude(self) -> Array:
+        magnitude: Array = np.abs(self.terms).sum(axis=1)
+        return magnitude
+
+    @cached_property
     def y(self) -> Array:
         return self.finish(self.total)
 

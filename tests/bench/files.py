@@ -61,9 +61,8 @@ def explaining():
         for y in (poolcli.forward(x, op), poolcli.forward(x, edited(op, rules=rule))):
             seconds.append(min(timeit.repeat(partial(poolcli.check, x, op, y=y), number=1, repeat=3)))
         assert poolcli.check(x, op, y=y).explanations
-        print(
-            f"check {kind}: passing {seconds[0]:.2f} s, explaining {seconds[1]:.2f} s, ratio {seconds[1] / seconds[0]:.1f}"
-        )
+        passing, failing = seconds
+        print(f"check {kind}: passing {passing:.2f} s, failing {failing:.2f} s, ratio {failing / passing:.1f}")
 
 
 def main(folder):

@@ -130,3 +130,32 @@ def test_any_tie_accepts_every_routing_and_nothing_else(rng):
     assert not poolcli.check(x, op, dy=dy, dx=dx * 0.9, any_tie=True)
     assert not poolcli.check(x, op, dy=dy, dx=np.roll(dx, 1, axis=-1), any_tie=True)
     assert not poolcli.check(x, op, indices=np.roll(indices, 3, axis=-1), any_tie=True)
+
+
+def test_any_tie_notices_a_lost_gradient_among_many_narrow_ties():
+    x, dy, op = np.zeros((1, 33, 33), np.float16), np.ones((1, 1, 1), np.float16), Pool("max", global_pool=True)
+    dx = np.zeros_like(x)
+    for ones, passes in ((0, False), (1, True), (2, False)):
+        dx[0, 7, :ones] = 1
+        assert poolcli.check(x, op, dy=dy, dx=dx, any_tie=True).passed == passes
+
+
+def test_a_framework_that_sums_narrow_gets_that_answer_and_no_other(rng):
+    x, op = (rng.random((1, 1, 16, 16, 16)) + 1).astype(np.float16), Pool("avg", output_size=1, dialect="torch")
+    for y, passes in ((x.mean(dtype=float), True), (np.cumsum(x)[-1] / 4096, True), (1.2, False), (0, False)):
+        assert poolcli.check(x, op, y=np.full((1,) * 5, y, np.float16)).passed == passes
+
+
+def test_a_tolerance_that_accepts_anything_explains_nothing_and_is_reported(rng):
+    tiny, op = (rng.standard_normal((2, 8, 8)) * 1e-4).astype(np.float16), Pool("max", 2, 2)
+    assert causes(poolcli.check(tiny, op, y=np.zeros((2, 4, 4)))) == []
+    assert causes(poolcli.check(tiny, op, dy=np.ones((2, 4, 4)), dx=rng.standard_normal(tiny.shape))) == []
+    assert not poolcli.check(tiny, Pool("lp", 2, 2), y=np.full((2, 4, 4), -1e-4))
+    cancelling = rng.standard_normal((2, 512, 512), np.float32)
+    report = poolcli.check(cancelling, Pool("avg", global_pool=True), y=cancelling.mean((1, 2), keepdims=True))
+    assert (report.passed, report.loosely_judged) == (True, {"y": 2})
+
+
+def test_infinity_passes_only_where_a_sum_can_overflow():
+    assert poolcli.check(np.float32([3e38, 3e38]), Pool("avg", 2), y=[np.inf])
+    assert not poolcli.check(np.float16([65504, 65504]), Pool("avg", 2), y=[np.inf])
