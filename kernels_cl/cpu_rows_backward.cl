@@ -3,10 +3,22 @@
 // The shares of all windows over a tile are staged between margins of zeros; then each lane is one cell and
 // gathers from them without any edge test. Which window a lane needs repeats every W_STRIDE vectors, so
 // the shuffles are constants.
+//
+// With COLLAPSE, the rows of windows over a row of cells are first joined into one, so that a k x k window costs
+// 2k steps. That works for a maximum too: no window's output is below its cells, so of the windows in one
+// column, only those with the lowest output can equal a cell that they all cover.
 
 #define LEAD (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - OVERLAP(W) + 1)  // the first window over cell 0
 #define STAGE_W ((CEIL_DIV(TILE_W, LANES * W_STRIDE) + CEIL_DIV(OVERLAP(W), LANES) + 1) * LANES)
 #define BY_VALUE (KIND == KIND_MAX || KIND == KIND_MIN)
+#define AT(array, at) (*(stored_reals *)&(array)[at])
+
+typedef struct { real shares[STAGE_W], outputs[BY_VALUE ? STAGE_W : LANES]; } Row;  // of windows
+typedef struct { Row rows[STAGE_D][STAGE_H]; int first_slice, first_row; } Stage;
+
+INLINE const Row *row_of(const Stage *stage, int wz, int wy) {
+    return &stage->rows[wz - stage->first_slice][wy - stage->first_row];
+}
 
 // A vector of a row from column `first`, which may start before the row or end after it.
 INLINE vec load_margins(global const cell *tensor, coord count, coord row, int first) {
@@ -33,51 +45,85 @@ INLINE ivec has_taps(int cell0, int back) {
     return (tap < REACH(W)) & (tap % W_DILATION == 0);
 }
 
+INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, global const cell *dy) {
+    const Range slices = windows_over(&p->d, tile.d.start, tile.d.stop);
+    const Range rows = windows_over(&p->h, tile.h.start, tile.h.stop);
+    stage->first_slice = slices.start;
+    stage->first_row = rows.start;
+    FOR_RANGE(wz, slices, 1) FOR_RANGE(wy, rows, 1) {
+        const coord row = window_offset(p, tile.plane, wz, wy, 0);
+        Row *staged = &stage->rows[wz - slices.start][wy - rows.start];
+        UNROLL_ROW for (int at = 0; at < STAGE_W; at += LANES) {
+            const int wx = tile.w.start / W_STRIDE + LEAD + at;
+            const ivec exists = (wx + lane_numbers() >= 0) & (wx + lane_numbers() < p->w.windows);
+            const Window window = {in_every_lane(span_of(&p->d, wz)), in_every_lane(span_of(&p->h, wy)),
+                                   spans_from(&p->w, wx)};
+            vec share = 0, output = 0;
+            if (wx < p->w.windows) {
+                share = exists ? divided(p, &window, load_margins(dy, window_count(p), row, wx)) : (vec)0;
+                if (BY_VALUE) output = load_margins(y, window_count(p), row, wx);
+            }
+            AT(staged->shares, at) = share;
+            if (BY_VALUE) AT(staged->outputs, at) = output;
+        }
+    }
+}
+
+INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *joined) {
+    // Past the last window of a whole row, there is only margin.
+    const int used = TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - LEAD, STAGE_W), 0) : STAGE_W;
+    UNROLL_ROW for (int at = 0; at < STAGE_W; at += LANES) {
+        AT(joined->shares, at) = 0;
+        if (BY_VALUE) AT(joined->outputs, at) = -neutral(p);
+    }
+    if (BY_VALUE) FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, y)
+        UNROLL_ROW for (int at = 0; at < used; at += LANES) {
+            const vec output = AT(row_of(stage, wz, wy)->outputs, at), weakest = AT(joined->outputs, at);
+            AT(joined->outputs, at) = beats(p, weakest, output) ? output : weakest;
+        }
+    FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, y) UNROLL_ROW for (int at = 0; at < used; at += LANES) {
+        const Row *row = row_of(stage, wz, wy);
+        const ivec counts = BY_VALUE ? AT(row->outputs, at) == AT(joined->outputs, at) : everywhere(true);
+        AT(joined->shares, at) += counts ? AT(row->shares, at) : (vec)0;
+    }
+}
+
+// Adds one row of windows to the W_STRIDE vectors of cells that start at window `block`.
+INLINE void take(const Row *row, int block, const vec *values, vec *totals) {
+    UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = OVERLAP(W) - 1; back >= 0; back--) {
+        ivec takes = has_taps(v * LANES, back);
+        if (BY_VALUE) takes &= values[v] == spread(row->outputs + block, v * LANES, back);
+        totals[v] += takes ? spread(row->shares + block, v * LANES, back) : (vec)0;
+    }
+}
+
 kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
                               global const cell *restrict dy, global cell *restrict dx) {
-    const Plan p = PLAN;
-    const Grid grid = grid_of_cells(&p);
-    const coord limit = spill_limit(&p, grid);
-    real shares[STAGE_D][STAGE_H][STAGE_W] __attribute__((aligned(64)));
-    real outputs[STAGE_D][BY_VALUE ? STAGE_H : 1][STAGE_W] __attribute__((aligned(64)));
-    FOR_EACH_TILE(number, &p, grid) {
+    const Plan plan = PLAN, *p = &plan;
+    const Grid grid = grid_of_cells(p);
+    const coord limit = spill_limit(p, grid);
+    Stage stage __attribute__((aligned(64)));
+    Row joined[2] __attribute__((aligned(64)));
+    FOR_EACH_TILE(number, p, grid) {
         const Tile tile = tile_at(grid, number);
-        const Range slices = windows_over(&p.d, tile.d.start, tile.d.stop);
-        const Range rows = windows_over(&p.h, tile.h.start, tile.h.stop);
-        FOR_RANGE(wz, slices, 1) FOR_RANGE(wy, rows, 1) {
-            const coord row = window_offset(&p, tile.plane, wz, wy, 0);
-            UNROLL_ROW for (int at = 0; at < STAGE_W; at += LANES) {
-                const int wx = tile.w.start / W_STRIDE + LEAD + at;
-                const ivec exists = (wx + lane_numbers() >= 0) & (wx + lane_numbers() < p.w.windows);
-                const Window window = {in_every_lane(span_of(&p.d, wz)), in_every_lane(span_of(&p.h, wy)),
-                                       spans_from(&p.w, wx)};
-                vec share = 0, output = 0;
-                if (wx < p.w.windows) {
-                    share = exists ? divided(&p, &window, load_margins(dy, window_count(&p), row, wx)) : (vec)0;
-                    if (BY_VALUE) output = load_margins(y, window_count(&p), row, wx);
-                }
-                *(stored_reals *)&shares[wz - slices.start][wy - rows.start][at] = share;
-                if (BY_VALUE) *(stored_reals *)&outputs[wz - slices.start][wy - rows.start][at] = output;
-            }
-        }
-        FOR_RANGE(z, tile.d, 1) FOR_RANGE(row, tile.h, 1) {
-            const coord offset = cell_offset(&p, tile.plane, z, row, 0);
+        const int z = tile.d.start;  // a tile is one slice deep
+        fill(p, &stage, tile, y, dy);
+        // Rows are joined one ahead, since a shifted load of what was just stored stalls.
+        if (COLLAPSE) collapse(p, &stage, z, tile.h.start, &joined[tile.h.start & 1]);
+        FOR_RANGE(row, tile.h, 1) {
+            if (COLLAPSE && row + 1 < tile.h.stop) collapse(p, &stage, z, row + 1, &joined[~row & 1]);
+            const coord offset = cell_offset(p, tile.plane, z, row, 0);
             UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, LANES * W_STRIDE) * LANES; block += LANES) {
                 const int first = tile.w.start + block * W_STRIDE;
                 if (first >= tile.w.stop) break;
                 vec values[W_STRIDE], totals[W_STRIDE];
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     totals[v] = 0;
-                    if (BY_VALUE) values[v] = load_margins(x, cell_count(&p), offset, first + v * LANES);
+                    if (BY_VALUE) values[v] = load_margins(x, cell_count(p), offset, first + v * LANES);
                 }
-                FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) {
-                    const int i = wz - slices.start, j = wy - rows.start;
-                    UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = OVERLAP(W) - 1; back >= 0; back--) {
-                        ivec takes = has_taps(v * LANES, back);
-                        if (BY_VALUE) takes &= values[v] == spread(&outputs[i][j][block], v * LANES, back);
-                        totals[v] = takes ? totals[v] + spread(&shares[i][j][block], v * LANES, back) : totals[v];
-                    }
-                }
+                if (COLLAPSE) take(&joined[row & 1], block, values, totals);
+                else FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, row)
+                    take(row_of(&stage, wz, wy), block, values, totals);
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     const int at = first + v * LANES;
                     if (at < tile.w.stop)

@@ -7,6 +7,13 @@
 #define BATCH 512  // winners decoded before any is added
 #define SPARE (CEIL_DIV(TILE_D * TILE_H * TILE_W * CHANNELS, LANES) * LANES)  // the first slot past the tile
 
+// A short row is unrolled, which turns its windows' spans into constants.
+#if CHANNELS == 1 && TILE_W >= W_SIZE && W_OUT <= 4 * LANES
+#define UNROLL_WINDOWS UNROLL
+#else
+#define UNROLL_WINDOWS
+#endif
+
 INLINE ivec in_range(Range range, ivec at) { return (at >= range.start) & (at < range.stop); }
 
 // The slot of each winner among the tile's totals, for `lanes` windows or channels from `offset`.
@@ -43,12 +50,12 @@ INLINE Range windows_near(const Axis *a, Range cells) {
     return (Range){cells.start == 0 ? 0 : over.start, cells.stop == a->cells ? a->windows : over.stop};
 }
 
-// Neighbouring windows often share a winner. Taking four distant ones in turn keeps each from waiting for the last.
+// Neighbouring windows often share a winner. Taking eight distant ones in turn keeps each from waiting for the last.
 INLINE void add_all(real *totals, const int *slots, const real *shares, int count) {
-    const int quarter = count / 4;
-    for (int at = 0; at < quarter; at++)
-        UNROLL for (int turn = 0; turn < 4; turn++) totals[slots[at + turn * quarter]] += shares[at + turn * quarter];
-    for (int at = 4 * quarter; at < count; at++) totals[slots[at]] += shares[at];
+    const int eighth = count / 8;
+    for (int at = 0; at < eighth; at++)
+        UNROLL for (int turn = 0; turn < 8; turn++) totals[slots[at + turn * eighth]] += shares[at + turn * eighth];
+    for (int at = 8 * eighth; at < count; at++) totals[slots[at]] += shares[at];
 }
 
 kernel void cpu_scatter(Numbers given, global const void *restrict winners, global const cell *restrict dy,
@@ -66,7 +73,8 @@ kernel void cpu_scatter(Numbers given, global const void *restrict winners, glob
         const Range slices = windows_near(&p.d, tile.d), rows = windows_near(&p.h, tile.h);
         const Range columns = windows_near(&p.w, tile.w);
         int waiting = 0;
-        FOR_RANGE(wz, slices, 1) FOR_RANGE(wy, rows, 1) FOR_RANGE(wx, columns, CHANNELS == 1 ? LANES : 1) {
+        FOR_RANGE(wz, slices, 1) FOR_RANGE(wy, rows, 1)
+        UNROLL_WINDOWS FOR_RANGE(wx, columns, CHANNELS == 1 ? LANES : 1) {
             const Window window = {in_every_lane(span_of(&p.d, wz)), in_every_lane(span_of(&p.h, wy)),
                                    CHANNELS == 1 ? spans_from(&p.w, wx) : in_every_lane(span_of(&p.w, wx))};
             for (int channel = 0; channel < CHANNELS; channel += LANES) {

@@ -34,12 +34,13 @@ VARIANTS = [
         for task, kinds in [("forward", ALL), ("indices", EXTREMES)]
     ),
     *(
-        (kernel, style, "backward", {"layout": layout, "kinds": kinds, "ties": "all"})
-        for kernel, style, layout in [
-            ("cpu_rows_backward", "cpu", FIRST),
-            ("cpu_runs_backward", "cpu", FIRST),
-            ("cpu_channels_backward", "cpu", LAST),
-            ("gpu_blocks_backward", "gpu", None),
+        (kernel, style, "backward", {"layout": layout, "kinds": kinds, "ties": "all", "window": window})
+        for kernel, style, layout, window in [
+            ("cpu_rows_backward", "cpu", FIRST, None),
+            ("cpu_rows_backward", "cpu", FIRST, "wide"),
+            ("cpu_runs_backward", "cpu", FIRST, None),
+            ("cpu_channels_backward", "cpu", LAST, None),
+            ("gpu_blocks_backward", "gpu", None, None),
         ]
         for kinds in (SUMS, EXTREMES)
     ),
@@ -106,6 +107,7 @@ TILED = [
     ((1, 1, 40, 4200), {"kernel": 3, "stride": 2, "padding": 1}),
     ((2, 90_000), {"kernel": [4], "stride": 3, "padding": 2, "ceil_mode": True}),
     ((1, 1, 9, 100, 90), {"kernel": 3, "stride": [2, 1, 1], "padding": 1}),
+    ((1, 1, 70, 2100), {"kernel": [6, 3], "stride": 1, "padding": [2, 1]}),
     ((1, 1, 300, 2500), {"output_size": [7, 11]}),
     ((1, 6, 900, 100), {"kernel": 3, "stride": 2, "padding": 1, "layout": LAST}),
 ]

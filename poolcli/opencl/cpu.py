@@ -17,6 +17,7 @@ _MAX_TAPS = 64
 _RUN_FROM = 6  # cells in a window's row from which lanes are better spent along it
 _RING_FROM = 5  # windows over one channels-last cell from which rows are worth keeping
 _DOUBLING_FROM = 7  # windows over one cell
+_COLLAPSE_FROM = 5  # rows of windows over one row of cells
 _LEAST_PART = 256  # cells of a row, where cores share one window
 
 
@@ -104,6 +105,7 @@ def _rows_backward(problem: Problem, limits: Limits, grid: Box) -> Launch | None
             return None
         width = max(1, width // 2 // block) * block
     defines = {"LANES": lanes, "STAGE_D": d.overlap, "STAGE_H": staged_rows, "W_ORIGIN": w.origin}
+    defines["COLLAPSE"] = int(d.overlap * h.overlap >= _COLLAPSE_FROM)
     return _launch("cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), **defines)
 
 
