@@ -90,7 +90,8 @@ def convert(array: Array, dtype: DType) -> Array:
     if dtype.kind in "iu" and values.size:
         limits, low, high = np.iinfo(dtype), values.min().item(), values.max().item()
         if not limits.min - 1 < low <= high < limits.max + 1:
-            raise PoolError(f"values from {low} to {high} do not fit {dtype}; choose a wider dtype")
+            found = "NaN does" if low != low else f"values from {low} to {high} do"
+            raise PoolError(f"{found} not fit {dtype}; choose a dtype that holds the data")
     with np.errstate(over="ignore", invalid="ignore"):
         return _to_bfloat16(values.astype(np.float32)) if dtype == BFLOAT16 else values.astype(dtype)
 

@@ -46,7 +46,7 @@ def _take(size: int) -> Array:
         return np.empty(size, np.uint8)
     except (MemoryError, ValueError):
         raise PoolError(
-            f"there is not enough memory for {size / 1e9:.1f} GB; the poolcli command streams files of any size"
+            f"there is not enough memory for {size / 1e9:.1f} GB; use less data, or the commands that stream files"
         ) from None
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from poolcli.cli.options import PATH, Reader, command, option
 from poolcli.dtypes import DType, Shape
 from poolcli.engine import Gradient, Job
 from poolcli.errors import PoolError
-from poolcli.files.writing import NpySink, npy_sink
+from poolcli.files.writing import NpySink, npy_sink, place_of
 from poolcli.notation import spell_shape
 from poolcli.oracle import fixtures
 from poolcli.oracle.check import verdict
@@ -35,7 +34,7 @@ _running = options.stack(
         "path",
         type=PATH,
         metavar="FILE",
-        help="Write the result here (- is standard output), not print it.",
+        help="The .npy file to write; - is standard output. Default: print the result.",
     ),
     *(options.device, options.quiet, options.as_json, options.operation, options.reading, options.chunk_size),
 )
@@ -76,16 +75,19 @@ class _Run:
         self.tolerance = Tolerance(self.atol, self.rtol, self.any_tie)
         if self.expect is None and self.tolerance != Tolerance():
             raise PoolError("--atol, --rtol and --any-tie set up a comparison; add --expect FILE")
+        if self.record:
+            fixtures.require_recordable(Path(self.record))
 
     @contextlib.contextmanager
     def job(
         self, plan: Plan, source: Source, shape: Shape, paths: dict[str, str | None]
     ) -> Iterator[tuple[Job, list[NpySink]]]:
         """A job and a sink for each named result. No file is replaced unless the whole job succeeds."""
-        places = [path if path == "-" else os.path.realpath(path) for path in paths.values() if path]
-        if len(set(places)) < len(places) or (self.as_json and "-" in places):
-            raise PoolError("two outputs would go to the same place; give each its own file")
-        self._stdout_taken = "-" in places
+        outputs = {"-o": self.path, "--indices": paths.get("indices"), "--record": self.record}
+        options.require_apart(outputs, self.as_json, kept=[self.expect])
+        if self.record and 0 in shape:
+            raise PoolError("the input is empty, so its case would compare nothing; drop --record")
+        self._stdout_taken = any(path and place_of(path) == "-" for path in paths.values())
         printed = self.path is None and self.expect is None and not self._stdout_taken
         keep = printed or bool(self.expect or self.record)
         elements = max(1, self.chunk_size // max(source.dtype.itemsize, 2))

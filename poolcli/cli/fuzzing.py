@@ -52,7 +52,7 @@ def cases(folder: str, count: int, as_json: bool, quiet: bool, given: dict[str, 
     if as_json:
         output.print_json({"folder": folder, "count": count, "seed": recipe.seed, "cases": names})
     elif not quiet:
-        output.say(f"wrote {count} cases to {folder}")
+        output.say(f"wrote {_cases(count)} to {folder}")
 
 
 @command(
@@ -99,10 +99,9 @@ def fuzz(
     """
     if not 0 < timeout < math.inf:
         raise PoolError(f"--timeout must be a positive number of seconds, not {timeout}")
-    recipe, tested = (
-        Recipe(given, dtype, backward, finite, seed),
-        fuzzer.Program(program, timeout, Tolerance(**tolerance)),
-    )
+    options.require_apart({"--junit": junit}, as_json)
+    recipe = Recipe(given, dtype, backward, finite, seed)
+    tested = fuzzer.Program(program, timeout, Tolerance(**tolerance))
     failure_folder = Path(folder, "failure")
     with naming_failures(folder):
         if failure_folder.exists() and not (failure_folder / "case.json").exists() and any(failure_folder.iterdir()):
@@ -128,8 +127,12 @@ def fuzz(
     else:
         tally = ", ".join(f"{number} {kind.replace('_', ' ')}" for kind, number in counts.items())
         nothing = ["FAIL: the program supported no case; pin options that it supports"] * (not passed and not finding)
-        output.say(*story, *nothing, f"{len(outcomes)} cases (seed {seed}): {tally}")
+        output.say(*story, *nothing, f"{_cases(len(outcomes))} (seed {seed}): {tally}")
     return 0 if passed else 1
+
+
+def _cases(count: int) -> str:
+    return "1 case" if count == 1 else f"{count} cases"
 
 
 def _replay(finding: fuzzer.Finding, program: fuzzer.Program) -> str:

@@ -84,6 +84,7 @@ def golden(
 ) -> int:
     """Run golden cases on a device: the shipped ones, or yours."""
     files = fixtures.find_files([Path(path) for path in paths] or [shipped("fixtures")])
+    options.require_apart({"--junit": junit}, as_json, kept=files)
     cases = [case for file in files for case in fixtures.read_cases(file) if not only or case.id in only]
     if unknown := set(only) - {case.id for case in cases}:
         raise PoolError(f"no case has the id {', '.join(sorted(unknown))}; check --only and the files")

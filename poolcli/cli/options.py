@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
@@ -16,6 +17,7 @@ from poolcli.dtypes import DType
 from poolcli.engine import LOSSES
 from poolcli.errors import PoolError
 from poolcli.files.reading import Stored, open_tensor
+from poolcli.files.writing import place_of
 from poolcli.pool import OPTION_NAMES
 from poolcli.rules import CHOICES, KINDS
 from poolcli.tensors import Source
@@ -86,7 +88,7 @@ _OPERATION = stack(
     ),
     _meaning("--count-include-pad/--no-count-include-pad", help="The framework's own flag for averages."),
     _meaning("--divisor", metavar="N", help="A fixed divisor for avg, or none."),
-    _meaning("--power", metavar="P", help="The power for lp. Default: 2."),
+    _meaning("--power", metavar="P", help="The power for lp, or none. Default: 2."),
     _meaning(
         "--rule",
         "rules",
@@ -161,6 +163,19 @@ class Reader:
         return open_tensor(path)
 
 
+def require_apart(outputs: Mapping[str, str | None], as_json: bool, kept: Iterable[str | Path | None] = ()) -> None:
+    """Refuses outputs, given by flag, that would overwrite each other, the JSON or an input that must be kept."""
+    taken = {"-": "--json"} if as_json else {}
+    inputs = {place_of(path) for path in kept if path} - {"-"}
+    for flag, path in outputs.items():
+        if not path:
+            continue
+        if place_of(path) in inputs:
+            raise PoolError(f"{flag} would overwrite {path}, which holds expected results; choose another file")
+        if (other := taken.setdefault(place_of(path), flag)) != flag:
+            raise PoolError(f"{other} and {flag} would write to the same place; give each its own file")
+
+
 def dtype_option(*names: str, **settings: Any) -> Decorator:
     def convert(_: click.Context, __: click.Parameter, name: str | None) -> DType | None:
         return None if name is None else dtypes.named(name)
@@ -207,7 +222,7 @@ chunk_size = option(
 as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 quiet = option("-q", "--quiet", is_flag=True, help="Print no status line or progress.")
 junit = option("--junit", type=PATH, metavar="FILE", help="Also write a JUnit XML report.")
-loss = option("--loss", type=_one_of(LOSSES), help="Derive DY from the output by this loss.")
+loss = option("--loss", type=_one_of(LOSSES), help="Derive DY from a loss: sum(y), mean(y) or mean(exp(y)).")
 tolerance = stack(
     option(
         "--atol",

@@ -58,6 +58,11 @@ def replacing(path: str | Path, size: int = 0) -> Iterator[IO[bytes]]:
                 draft.unlink()
 
 
+def place_of(path: str | Path) -> str:
+    """One spelling for each destination."""
+    return "-" if str(path) in ("-", "/dev/stdout", "/dev/fd/1") else os.path.realpath(path)
+
+
 def write_bytes(path: str | Path, *parts: bytes) -> None:
     with replacing(path) as file, naming_failures(path):
         for part in parts:

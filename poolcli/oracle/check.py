@@ -1,14 +1,17 @@
 """The verdict on someone's result, with its explanations."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
 
 from poolcli import dtypes
 from poolcli.dialects import DIALECTS
+from poolcli.dtypes import Shape
 from poolcli.engine import Gradient, fitted_indices
 from poolcli.errors import PoolError
+from poolcli.oracle.arrangements import misarranged
 from poolcli.oracle.explain import Explainer, Explanation
 from poolcli.oracle.judge import TASKS, Judge, Tolerance
 from poolcli.oracle.mismatch import Mismatch, examine
@@ -71,9 +74,12 @@ def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
     if not mismatches or not explain:
         return report
     explainer = Explainer(judge, op, plan, mismatches)
-    explanations = explainer.explanations()
-    wants_hints = not explanations and any(mismatch.worst is None for mismatch in mismatches)
-    hints = explainer.shape_hints() if wants_hints else []
+    explanations, hints = explainer.explanations(), []
+    if not explanations and any(mismatch.worst is None for mismatch in mismatches):
+        explanations = misarranged(judge, plan, [mismatch.tensor for mismatch in mismatches])
+        hints = [] if explanations else explainer.shape_hints()
+    if [*judge.claims] == ["dx"] and not (explanations or hints):
+        judge.gradient.checked(plan, judge.x.dtype)  # a dy of a shape that nothing accounts for is bad input
     return replace(report, explanations=explanations, dialects=explainer.dialects(), shape_hints=hints)
 
 
@@ -88,8 +94,13 @@ def _validated(judge: Judge, plan: Plan) -> Judge:
     if "dx" not in claims:
         if gradient.dy or gradient.loss:
             raise PoolError("there is a gradient to send back, but none to check; add --dx")
-    elif gradient.dy and "y" in claims and gradient.dy.shape == claims["y"].shape != plan.output_shape:
-        gradient = replace(gradient, dy=replace(gradient.dy, dtype=dtype))  # that shape is the finding
+    elif gradient.dy and not gradient.loss and _dy_is_on_trial(gradient.dy.shape, claims, plan):
+        gradient = replace(gradient, dy=replace(gradient.dy, dtype=dtype))
     else:
         gradient = gradient.checked(plan, dtype)
     return replace(judge, claims=claims, gradient=gradient)
+
+
+def _dy_is_on_trial(shape: Shape, claims: Mapping[str, Source], plan: Plan) -> bool:
+    """A program with a wrong output shape takes its dy in that shape too, which is then the finding."""
+    return shape != plan.output_shape and (shape == claims["y"].shape if "y" in claims else len(claims) == 1)

@@ -101,10 +101,7 @@ def op_fields(op: Pool) -> dict[str, Any]:
 
 
 def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], **extra: str) -> None:
-    """Appends a value case to a fixture file."""
-    with writing.naming_failures(path):
-        if path.is_file() and not _takes_more_lines(path):
-            raise PoolError(f"{path} is not a UTF-8 fixture file, and appending would damage it; record elsewhere")
+    """Appends a value case to a file that `require_recordable` has accepted."""
     name = f"recorded-{os.urandom(4).hex()}"
     fields: dict[str, Any] = {"id": name, "source": source, **op_fields(op), **extra}
     for key, tensor in tensors.items():
@@ -116,9 +113,14 @@ def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], **e
     writing.append_line(path, json.dumps(fields, separators=(",", ":")).encode())
 
 
-def _takes_more_lines(path: Path) -> bool:
-    with open(path, "rb") as file:
-        return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"", b"{")
+def require_recordable(path: Path) -> None:
+    if str(path) == "-" or path.is_dir() or not path.parent.is_dir():
+        raise PoolError(f"cannot record to {path}; name a .jsonl file in a folder that exists")
+    if path.is_file():
+        with writing.naming_failures(path), open(path, "rb") as file:
+            start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+        if start not in (b"", b"{"):
+            raise PoolError(f"{path} is not a UTF-8 fixture file, and appending would damage it; record elsewhere")
 
 
 def _parse(path: Path, number: int, text: str) -> Case:

@@ -1,13 +1,14 @@
 """Tests any executable through case folders."""
 
 import contextlib
+import errno
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from poolcli import dtypes
@@ -26,6 +27,10 @@ UNSUPPORTED_STATUS = 77
 _MAX_TIMEOUTS = 5  # after which a run stops
 _SHRINK_RUNS = {"wrong": 400, "crashed": 400, "timed_out": 6}
 _LOG_TAIL = 2000
+_START_MENDS: dict[int | None, str] = {
+    errno.ENOEXEC: "start a script with a #! line, or name its interpreter first",
+    errno.EACCES: "make it executable, or name its interpreter first",
+}
 
 
 @dataclass(frozen=True)
@@ -56,12 +61,12 @@ class Program:
     timeout: float
     tolerance: Tolerance = field(default_factory=Tolerance)
 
-    def run(self, trial: Trial, name: str, keep_in: Path | None = None) -> Outcome:
-        """Runs one case in a new folder. One that is kept also gets the answers and an explanation."""
+    def run(self, trial: Trial, name: str, explain: bool = False, keep_in: Path | None = None) -> Outcome:
+        """Runs one case in a new folder. One that is kept also gets the answers."""
         with tempfile.TemporaryDirectory(prefix="poolcli-case-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
             write_case(folder, name, trial, answers=False)
-            outcome = self._execute(folder) or self._judge(trial, folder, explain=keep_in is not None)
+            outcome = self._execute(folder) or self._judge(trial, folder, explain)
             if keep_in is not None:
                 with writing.naming_failures(keep_in):
                     shutil.rmtree(keep_in, ignore_errors=True)
@@ -81,10 +86,8 @@ class Program:
                     start_new_session=True,
                 )
             except OSError as error:
-                raise PoolError(
-                    f"cannot run {self.command[0]}: {error.strerror}; "
-                    "give the program and its arguments as separate words after --"
-                ) from None
+                mend = _START_MENDS.get(error.errno, "give the program and its arguments as separate words after --")
+                raise PoolError(f"cannot run {self.command[0]}: {error.strerror}; {mend}") from None
             try:
                 status = child.wait(self.timeout)
             except subprocess.TimeoutExpired:
@@ -133,12 +136,22 @@ def shrink_first_failure(program: Program, recipe: Recipe, outcomes: list[Outcom
     original, first, name = recipe.trial(number), outcomes[number], case_name(number)
     shrinker = Shrinker(recipe, lambda trial: program.run(trial, name).kind == first.kind, _SHRINK_RUNS[first.kind])
     trial = shrinker.shrink(original)
-    outcome = program.run(trial, name, keep_in=folder)
+    outcome = program.run(trial, name, explain=True, keep_in=folder)
+    if outcome.report is not None and len(outcome.report.explanations) > 1:
+        outcome = replace(outcome, report=_confirmed(outcome.report, program.run(original, name, explain=True).report))
     if not outcome.failed:
         outcome = Outcome(
             first.kind, f"{first.detail}\nThe saved case passed when run again: the fault comes and goes."
         )
     return Finding(number, original.x.shape, trial, outcome, folder)
+
+
+def _confirmed(shrunk: Report, original: Report | None) -> Report:
+    """A tiny case fits some explanations by chance; the true one fits the original case too."""
+    causes = {one.cause for one in original.explanations} if original is not None else set()
+    return replace(
+        shrunk, explanations=[one for one in shrunk.explanations if one.cause in causes] or shrunk.explanations
+    )
 
 
 def case_name(number: int) -> str:

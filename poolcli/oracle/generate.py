@@ -64,6 +64,8 @@ class Recipe:
         return True
 
     def trial(self, number: int, *, tiny: bool = False) -> Trial:
+        if self.backward and not dtypes.is_float(self.dtype):
+            raise PoolError(f"a gradient needs floats, not {self.dtype}; drop --backward or choose another --dtype")
         rng = np.random.default_rng([self.seed, number])
         refusals: list[str] = []
         for _ in range(_ATTEMPTS):

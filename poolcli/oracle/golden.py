@@ -50,6 +50,8 @@ def run_case(case: Case, backend: Backend, *, strict: bool = False) -> list[Fail
 def _refusal(case: Case) -> Iterator[Failure]:
     options = case.options(case.need("op"))
     options["strict"] = True
+    # A misspelt name would be refused too, and the case could never fail.
+    Pool(kernel=1, **{key: options[key] for key in ("kind", "layout", "rules") if key in options})
     shape, dtype = notation.shape(case.need("shape")), dtypes.named(case.need("dtype"))
     try:
         resolve(Pool(**options), shape, dtype)

@@ -25,24 +25,9 @@ def test_packs_are_valid_for_their_dialect_and_pass_on_the_device(x, dialect):
 
 
 def test_a_seed_gives_the_same_bytes_and_options_are_pinned(x):
+    pinned = ("--dialect", "onnx", "-k", "3,2", "--kind", "avg", "--dtype", "float16")
     for folder, seed in (("a", 5), ("b", 5), ("c", 6)):
-        poolcli(
-            "cases",
-            "--dialect",
-            "onnx",
-            "-k",
-            "3,2",
-            "--kind",
-            "avg",
-            "--dtype",
-            "float16",
-            "--count",
-            9,
-            "--seed",
-            seed,
-            "-o",
-            folder,
-        )
+        poolcli("cases", *pinned, "--count", 9, "--seed", seed, "-o", folder)
     assert contents("a") == contents("b") != contents("c")
     for path in Path("a").glob("*/case.json"):
         resolved = json.loads(path.read_text())["resolved"]
@@ -91,3 +76,14 @@ def test_a_timeout_ends_the_programs_children(x):
 def test_the_command_gets_no_shell(x):
     assert "cannot run" in refused("fuzz", "--", "touch gotcha; true")
     assert os.listdir() == ["x.npy"]
+
+
+def test_a_script_that_cannot_start_gets_its_own_mend(x):
+    Path("pool.py").write_text("print()")
+    assert "make it executable" in refused("fuzz", "--", "./pool.py")
+    Path("pool.py").chmod(0o755)
+    assert "#! line" in refused("fuzz", "--", "./pool.py")
+
+
+def test_integer_gradients_are_refused(x):
+    assert "drop --backward" in refused("fuzz", "--dtype", "int8", "--backward", "--", "true")

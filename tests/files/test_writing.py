@@ -67,6 +67,20 @@ def test_unusable_output_paths(x):
     assert "same place" in refused("forward", "x.npy", *HALVE, "-o", "y.npy", "--indices", "./y.npy")
 
 
+def test_outputs_that_would_clash_are_refused_before_anything_is_written(x):
+    poolcli("forward", "x.npy", *HALVE, "-o", "y.npy", "--record", "cases.jsonl")
+    before = {name: Path(name).read_bytes() for name in os.listdir()}
+    forward = ("forward", "x.npy", "-k", 3)
+    assert "would overwrite" in refused(*forward, "-o", "y.npy", "--expect", "y.npy")
+    assert "same place" in refused(*forward, "-o", "cases.jsonl", "--record", "cases.jsonl")
+    assert "--json and -o" in refused(*forward, "-o", "/dev/stdout", "--json")
+    assert "cannot record" in refused(*forward, "-o", "y.npy", "--record", "missing/cases.jsonl")
+    assert "would damage" in refused(*forward, "-o", "y.npy", "--record", "x.npy")
+    assert "would overwrite" in refused("golden", ".", "--junit", "cases.jsonl")
+    assert "--json and --junit" in refused("golden", "cases.jsonl", "--junit", "-", "--json")
+    assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
 def test_the_output_may_replace_the_input_through_a_link_and_keeps_its_mode(x):
     os.chmod("x.npy", 0o640)
     os.symlink("x.npy", "link.npy")

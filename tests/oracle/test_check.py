@@ -159,3 +159,18 @@ def test_a_tolerance_that_accepts_anything_explains_nothing_and_is_reported(rng)
 def test_infinity_passes_only_where_a_sum_can_overflow():
     assert poolcli.check(np.float32([3e38, 3e38]), Pool("avg", 2), y=[np.inf])
     assert not poolcli.check(np.float16([65504, 65504]), Pool("avg", 2), y=[np.inf])
+
+
+def test_right_values_in_another_arrangement_are_named(x):
+    op, y = Pool("max", 2, 2, dialect="torch"), blocks_of_two(x).max(-1)
+    assert causes(poolcli.check(x, op, y=y.reshape(-1))) == ["reshaped"]
+    assert causes(poolcli.check(x, op, y=y.transpose(0, 2, 3, 1))) == ["transposed"]
+    assert causes(poolcli.check(x.transpose(0, 2, 3, 1), edited(op, layout="nhwc"), y=y)) == ["transposed"]
+    assert causes(poolcli.check(x, op, y=y.reshape(-1) + 1)) == []
+
+
+def test_a_dy_of_another_shape_is_explained_or_else_refused(x):
+    op = Pool("sum", 4, 4, dialect="mxnet")
+    assert "ceil-mode" in causes(poolcli.check(x, op, dy=np.ones((2, 3, 2, 2)), dx=np.ones_like(x)))
+    with pytest.raises(PoolError, match="DY has shape"):
+        poolcli.check(x, op, dy=np.ones((9, 9)), dx=np.ones_like(x))

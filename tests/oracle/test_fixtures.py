@@ -41,3 +41,10 @@ def test_a_mangled_case_is_run_or_refused_by_file_and_line(tmp_path, rng):
             assert str(error).startswith(f"{path}, line 2: ")
             refusals += 1
     assert refusals > 500
+
+
+def test_a_refusal_case_cannot_pass_by_a_misspelt_name(tmp_path):
+    case = {"id": "a", "source": "test", "dialect": "torch", "shape": [1, 4, 4], "dtype": "float32", "refused": "why"}
+    (tmp_path / "typo.jsonl").write_text(json.dumps(case | {"op": {"kind": "maks", "kernel": 2}}))
+    with pytest.raises(PoolError, match="maks"):
+        run_case(next(read_cases(tmp_path / "typo.jsonl")), Reference())
