@@ -153,3 +153,11 @@ def test_a_sum_of_millions_keeps_its_digits(kernels, style):
     x = np.full((1, 2048, 2048), 0.1, np.float32)
     (y,) = run(kernels(style), "forward", Pool("avg", global_pool=True), x)
     np.testing.assert_allclose(y, np.float32(0.1), rtol=3e-7)
+
+
+@pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
+def test_every_float16_is_read_exactly_and_sums_round_to_nearest_even(kernels, style):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, -1)
+    (y,) = run(kernels(style), "forward", Pool("sum", [2], 1), x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(y, x[:, :-1] + x[:, 1:])
