@@ -1,12 +1,17 @@
 """Seeded random operations and tensors that reach the corners of every rule."""
 
+import math
+import os
+
 import numpy as np
 
 from poolcli import Pool, PoolError, dtypes
+from poolcli.resolve import resolve
 from poolcli.rules import CHOICES
 
 FLOATS = ("float32", "float32", "float32", "float64", "float16", "bfloat16")
 AROUND_VECTORS = (1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 70)
+MOST_WORK = float(os.environ.get("POOLCLI_TEST_WORK", "inf"))  # cells and taps in one case; a simulator needs few
 
 
 def pick(rng, choices):
@@ -47,10 +52,11 @@ def random_case(rng, kinds=("max", "min", "avg", "sum", "lp"), layout=None, wind
         shape = tuple(int(size) for size in (*leading, *sizes, *channels))
         op = Pool(dims=dims, **options)
         try:
-            op.output_shape(shape)
+            plan = resolve(op, shape)
         except PoolError:
             continue
-        return op, shape
+        if math.prod(shape) + math.prod(plan.output_shape) * plan.taps <= MOST_WORK:
+            return op, shape
 
 
 def _random_window(rng, dims, window):

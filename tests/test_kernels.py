@@ -14,6 +14,7 @@ from tests.agreement import assert_agrees, run
 from tests.randomness import FLOATS, pick, random_case, random_tensor
 
 ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 3))
+GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))  # these need no build of their own
 EXTREMES, SUMS, ALL = ("max", "min"), ("avg", "sum"), ("max", "min", "avg", "sum", "lp")
 FIRST, LAST = "channels-first", "channels-last"
 
@@ -85,7 +86,7 @@ def chooses(kernel, style, op, x, backend):
 @pytest.mark.parametrize("task", ["forward", "indices", "backward", "routed", "mask"])
 def test_general_kernels_agree_with_the_reference_whole_and_in_pieces(kernels, rng, task):
     backend = kernels("general")
-    for _ in range(40 * ROUNDS):
+    for _ in range(GENERAL_ROUNDS):
         draw = {"ties": pick(rng, ("first", "last"))} if task == "routed" else {}
         op, shape = random_case(rng, EXTREMES if task in ("indices", "routed") else ALL, **draw)
         x = random_tensor(rng, shape, random_dtype(rng, op, task))

@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 CHOSEN = "agree or outside_its_window or unpool_inverts and cpu"
+# The simulator builds quickly and runs slowly.
+EFFORT = {"POOLCLI_TEST_ROUNDS": "5", "POOLCLI_TEST_GENERAL_ROUNDS": "8", "POOLCLI_TEST_WORK": "20000"}
 PYTEST = [
     "-m",
     "pytest",
@@ -29,7 +31,7 @@ with runtime.session(in_place=False) as session:
 
 def simulate(*arguments):
     """Oclgrind leaves the exit code alone, and reports on standard error."""
-    env = os.environ | {"POOLCLI_DEVICE": "oclgrind", "POOLCLI_TEST_ROUNDS": os.environ.get("POOLCLI_TEST_ROUNDS", "2")}
+    env = {**EFFORT, **os.environ, "POOLCLI_DEVICE": "oclgrind"}
     command = ["oclgrind", "--data-races", sys.executable, *arguments]
     result = subprocess.run(command, env=env, stderr=subprocess.PIPE, text=True)
     return result.returncode, re.sub(r"\d+ warnings? generated.", "", result.stderr).strip()
