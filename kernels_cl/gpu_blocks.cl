@@ -14,7 +14,9 @@ INLINE int stride_count(const Axis *a) {
     return GREATER(FLOOR_DIV(a->cells - 1 - a->origin, a->stride) + 1, a->windows) - first_stride(a);
 }
 
-INLINE bool in_plane(const Plan *p, int y, int x) { return ((uint)y < (uint)p->h.cells) & ((uint)x < (uint)p->w.cells); }
+INLINE bool in_plane(const Plan *p, int y, int x) {
+    return ((uint)y < (uint)p->h.cells) & ((uint)x < (uint)p->w.cells);
+}
 
 // The places of a window's winners. Many items read an index, and the one that `checks` vouches for it.
 INLINE ivec winners_at(const Plan *p, global const void *winners, coord offset, bool exists, const Window *window,
