@@ -49,6 +49,10 @@ def is_float(dtype: DType) -> bool:
     return name_of(dtype) in FLOATS
 
 
+def format_of(dtype: DType) -> FloatFormat:
+    return FLOATS[name_of(dtype)]
+
+
 def accumulator(dtype: DType) -> DType:
     """The type in which sums of this float type are kept."""
     return np.dtype(np.float64 if dtype == np.float64 else np.float32)

@@ -120,14 +120,18 @@ class Plan:
             "window": math.prod(axis.kernel for axis in self.axes),
         }[self.rules.index]
 
+    def window_numbers(self) -> dict[str, tuple[Any, ...]]:
+        """The kernel, stride, dilation and padding of each axis, as Pool takes them."""
+        numbers = {name: tuple(getattr(axis, name) for axis in self.axes) for name in ("kernel", "stride", "dilation")}
+        return numbers | {"padding": tuple((axis.lo, axis.hi) for axis in self.axes)}
+
     def as_json(self) -> dict[str, Any]:
         """Plain numbers and rules, for programs that know no dialects."""
         return {
             "kind": self.kind,
             "dims": len(self.axes),
             "layout": self.layout,
-            **{name: [getattr(axis, name) for axis in self.axes] for name in ("kernel", "stride", "dilation")},
-            "padding": [[axis.lo, axis.hi] for axis in self.axes],
+            **self.window_numbers(),
             "adaptive": [axis.adaptive for axis in self.axes],
             "input_shape": list(self.input_shape),
             "output_shape": list(self.output_shape),

@@ -45,15 +45,15 @@ def measure(plan: Plan, dtype: DType, backend: Backend, *, backward: bool, repea
     if backward and plan.kind not in ("avg", "sum"):
         read = _random((x.size + dy.size,), dtype)
     if isinstance(backend, Reference):
-        return Timing(read.nbytes + written, _medians(run, lambda: 0.0, repeat)[0])
+        return Timing(read.nbytes + written, medians(run, lambda: 0.0, repeat)[0])
 
     from poolcli.opencl.backend import OpenCLBackend
     from poolcli.opencl.stream import stream
 
     assert isinstance(backend, OpenCLBackend)
     runtime = backend.runtime
-    ours = _medians(run, lambda: runtime.kernel_seconds, repeat)
-    limit = _medians(lambda: stream(backend, read, written), lambda: runtime.kernel_seconds, repeat)
+    ours = medians(run, lambda: runtime.kernel_seconds, repeat)
+    limit = medians(lambda: stream(backend, read, written), lambda: runtime.kernel_seconds, repeat)
     return Timing(read.nbytes + written, *ours, *limit, tuple(backend.kernels_run))
 
 
@@ -65,7 +65,8 @@ def _random(shape: Shape, dtype: DType) -> Array:
     return flat.reshape(shape)
 
 
-def _medians(run: Callable[[], None], kernel_clock: Callable[[], float], repeat: int) -> tuple[float, float]:
+def medians(run: Callable[[], None], kernel_clock: Callable[[], float], repeat: int) -> tuple[float, float]:
+    """Seconds on the wall and in kernels."""
     run()  # builds the kernels
     wall, kernels = [], []
     for _ in range(repeat):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "poolcli"]
+HALVE = ("-k", "2", "-s", "2")
 
 
 def environment(**changes):

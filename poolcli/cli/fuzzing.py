@@ -26,9 +26,9 @@ _drawing = options.stack(
     option("--backward", is_flag=True, help="Add dy.npy, and expect dx.npy."),
     option("--count", type=click.IntRange(min=1), default=200, metavar="N", help="How many cases. Default: 200."),
     option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="The same seed gives the same cases."),
-    options.dtype_option("--dtype", default="float32", help="The tensors' type. Default: float32."),
+    options.drawn_dtype,
     option("--finite", is_flag=True, help="Leave NaN and infinity out of the inputs."),
-    option("--device", hidden=True, expose_value=False),  # answers always come from the reference
+    options.ignored_device,
     *(options.as_json, options.quiet, options.operation),
 )
 

@@ -33,7 +33,7 @@ _SHOWN_FAILURES = 20
 @options.loss
 @options.as_json
 @option("-q", "--quiet", is_flag=True, help="Print nothing when the check passes.")
-@option("--device", hidden=True, expose_value=False)  # accepted, so that one set of flags serves every command
+@options.ignored_device
 @options.tolerance
 @options.operation
 @options.reading

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @command("bench 32,64,112,112 -k 3 -s 2 -p 1 --dialect torch", "bench 8,512,20,20 -k 5 --backward --device cpu")
 @click.argument("sizes", metavar="SHAPE")
 @option("--backward", is_flag=True, help="Time backward instead of forward.")
-@options.dtype_option("--dtype", default="float32", help="The tensors' type. Default: float32.")
+@options.drawn_dtype
 @option(
     "--repeat", type=click.IntRange(min=1), default=15, metavar="N", help="Calls to take the median of. Default: 15."
 )

@@ -210,6 +210,9 @@ device = option(
     metavar="NAME",
     help="auto, gpu, cpu, numpy, an index or part of a name. Default: $POOLCLI_DEVICE or auto.",
 )
+# For commands that answer from the reference, so that one set of flags serves every command.
+ignored_device = option("--device", hidden=True, expose_value=False)
+drawn_dtype = dtype_option("--dtype", default="float32", help="The tensors' type. Default: float32.")
 chunk_size = option(
     "--chunk-size",
     metavar="SIZE",

@@ -84,11 +84,11 @@ def describe(op: Pool, plan: Plan) -> str:
     if op.kernel is None:
         words.append("global" if op.global_pool else f"adaptive {notation.spell_shape([a.out for a in plan.axes])}")
     else:
-        for name in ("kernel", "stride", "dilation"):
-            values = [getattr(axis, name) for axis in plan.axes]
-            if name != "dilation" or max(values) > 1:
+        for name, values in plan.window_numbers().items():
+            if name == "padding":
+                words.append("padding " + notation.spell(values).rstrip(","))
+            elif name != "dilation" or max(values) > 1:
                 words.append(f"{name} {notation.spell_shape(values)}")
-        words.append("padding " + notation.spell(tuple((axis.lo, axis.hi) for axis in plan.axes)).rstrip(","))
     extras = (
         ["ceil"] * op.ceil_mode + [f"divisor {op.divisor}"] * bool(op.divisor) + ["channels-last"] * len(plan.trailing)
     )

@@ -3,7 +3,7 @@
 import math
 from typing import TypeAlias
 
-from poolcli.opencl.problem import LONG_SUM, Launch, Limits, Problem, Stretch
+from poolcli.opencl.problem import LONG_SUM, Launch, Limits, Problem, Stretch, even_part
 
 Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 
@@ -124,8 +124,7 @@ def _channels(
     """`most_vectors` is how many vectors of channels the kernel has registers for."""
     channels = problem.plan.channels
     lanes = min(_lanes(problem, limits, channels), _power_of_two(channels + 1) // 2)
-    vectors = -(-channels // lanes)
-    block = -(-vectors // -(-vectors // most_vectors))
+    block = even_part(-(-channels // lanes), most_vectors)
     weight = max(channels, problem.cell_count // (problem.planes * math.prod(grid)))
     tile = tile or _band(grid, max(1, 16 * _TILE_ELEMENTS // weight), weight=weight)
     return _launch(kernel, "cpu_channels.cl", problem, limits, grid, tile, LANES=lanes, BLOCK=block, **defines)

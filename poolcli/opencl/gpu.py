@@ -2,7 +2,7 @@
 
 import math
 
-from poolcli.opencl.problem import Launch, Limits, Problem, Stretch
+from poolcli.opencl.problem import Launch, Limits, Problem, Stretch, even_part
 
 _GROUP = 256
 _MAX_UNROLLED = 512  # loads in one work item
@@ -22,7 +22,7 @@ def forward(problem: Problem, limits: Limits) -> Launch | None:
         down, across = 1, 4
     else:  # the deeper the overlap, the more folded rows a tall patch saves
         down, across = 24 if h.overlap > 3 else 8 if h.overlap > 2 else 2, 1
-    down, across = _even_part(len(h.windows), down), _even_part(len(w.windows), across)
+    down, across = even_part(len(h.windows), down), even_part(len(w.windows), across)
     while d.axis.kernel * _cells_under(h, down) * _cells_under(w, across) > _MAX_UNROLLED:
         if down == across == 1:
             return None
@@ -71,7 +71,7 @@ def _blocks(kernel: str, problem: Problem, limits: Limits) -> Launch | None:
     else:  # large blocks read fewer windows per cell, and small ones store better
         down, across = (4, 2) if h.overlap > 3 else (8, 1) if h.overlap > 2 else (1, 1)
     return _patches(
-        kernel, "gpu_blocks.cl", problem, limits, grid, _even_part(grid[1], down), _even_part(grid[2], across)
+        kernel, "gpu_blocks.cl", problem, limits, grid, even_part(grid[1], down), even_part(grid[2], across)
     )
 
 
@@ -95,11 +95,6 @@ def _stride_count(stretch: Stretch) -> int:
     """As stride_count in gpu_blocks.cl."""
     first, last = ((cell - stretch.origin) // stretch.axis.stride for cell in (0, len(stretch.cells) - 1))
     return max(last + 1, len(stretch.windows)) - min(first, 0)
-
-
-def _even_part(length: int, most: int) -> int:
-    """The size of equal parts of at most `most`."""
-    return -(-length // -(-length // most))
 
 
 def _power_of_two_below(most: int) -> int:

@@ -203,3 +203,8 @@ def type_defines(dtype: DType) -> dict[str, str | int]:
         "HIGHEST": "INFINITY",
         "HIGHEST_FINITE": largest,
     }
+
+
+def even_part(length: int, most: int) -> int:
+    """The size of equal parts of at most `most`."""
+    return -(-length // -(-length // most))

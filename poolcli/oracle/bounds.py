@@ -7,7 +7,7 @@ partial sum there can be. Everything here follows from that.
 import numpy as np
 
 from poolcli import dtypes
-from poolcli.dtypes import Array, DType, FloatFormat
+from poolcli.dtypes import Array, DType, FloatFormat, format_of
 from poolcli.reference.sums import Sums
 from poolcli.reference.windows import Windows
 
@@ -17,7 +17,7 @@ _POWER_ROUNDINGS = 6  # a power or root by library function, and the scaling aro
 
 def forward(pooled: Sums, dtype: DType) -> Array:
     """Sums are taken to be accumulated in float32 or wider."""
-    stored, y = _format(dtype), pooled.y
+    stored, y = format_of(dtype), pooled.y
     error = sum_error(pooled, dtype)
     if pooled.plan.kind != "lp":
         bound: Array = error / np.abs(pooled.divisor) + _growth(_OUTPUT_ROUNDINGS, stored) * np.abs(y)
@@ -34,7 +34,7 @@ def forward(pooled: Sums, dtype: DType) -> Array:
 
 def sum_error(pooled: Sums, dtype: DType) -> Array:
     """The most by which a window's sum can be off. Lp's powers may be rounded to the stored type."""
-    stored, wide = _format(dtype), _format(dtypes.accumulator(dtype))
+    stored, wide = format_of(dtype), format_of(dtypes.accumulator(dtype))
     count, magnitude = pooled.windows.count("real"), pooled.magnitude
     largest_partial = (magnitude + np.abs(pooled.total)) / 2  # all the terms of one sign
     error: Array = _growth(count + 2, wide) * largest_partial + count * wide.smallest
@@ -47,13 +47,13 @@ def sum_error(pooled: Sums, dtype: DType) -> Array:
 def may_overflow(pooled: Sums, dtype: DType) -> Array:
     """Windows of finite cells whose sum a framework cannot hold. Lp's powers may be kept in the stored type."""
     held_in = dtype if pooled.plan.kind == "lp" else dtypes.accumulator(dtype)
-    too_large: Array = pooled.magnitude / np.minimum(np.abs(pooled.divisor), 1) > _format(held_in).largest
+    too_large: Array = pooled.magnitude / np.minimum(np.abs(pooled.divisor), 1) > format_of(held_in).largest
     return too_large & np.isfinite(pooled.cells).all(axis=1) if too_large.any() else too_large
 
 
 def group_share(windows: Windows, taps: Array, dy: Array, dtype: DType, roundings: float) -> Array:
     """Each cell's part of the error in the total of a group of ties, in which every window counts once."""
-    stored, count = _format(dtype), windows.scatter(taps)
+    stored, count = format_of(dtype), windows.scatter(taps)
     shares = np.where(taps, np.abs(dy)[:, None] / np.maximum(taps.sum(axis=1, keepdims=True), 1), 0)
     return np.asarray(_growth(count.max() + roundings, stored) * windows.scatter(shares) + count * stored.smallest)
 
@@ -63,7 +63,7 @@ def backward(windows: Windows, gradients: Array, dtype: DType, roundings: float)
 
     Frameworks add into the gradient tensor itself, so here sums may be kept in the stored type.
     """
-    stored, count = _format(dtype), windows.scatter(gradients != 0)
+    stored, count = format_of(dtype), windows.scatter(gradients != 0)
     steps = np.maximum(count - 1, 0) + roundings
     bound: Array = _growth(steps, stored) * windows.scatter(np.abs(gradients)) + count * roundings * stored.smallest
     return bound
@@ -71,7 +71,7 @@ def backward(windows: Windows, gradients: Array, dtype: DType, roundings: float)
 
 def lp_backward(pooled: Sums, dy: Array, dtype: DType) -> Array:
     """What an lp gradient inherits from the error of its norm. Where that could be 0, anything goes."""
-    stored, power, norm = _format(dtype), pooled.plan.power, np.abs(pooled.y)
+    stored, power, norm = format_of(dtype), pooled.plan.power, np.abs(pooled.y)
     near_zero = (np.abs(pooled.total) <= sum_error(pooled, dtype)) & np.isfinite(pooled.total)
     if power == 1:  # a scaled sum of 0 passes through sign(), which may stop the gradient
         stoppable = near_zero[:, None] & (pooled.plan.rules.lp == "scaled")
@@ -82,10 +82,6 @@ def lp_backward(pooled: Sums, dy: Array, dtype: DType) -> Array:
     per_tap = np.abs(pooled.gradients(dy)) * drift + underflow
     ill_posed = (near_zero & (pooled.magnitude > 0)) | may_overflow(pooled, dtype)
     return pooled.windows.scatter(np.where(ill_posed[:, None], np.inf, np.where(np.isfinite(per_tap), per_tap, 0)))
-
-
-def _format(dtype: DType) -> FloatFormat:
-    return dtypes.FLOATS[dtypes.name_of(dtype)]
 
 
 def _growth(roundings: Array | float, format: FloatFormat) -> Array:

@@ -103,13 +103,8 @@ def _rules(plan: Plan) -> Iterator[Change]:
                 yield Change(f"{rule}={choice}", _STORIES[f"{rule}={choice}"], {"rules": {rule: choice}})
 
 
-def _numbers(plan: Plan) -> dict[str, tuple[Any, ...]]:
-    numbers = {name: tuple(getattr(axis, name) for axis in plan.axes) for name in ("kernel", "stride", "dilation")}
-    return numbers | {"padding": tuple((axis.lo, axis.hi) for axis in plan.axes)}
-
-
 def _sliding(op: Pool, plan: Plan) -> Iterator[Change]:
-    numbers = _numbers(plan)
+    numbers = plan.window_numbers()
     padding = numbers["padding"]
     rounding = "down" if op.ceil_mode else "up"
     yield Change(
@@ -158,7 +153,7 @@ def _arithmetic(op: Pool, plan: Plan, divisor_guess: int | None) -> Iterator[Cha
 
 
 def _off_by_one(plan: Plan) -> Iterator[Change]:
-    for name, values in _numbers(plan).items():
+    for name, values in plan.window_numbers().items():
         for step in (1, -1):
             moved = tuple((v[0] + step, v[1] + step) if name == "padding" else v + step for v in values)
             spelled = notation.spell(moved).rstrip(",")

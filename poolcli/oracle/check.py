@@ -13,11 +13,10 @@ from poolcli.engine import Gradient, fitted_indices
 from poolcli.errors import PoolError
 from poolcli.oracle.arrangements import misarranged
 from poolcli.oracle.explain import Explainer, Explanation
-from poolcli.oracle.judge import TASKS, Judge, Tolerance
+from poolcli.oracle.judge import Judge, Tolerance
 from poolcli.oracle.mismatch import Mismatch, examine
 from poolcli.plan import Plan
 from poolcli.pool import Pool, require_pool
-from poolcli.resolve import resolve
 from poolcli.tensors import Source
 
 
@@ -62,7 +61,7 @@ def check(
 def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
     if not judge.claims:
         raise PoolError("there is nothing to check; give --y, --indices, or --dy with --dx")
-    plan = [resolve(op, judge.x.shape, judge.x.dtype, TASKS[name]) for name in judge.claims][-1]
+    plan = judge.plan_for(op)
     if 0 in plan.output_shape:
         raise PoolError("the input is empty, so there is nothing to compare; check a tensor with elements")
     narrow_sums = DIALECTS[op.dialect].narrow_adaptive_3d and op.output_size is not None and len(plan.axes) == 3

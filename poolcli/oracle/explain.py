@@ -14,11 +14,10 @@ from poolcli.dtypes import Shape
 from poolcli.errors import PoolError
 from poolcli.oracle import faults
 from poolcli.oracle.changes import MISREAD_LAYOUT, Change, single_changes
-from poolcli.oracle.judge import TASKS, Judge
+from poolcli.oracle.judge import Judge
 from poolcli.oracle.mismatch import Mismatch
 from poolcli.plan import Plan
 from poolcli.pool import Pool, edited, flags_for
-from poolcli.resolve import resolve
 from poolcli.rules import Rules
 from poolcli.tensors import Source
 
@@ -131,10 +130,8 @@ class Explainer:
             yield _Theory(replace(plan, axes=axes), fault, Explanation(explanation.cause, summary, None))
 
     def _resolved(self, options: dict[str, object]) -> Plan | None:
-        x, claims = self._judge.x, self._judge.claims
         try:
-            op = edited(self._op, **options)
-            return [resolve(op, x.shape, x.dtype, TASKS[name]) for name in claims][-1]
+            return self._judge.plan_for(edited(self._op, **options))
         except PoolError:
             return None
 
@@ -195,9 +192,8 @@ class Explainer:
                 return False
         return True
 
-    @staticmethod
-    def _around(plan: Plan, name: str, offset: int) -> pieces.Box:
-        everything = pieces.all_cells(plan) if name == "dx" else pieces.all_windows(plan)
+    def _around(self, plan: Plan, name: str, offset: int) -> pieces.Box:
+        everything = self._judge.box_for(plan, name)
         plane, *place, _ = (int(at) for at in np.unravel_index(offset, pieces.block_shape(plan, everything)))
         radius = int((_SCREEN_TAPS / (plan.taps * plan.channels)) ** (1 / len(plan.axes)) / 2)
         near = (part[max(at - radius, 0) : at + radius + 1] for at, part in zip(place, everything[1:], strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 from poolcli import api, dtypes
 from poolcli.errors import PoolError
 from poolcli.files import writing
+from poolcli.notation import NAMED_PADDINGS
 from poolcli.oracle import fixtures
 from poolcli.oracle.generate import Trial
 from poolcli.pool import edited
@@ -39,9 +40,8 @@ def write_case(folder: Path, name: str, trial: Trial, *, answers: bool) -> None:
     }
     fields |= fixtures.op_fields(op) | {key: {"npy": file} for key, file in files.items()} | {"resolved": resolved}
     if op.kernel is not None:  # one entry per axis throughout, which is the least work to parse
-        numbers = {key: resolved[key] for key in ("kernel", "stride", "dilation")}
-        even = all(lo == hi for lo, hi in resolved["padding"])
-        padding = [lo for lo, _ in resolved["padding"]] if even else resolved["padding"]
-        numbers["padding"] = op.padding if op.padding in ("same", "same-lower", "valid") else padding
-        fields["op"] = fixtures.op_fields(op)["op"] | numbers | {"ceil_mode": op.ceil_mode}
+        sides = resolved["padding"]
+        padding = [lo for lo, _ in sides] if all(lo == hi for lo, hi in sides) else sides
+        fields["op"] |= plan.window_numbers()
+        fields["op"] |= {"padding": op.padding if op.padding in NAMED_PADDINGS else padding, "ceil_mode": op.ceil_mode}
     writing.write_bytes(folder / "case.json", json.dumps(fields).encode() + b"\n")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,11 +34,11 @@ class Trial:
     x: Array
     dy: Array | None
 
-    @property
+    @cached_property
     def op(self) -> Pool:
         return Pool(**self.options)
 
-    @property
+    @cached_property
     def plan(self) -> Plan:
         return resolve(self.op, self.x.shape)
 
@@ -52,6 +53,10 @@ class Recipe:
     finite: bool = False
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        if self.backward and not dtypes.is_float(self.dtype):
+            raise PoolError(f"a gradient needs floats, not {self.dtype}; drop --backward or choose another --dtype")
+
     def plan_for(self, options: Mapping[str, Any], shape: Shape) -> Plan:
         op = Pool(**{**options, "strict": self.pinned.get("strict", True)})
         return resolve(op, shape, self.dtype, "backward" if self.backward else "forward")
@@ -64,8 +69,6 @@ class Recipe:
         return True
 
     def trial(self, number: int, *, tiny: bool = False) -> Trial:
-        if self.backward and not dtypes.is_float(self.dtype):
-            raise PoolError(f"a gradient needs floats, not {self.dtype}; drop --backward or choose another --dtype")
         rng = np.random.default_rng([self.seed, number])
         refusals: list[str] = []
         for _ in range(_ATTEMPTS):

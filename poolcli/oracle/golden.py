@@ -13,7 +13,7 @@ from poolcli.engine import LOSSES, Gradient, Job
 from poolcli.errors import DeviceError, PoolError
 from poolcli.notation import spell_shape
 from poolcli.oracle.fixtures import RESULTS, Case
-from poolcli.oracle.judge import Comparison, Tolerance
+from poolcli.oracle.judge import TASKS, Comparison, Tolerance
 from poolcli.oracle.mismatch import Element, worst_of
 from poolcli.pool import Pool, edited
 from poolcli.resolve import resolve, resolve_unpool
@@ -22,7 +22,7 @@ from poolcli.tensors import ArraySink, Source
 
 # Recorded sums are held to t * (1 + |value|).
 _RECORDED_TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3.2e-2}
-_TASKS: dict[str, Task] = {"y": "forward", "indices": "indices", "dx": "backward", "mask": "mask"}
+_TASKS: dict[str, Task] = {**TASKS, "mask": "mask", "unpooled": "indices"}
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _gradient(case: Case) -> Gradient:
 
 
 def _compute(name: str, op: Pool, x: Source, gradient: Gradient, expected: Source, backend: Backend) -> Array:
-    plan = resolve(op, x.shape, x.dtype, _TASKS.get(name, "indices"))
+    plan = resolve(op, x.shape, x.dtype, _TASKS[name])
     job = Job(plan, backend)
     result = ArraySink.new(plan.input_shape if name in ("dx", "mask") else plan.output_shape, x.dtype)
     if name == "dx":

@@ -11,9 +11,11 @@ from poolcli.dtypes import Array, DType, Shape
 from poolcli.engine import Gradient
 from poolcli.errors import PoolError
 from poolcli.oracle import bounds, faults, ties
-from poolcli.pieces import Piece
+from poolcli.pieces import Box, Piece
 from poolcli.plan import Plan
+from poolcli.pool import Pool
 from poolcli.reference import Extremes, Reference, Sums, by_window
+from poolcli.resolve import resolve
 from poolcli.strict import Task
 from poolcli.tensors import Source
 
@@ -62,7 +64,7 @@ class Comparison:
             right = (np.isnan(actual) & np.isnan(expected)) | np.isinf(self.bound)
             right |= (self.bound > 0) & (np.abs(actual.astype(np.float64) - expected) <= self.bound)
             if dtypes.is_float(dtype):  # a sum too large for the dtype is stored as infinity
-                overflows = np.abs(expected) > dtypes.FLOATS[dtypes.name_of(dtype)].largest
+                overflows = np.abs(expected) > dtypes.format_of(dtype).largest
                 right |= overflows & (actual == np.copysign(np.inf, expected))
         return wrong & ~right
 
@@ -86,6 +88,13 @@ class Judge:
     tolerance: Tolerance = field(default_factory=Tolerance)
     answers: Mapping[str, Source] = field(default_factory=dict)
     narrow_sums: bool = False  # an average may also be what summing in a 16-bit dtype gives
+
+    def plan_for(self, op: Pool) -> Plan:
+        """Refuses an operation that cannot give one of the tensors on trial."""
+        return [resolve(op, self.x.shape, self.x.dtype, TASKS[name]) for name in self.claims][-1]
+
+    def box_for(self, plan: Plan, name: str) -> Box:
+        return pieces.all_cells(plan) if name == "dx" else pieces.all_windows(plan)
 
     def shape_for(self, plan: Plan, name: str) -> Shape:
         return plan.input_shape if name == "dx" else plan.output_shape
@@ -159,7 +168,7 @@ class Judge:
             bound = _finite(bounds.backward(windows, np.where(taps, dy[:, None], 0.0), dtype, roundings + 2))
             in_group = _finite(bounds.group_share(windows, taps, dy, dtype, roundings + 2))
             slacks = (self.tolerance.bound(expected, derived) for derived in (bound, in_group))
-            expected = ties.nearest_routing(pooled, dy, theirs, *slacks)
+            expected = ties.nearest_routing(pooled, dy, theirs, expected, *slacks)
         else:
             bound = _finite(bounds.backward(windows, gradients, dtype, roundings))
         if isinstance(pooled, Sums) and plan.kind == "lp":
@@ -169,9 +178,7 @@ class Judge:
             expected = faults.overwritten(windows, gradients, np.broadcast_to(takes, gradients.shape), theirs)
         expected, bound = expected[piece.crop] + earlier, bound[piece.crop]
         if added:
-            bound = bound + 2 * dtypes.FLOATS[dtypes.name_of(dtype)].roundoff * _finite(
-                np.abs(earlier) + np.abs(expected)
-            )
+            bound = bound + 2 * dtypes.format_of(dtype).roundoff * _finite(np.abs(earlier) + np.abs(expected))
         return expected, bound
 
     def _roundings(self, plan: Plan) -> float:

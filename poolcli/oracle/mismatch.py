@@ -80,9 +80,7 @@ def _described(judge: Judge, plan: Plan, name: str, wrong: Array, worst: Element
         total - 1 - int(wrong[::-1].argmax()),
     )
     worst = replace(worst, window=_window(judge, plan, name, worst.position))
-    blocks = wrong.reshape(
-        pieces.block_shape(plan, pieces.all_cells(plan) if name == "dx" else pieces.all_windows(plan))
-    )
+    blocks = wrong.reshape(pieces.block_shape(plan, judge.box_for(plan, name)))
     over_space = np.asarray(blocks.any(axis=(0, 4)))
     where = (*_where_in_space(over_space), *_where_in_batch(plan, blocks))
     return Mismatch(name, shape, shape, int(np.count_nonzero(wrong)), total, worst, where, _map(over_space), samples)

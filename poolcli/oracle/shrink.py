@@ -75,17 +75,11 @@ def _fewer_planes(trial: Trial) -> Iterator[Step]:
                 yield {}, _cut(trial.x, axis, part)
 
 
-def _numbers(trial: Trial) -> dict[str, list[Any]]:
-    axes = trial.plan.axes
-    numbers = {name: [getattr(axis, name) for axis in axes] for name in ("kernel", "stride", "dilation")}
-    return numbers | {"padding": [(axis.lo, axis.hi) for axis in axes]}
-
-
 def _fewer_axes(trial: Trial) -> Iterator[Step]:
     """Leaves one axis a single cell under a single tap."""
     if trial.op.kernel is None:
         return
-    numbers, trivial = _numbers(trial), {"kernel": 1, "stride": 1, "dilation": 1, "padding": (0, 0)}
+    numbers, trivial = trial.plan.window_numbers(), {"kernel": 1, "stride": 1, "dilation": 1, "padding": (0, 0)}
     for number, axis in enumerate(_pooled_axes(trial)):
         changes = {
             name: [*values[:number], trivial[name], *values[number + 1 :]]
@@ -126,10 +120,10 @@ def _simpler(trial: Trial) -> Iterator[Step]:
         "stride": [lambda s: 1, lambda s: max(s - 1, 1)],
     }
     for (name, values), chosen in itertools.product(
-        _numbers(trial).items(), [range(dims), *([n] for n in range(dims))]
+        trial.plan.window_numbers().items(), [range(dims), *([n] for n in range(dims))]
     ):
         for lower in lowerings[name]:
-            lowered = [lower(value) if number in chosen else value for number, value in enumerate(values)]
+            lowered = tuple(lower(value) if number in chosen else value for number, value in enumerate(values))
             if lowered != values:
                 x = trial.x
                 for axis, geometry, value in zip(axes, trial.plan.axes, lowered, strict=True):

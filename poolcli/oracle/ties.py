@@ -14,8 +14,8 @@ def eligible(pooled: Extremes) -> Array:
     return taps
 
 
-def nearest_routing(pooled: Extremes, dy: Array, theirs: Array, slack: Array, group_slack: Array) -> Array:
-    """`theirs` where it is a legal routing, and the dialect's own gradient where it is not.
+def nearest_routing(pooled: Extremes, dy: Array, theirs: Array, own: Array, slack: Array, group_slack: Array) -> Array:
+    """`theirs` where it is a legal routing, and the dialect's `own` gradient where it is not.
 
     Legal is a plane in which every hit takes the whole gradient; or else cells that hold no more than
     their windows can give, in groups of tied cells that together hold exactly their windows' gradient.
@@ -26,7 +26,6 @@ def nearest_routing(pooled: Extremes, dy: Array, theirs: Array, slack: Array, gr
     only_taker = taps.sum(axis=1, keepdims=True) == 1
     least = windows.scatter(np.where(only_taker, offered, np.minimum(offered, 0)))
     most = windows.scatter(np.where(only_taker, offered, np.maximum(offered, 0)))
-    own = windows.scatter(pooled.gradients(dy))
     shared_out = windows.scatter(offered / np.maximum(taps.sum(axis=1, keepdims=True), 1))
 
     group = _groups(pooled, taps)

@@ -105,7 +105,7 @@ class Extremes:
 def _limit(kind: str, dtype: DType, start: str) -> Any:
     if not dtypes.is_float(dtype):
         return np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max
-    magnitude = dtypes.FLOATS[dtypes.name_of(dtype)].largest if start == "finite" else np.inf
+    magnitude = dtypes.format_of(dtype).largest if start == "finite" else np.inf
     return -magnitude if kind == "max" else magnitude
 
 

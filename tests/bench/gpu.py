@@ -11,6 +11,7 @@ import torch
 import poolcli
 from poolcli.opencl.selection import open_device
 from poolcli.opencl.stream import stream
+from poolcli.timing import medians
 from tests.bench import peers, report
 
 CALLS = 5
@@ -19,14 +20,8 @@ BUSY_CYCLES = 2_000_000  # keeps the GPU busy while Python queues the launch, so
 
 def ours(function, runtime):
     """Median kernel microseconds, and milliseconds from array to array."""
-    function()
-    kernels, walls = [], []
-    for _ in range(CALLS):
-        clock, start = runtime.kernel_seconds, time.perf_counter()
-        function()
-        walls.append(time.perf_counter() - start)
-        kernels.append(runtime.kernel_seconds - clock)
-    return 1e6 * statistics.median(kernels), 1e3 * statistics.median(walls)
+    wall, kernels = medians(function, lambda: runtime.kernel_seconds, CALLS)
+    return 1e6 * kernels, 1e3 * wall
 
 
 def theirs(upload, function):

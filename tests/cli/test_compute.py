@@ -8,9 +8,7 @@ import pytest
 
 from poolcli import __version__
 from tests.agreement import blocks_of_two
-from tests.command import COMMAND, environment, poolcli, refused
-
-HALVE = ("-k", 2, "-s", 2)
+from tests.command import COMMAND, HALVE, environment, poolcli, refused
 
 
 def test_version_shape_and_help_load_no_opencl():

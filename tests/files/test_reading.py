@@ -12,9 +12,7 @@ import pytest
 from poolcli import PoolError
 from poolcli.files.reading import open_tensor
 from tests.agreement import blocks_of_two
-from tests.command import poolcli, refused
-
-HALVE = ("-k", 2, "-s", 2)
+from tests.command import HALVE, poolcli, refused
 
 
 def npy(array, version=None):

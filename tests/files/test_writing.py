@@ -11,9 +11,7 @@ import numpy as np
 import pytest
 
 from tests.agreement import blocks_of_two
-from tests.command import COMMAND, environment, poolcli, refused
-
-HALVE = ("-k", "2", "-s", "2")
+from tests.command import COMMAND, HALVE, environment, poolcli, refused
 
 
 def bytes_written(process):
