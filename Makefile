@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files
+.PHONY: setup demo test lint docs oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files
 
 setup: .venv/.runtime
 
@@ -29,6 +29,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.runtime
+	$(BIN)/python -m tests.support.tables
 
 # Oclgrind reports on standard error and leaves the exit code alone, so any report fails the target.
 oclgrind: .venv/.dev

@@ -3,16 +3,8 @@
 // Tensors are (plane, depth, height, width, channel). A kernel sees one piece of them, and counts cells
 // and windows from that piece's start. The host defines each upper-case name below either as a constant,
 // which specialises the program, or as an entry of the kernel's argument `given`.
+// It also defines a number for each kind and each choice of a rule: KIND_MAX, TIES_LAST and so on.
 
-enum { KIND_MAX, KIND_MIN, KIND_AVG, KIND_SUM, KIND_LP };
-enum { START_INF, START_FINITE, START_ZERO };
-enum { NAN_SKIP, NAN_PROPAGATE, NAN_FIRST };
-enum { PAD_IGNORE, PAD_ZERO, PAD_RIM };
-enum { TIES_FIRST, TIES_LAST, TIES_ALL, TIES_SPLIT };
-enum { DIVISOR_KERNEL, DIVISOR_PADDED, DIVISOR_REAL };
-enum { INDEX_PLANE, INDEX_TENSOR, INDEX_SAMPLE, INDEX_WINDOW };
-enum { LP_ABS, LP_SIGNED, LP_SCALED };
-enum { MASK_GRADIENT, MASK_TALLY, MASK_FIRST_HIT };
 // How winners travel: not at all, as int places in the piece's plane, or as the user's long indices.
 enum { WINNERS_NONE, WINNERS_PLACES, WINNERS_INDICES };
 
@@ -33,7 +25,7 @@ typedef struct {
     coord planes;
     int channels;
     long first_plane, planes_per_sample;
-    int kind, start, nan, pad, ties, divisor, index, lp, mask, winners;
+    int kind, RULE_FIELDS, winners;
     int fixed_divisor;  // or 0
     bool long_sums;     // windows are large enough for plain summation to lose digits
     bool overhangs;     // some window reaches past the padding
@@ -45,9 +37,8 @@ typedef struct {
     {A##_CELLS, A##_WINDOWS, A##_KERNEL, A##_STRIDE, A##_DILATION, A##_ORIGIN, A##_PADDING_END,      \
      A##_RIM_END, A##_RIM_START, A##_ADAPTIVE, A##_SIZE, A##_OUT, A##_FIRST_CELL, A##_FIRST_WINDOW}
 #define PLAN                                                                                         \
-    {AXIS(D), AXIS(H), AXIS(W), PLANES, CHANNELS, FIRST_PLANE, PLANES_PER_SAMPLE, KIND, RULE_START,  \
-     RULE_NAN, RULE_PAD, RULE_TIES, RULE_DIVISOR, RULE_INDEX, RULE_LP, RULE_MASK, WINNERS,           \
-     FIXED_DIVISOR, LONG_SUMS, OVERHANGS, UNBROKEN, JOIN(as_, REAL)((WHOLE)POWER_BITS)}
+    {AXIS(D), AXIS(H), AXIS(W), PLANES, CHANNELS, FIRST_PLANE, PLANES_PER_SAMPLE, KIND, RULE_VALUES, \
+     WINNERS, FIXED_DIVISOR, LONG_SUMS, OVERHANGS, UNBROKEN, JOIN(as_, REAL)((WHOLE)POWER_BITS)}
 
 INLINE bool selects(const Plan *p) { return p->kind == KIND_MAX || p->kind == KIND_MIN; }
 INLINE bool one_winner(const Plan *p) { return p->ties == TIES_FIRST || p->ties == TIES_LAST; }

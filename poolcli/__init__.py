@@ -3,10 +3,9 @@
 The names in `__all__` are the public interface; the modules behind them are not.
 """
 
-from poolcli.api import backward, forward, mask, unpool
+from poolcli.api import backward, check, forward, mask, unpool
 from poolcli.errors import DeviceError, PoolError, PoolWarning
-from poolcli.oracle.check import Report, check
-from poolcli.oracle.explain import Explanation
+from poolcli.explaining.report import Explanation, Report
 from poolcli.pool import Pool
 from poolcli.version import __version__
 

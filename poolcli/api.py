@@ -4,32 +4,53 @@ from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from poolcli import backends, dtypes, notation
-from poolcli.dtypes import Array, Shape
-from poolcli.engine import Gradient, Job
+from poolcli.compute import backends
+from poolcli.compute.engine import LOSSES, Gradient, Job
+from poolcli.core import dtypes, notation
+from poolcli.core.dtypes import Array, Shape
 from poolcli.errors import PoolError
+from poolcli.explaining.report import Report
+from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import Pool, require_pool
-from poolcli.resolve import resolve, resolve_unpool
-from poolcli.tensors import ArraySink, Source
+from poolcli.request.resolve import resolve, resolve_unpool
+from poolcli.tensors.blocks import ArraySink, Source
 
 Device = str | int | None
 
 
 @overload
 def forward(
-    x: ArrayLike, op: Pool, *, return_indices: Literal[False] = ..., device: Device = ..., out: Array | None = ...
+    x: ArrayLike,
+    op: Pool,
+    *,
+    return_indices: Literal[False] = ...,
+    device: Device = ...,
+    out: Array | None = ...,
+    dtype: DTypeLike | None = ...,
 ) -> Array: ...
 @overload
 def forward(
-    x: ArrayLike, op: Pool, *, return_indices: Literal[True], device: Device = ..., out: Array | None = ...
+    x: ArrayLike,
+    op: Pool,
+    *,
+    return_indices: Literal[True],
+    device: Device = ...,
+    out: Array | None = ...,
+    dtype: DTypeLike | None = ...,
 ) -> tuple[Array, Array]: ...
 def forward(
-    x: ArrayLike, op: Pool, *, return_indices: bool = False, device: Device = None, out: Array | None = None
+    x: ArrayLike,
+    op: Pool,
+    *,
+    return_indices: bool = False,
+    device: Device = None,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array | tuple[Array, Array]:
     """Pool `x`. With `return_indices`, also give each window's winner, or -1 where no cell wins."""
-    source = Source.of(x, "x")
+    source = _input(x, "x", dtype)
     plan = resolve(require_pool(op), source.shape, source.dtype, "indices" if return_indices else "forward")
     y = _Result(plan.output_shape, x, out, [source])
     indices = ArraySink.new(plan.output_shape, dtypes.INDEX) if return_indices else None
@@ -39,19 +60,25 @@ def forward(
 
 def backward(
     x: ArrayLike,
-    dy: ArrayLike,
+    dy: ArrayLike | None,
     op: Pool,
     *,
     indices: ArrayLike | None = None,
     device: Device = None,
     out: Array | None = None,
+    dtype: DTypeLike | None = None,
+    loss: str | None = None,
+    accumulate: ArrayLike | None = None,
 ) -> Array:
-    """The gradient by `x`, given the gradient `dy` by the output. `indices` saves the search for winners."""
-    source, upstream = Source.of(x, "x"), Source.of(dy, "dy")
-    winners = None if indices is None else Source.of(indices, "indices")
+    """The gradient by `x`, from the gradient `dy` by the output or from a `loss`, added to `accumulate`.
+
+    `indices` saves the search for winners.
+    """
+    source = _input(x, "x", dtype)
+    gradient = Gradient(loss=_loss(loss), **_given(dy=dy, indices=indices, accumulate=accumulate))
     plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
-    dx = _Result(plan.input_shape, x, out, [source, upstream, winners])
-    Job(plan, backends.select(device, source.dtype)).backward(source, Gradient(upstream, indices=winners), dx.sink)
+    dx = _Result(plan.input_shape, x, out, [source, gradient.dy, gradient.indices, gradient.accumulate])
+    Job(plan, backends.select(device, source.dtype)).backward(source, gradient, dx.sink)
     return dx.finished()
 
 
@@ -63,9 +90,10 @@ def unpool(
     *,
     device: Device = None,
     out: Array | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Write `y` into zeros at the places that `indices` names."""
-    source, winners = Source.of(y, "y"), Source.of(indices, "indices")
+    source, winners = _input(y, "y", dtype), Source.of(indices, "indices")
     target = None if shape is None else notation.shape(shape)
     plan = resolve_unpool(require_pool(op), source.shape, source.dtype, target)
     x = _Result(plan.input_shape, y, out, [source, winners])
@@ -73,13 +101,49 @@ def unpool(
     return x.finished()
 
 
-def mask(x: ArrayLike, op: Pool, *, device: Device = None, out: Array | None = None) -> Array:
+def mask(
+    x: ArrayLike, op: Pool, *, device: Device = None, out: Array | None = None, dtype: DTypeLike | None = None
+) -> Array:
     """The derivative mask: which cells of `x` reach the output, as the `mask` rule counts them."""
-    source = Source.of(x, "x")
+    source = _input(x, "x", dtype)
     plan = resolve(require_pool(op), source.shape, source.dtype, "mask")
     result = _Result(plan.input_shape, x, out, [source])
     Job(plan, backends.select(device, source.dtype)).mask(source, result.sink)
     return result.finished()
+
+
+def check(
+    x: ArrayLike,
+    op: Pool,
+    *,
+    y: ArrayLike | None = None,
+    dy: ArrayLike | None = None,
+    dx: ArrayLike | None = None,
+    indices: ArrayLike | None = None,
+    any_tie: bool = False,
+    atol: float | None = None,
+    rtol: float | None = None,
+    dtype: DTypeLike | None = None,
+    loss: str | None = None,
+) -> Report:
+    """Judge `y`, `indices`, or `dx` (with its `dy`) against the float64 reference, and explain a failure."""
+    from poolcli.explaining.verdict import verdict
+    from poolcli.judging.judge import Judge
+
+    claims, gradient = _given(y=y, indices=indices, dx=dx), Gradient(loss=_loss(loss), **_given(dy=dy))
+    return verdict(Judge(_input(x, "x", dtype), claims, gradient, Tolerance(atol, rtol, any_tie)), require_pool(op))
+
+
+def _input(value: ArrayLike, name: str, dtype: DTypeLike | None) -> Source:
+    return Source.of(value, name, None if dtype is None else dtypes.named(dtype))
+
+
+def _given(**tensors: ArrayLike | None) -> dict[str, Source]:
+    return {name: Source.of(tensor, name) for name, tensor in tensors.items() if tensor is not None}
+
+
+def _loss(name: str | None) -> str | None:
+    return None if name is None else notation.choice("loss", name, LOSSES)
 
 
 class _Result:
@@ -95,15 +159,16 @@ class _Result:
                 and out.flags.writeable
                 and (out.shape, dtypes.native(out.dtype, "out")) == (shape, dtype)
             ):
-                raise PoolError(f"out must be a writable {dtypes.name_of(dtype)} array of shape {shape}")
+                raise PoolError(f"out must be a writable {dtype.name} array of shape {shape}")
             overlaps = any(source and np.may_share_memory(out, source.array) for source in inputs)
             self._direct = out.flags.c_contiguous and out.flags.aligned and out.dtype == dtype and not overlaps
         self.sink = ArraySink(np.asarray(out)) if self._direct else ArraySink.new(shape, dtype)
 
     def finished(self) -> Array:
         result = self.sink.array
-        if self._dtype == dtypes.BFLOAT16:  # hand ml_dtypes' bfloat16 back as it came
-            result = result.view(np.asarray(self._like if self._out is None else self._out).dtype)
+        like = self._like if self._out is None else self._out
+        if dtypes.is_opaque(self._dtype) and np.asarray(like).dtype == dtypes.OPAQUE:  # it goes back as it came
+            result = result.view(dtypes.OPAQUE)
         if self._out is None:
             return result
         if not self._direct:

@@ -2,37 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from poolcli import notation
+from poolcli.core import notation
+from poolcli.core.dtypes import Shape
+from poolcli.core.options import Options, axis_counts, options_of
+from poolcli.core.rules import KINDS, LAYOUTS
+from poolcli.core.spelling import option, quote
 from poolcli.dialects import DIALECTS
-from poolcli.dtypes import Shape
 from poolcli.errors import PoolError
-from poolcli.resolve import axis_counts, resolve
-from poolcli.rules import KINDS, LAYOUTS
+from poolcli.request.resolve import resolve
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Pool:
+class Pool(Options):
     """One pooling operation. Options left at None take the dialect's default."""
-
-    kind: str
-    kernel: notation.PerAxis | None
-    stride: notation.PerAxis | None
-    padding: notation.Padding
-    dilation: notation.PerAxis
-    ceil_mode: bool
-    count_include_pad: bool | None
-    divisor: int | None
-    power: float | None
-    global_pool: bool
-    output_size: notation.OutputSize | None
-    dims: int | None
-    layout: str | None
-    dialect: str
-    rules: tuple[tuple[str, str], ...]
-    strict: bool
 
     def __init__(
         self,
@@ -84,59 +69,36 @@ class Pool:
         return f"Pool({', '.join(f'{name}={value!r}' for name, value in options_of(self).items())})"
 
     def _refuse_contradictions(self) -> None:
-        windows = {"--kernel": self.kernel, "--global": self.global_pool, "--output-size": self.output_size}
-        chosen = [name for name, value in windows.items() if value]
+        windows = ("kernel", "global_pool", "output_size")
+        chosen = [name for name in windows if getattr(self, name)]
         if not chosen:
-            raise PoolError("no window is given; add --kernel (as in -k 2), --global or --output-size")
+            ways = f"{option('kernel', 2)}, {option('global_pool', True)} or {option('output_size')}"
+            raise PoolError(f"no window is given; add {ways}")
         if self.kernel is None:
             sliding = {
-                "--stride": self.stride is not None,
-                "--padding": self.padding not in (0, "valid"),
-                "--dilation": self.dilation != 1,
-                "--ceil-mode": self.ceil_mode,
+                "stride": self.stride is not None,
+                "padding": self.padding not in (0, "valid"),
+                "dilation": self.dilation != 1,
+                "ceil_mode": self.ceil_mode,
             }
             chosen += [name for name, given in sliding.items() if given]
         if len(chosen) > 1:
-            raise PoolError(f"{chosen[0]} and {chosen[1]} contradict each other; drop one of them")
-        for name, value, kind in (("--divisor", self.divisor, "avg"), ("--power", self.power, "lp")):
-            if value is not None and self.kind != kind:
-                raise PoolError(f"{name} is for --kind {kind}, not {self.kind}; drop it or change the kind")
+            raise PoolError(f"{option(chosen[0])} and {option(chosen[1])} contradict each other; drop one of them")
+        for name, kind in (("divisor", "avg"), ("power", "lp")):
+            if getattr(self, name) is not None and self.kind != kind:
+                raise PoolError(
+                    f"{option(name)} is for {option('kind', kind)}, not {self.kind}; drop it or change the kind"
+                )
         lengths = axis_counts(self)
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"{name} says {count}" for name, count in lengths.items())
             raise PoolError(f"the options disagree on the number of pooled axes: {counts}; make them agree")
 
 
-OPTION_NAMES = tuple(field.name for field in fields(Pool))
-_UNSET: dict[str, object] = {"padding": 0, "dilation": 1, "rules": ()} | dict.fromkeys(
-    ("ceil_mode", "global_pool", "strict"), False
-)
-
-
 def require_pool(op: object) -> Pool:
     if not isinstance(op, Pool):
         raise PoolError(f"op must be a poolcli.Pool, as in Pool('max', kernel=2), not {type(op).__name__}")
     return op
-
-
-def options_of(op: Pool) -> dict[str, Any]:
-    """The keyword arguments that make this operation again."""
-    options = {name: value for name, value in vars(op).items() if value != _UNSET.get(name)}
-    return options | ({"rules": dict(op.rules)} if op.rules else {})
-
-
-def flags_for(options: Mapping[str, Any]) -> list[str]:
-    """Pool's keyword arguments as command-line flags."""
-    flags = []
-    for name, value in options.items():
-        flag = "global" if name == "global_pool" else name.replace("_", "-")
-        if name == "rules":
-            flags += [word for rule, choice in value.items() for word in ("--rule", f"{rule}={choice}")]
-        elif isinstance(value, bool):
-            flags.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            flags += [f"--{flag}", "none" if value is None else notation.spell(value)]
-    return flags
 
 
 def edited(op: Pool, **changes: Any) -> Pool:
@@ -157,5 +119,5 @@ def _power(value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         power = math.nan
     if not 1 <= power < math.inf:
-        raise PoolError(f"power must be a finite number of at least 1, not {notation.quote(value)}")
+        raise PoolError(f"power must be a finite number of at least 1, not {quote(value)}")
     return power

@@ -6,7 +6,7 @@ import tempfile
 import venv
 from pathlib import Path
 
-from tests.command import ROOT
+from tests.support.command import ROOT
 
 
 def main():

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 import poolcli
-from poolcli import Pool, PoolError, dtypes
+from poolcli import Pool, PoolError
+from poolcli.core import dtypes
 from poolcli.dialects import DIALECTS
 from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.selection import open_device
-from poolcli.reference import Reference
-from tests.agreement import assert_agrees, blocks_of_two, run
-from tests.command import ROOT
-from tests.randomness import pick, random_case, random_tensor
+from poolcli.reference.backend import Reference
+from tests.support.agreement import assert_agrees, blocks_of_two, run
+from tests.support.command import ROOT
+from tests.support.randomness import pick, random_case, random_tensor
 
 HALVE = Pool("max", 2, 2, dialect="torch")
 on_both = pytest.mark.parametrize("device", ["cpu", "numpy"])
@@ -22,11 +23,11 @@ on_both = pytest.mark.parametrize("device", ["cpu", "numpy"])
 def test_the_public_surface():
     """Programs are written against these, so entries may be added but never removed or moved."""
     parameters = {
-        "forward": "x op return_indices device out",
-        "backward": "x dy op indices device out",
-        "unpool": "y indices op shape device out",
-        "mask": "x op device out",
-        "check": "x op y dy dx indices any_tie atol rtol",
+        "forward": "x op return_indices device out dtype",
+        "backward": "x dy op indices device out dtype loss accumulate",
+        "unpool": "y indices op shape device out dtype",
+        "mask": "x op device out dtype",
+        "check": "x op y dy dx indices any_tie atol rtol dtype loss",
         "Pool": "kind kernel stride padding dilation ceil_mode count_include_pad divisor power global_pool "
         "output_size dims layout dialect rules strict",
     }
@@ -36,7 +37,7 @@ def test_the_public_surface():
 
 
 def test_backends_never_hear_of_dialects():
-    files = [*ROOT.glob("kernels_cl/*"), *ROOT.glob("poolcli/opencl/*.py"), *ROOT.glob("poolcli/reference/*.py")]
+    files = [*ROOT.glob("kernels_cl/*"), *ROOT.glob("poolcli/opencl/**/*.py"), *ROOT.glob("poolcli/reference/*.py")]
     assert len(files) > 20
     assert [file.name for file in files if re.search("|".join(DIALECTS), file.read_text(), re.IGNORECASE)] == []
 
@@ -75,7 +76,7 @@ def test_narrow_floats_are_summed_wide_both_ways(device, name):
 def test_int64_is_exact(device):
     x = np.array([2**62, 2**62 + 1, -(2**63), -(2**63) + 1])
     assert poolcli.forward(x, HALVE, device=device).tolist() == [2**62 + 1, -(2**63) + 1]
-    with pytest.raises(PoolError, match="--dtype"):
+    with pytest.raises(PoolError, match="dtype='float32'"):
         poolcli.forward(x, Pool("avg", 2), device=device)
 
 
@@ -91,7 +92,7 @@ def test_an_empty_batch(device):
     )
 
 
-@on_both
+@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.oclgrind), "numpy"])
 def test_unpool_inverts_every_index_convention(rng, device):
     for _ in range(60):
         op, shape = random_case(rng, ["max"], ties="first", start="inf", pad="ignore")
@@ -111,6 +112,7 @@ def test_unpool_keeps_the_last_write_and_refuses_strays(device):
 
 @pytest.mark.parametrize("style", ["numpy", "general", "cpu", "gpu"])
 @pytest.mark.parametrize("index", ["plane", "tensor", "window"])
+@pytest.mark.oclgrind
 def test_backward_refuses_an_index_outside_its_window(kernels, x, style, index):
     backend = Reference() if style == "numpy" else kernels(style)
     op = Pool("max", 3, 2, 1, dialect="torch", rules={"index": index})
@@ -124,7 +126,7 @@ def test_backward_refuses_an_index_outside_its_window(kernels, x, style, index):
 
 def test_indices_cannot_express_shared_gradients(x):
     y, indices = poolcli.forward(x, Pool("max", 2), return_indices=True)
-    with pytest.raises(PoolError, match="ties=first"):
+    with pytest.raises(PoolError, match="'ties': 'first'"):
         poolcli.backward(x, y, Pool("max", 2), indices=indices)
 
 
@@ -187,7 +189,7 @@ def test_threads_do_not_disturb_each_other(rng):
 def test_a_device_without_fp64_says_so(monkeypatch):
     runtime = open_device("cpu").runtime
     monkeypatch.setattr(runtime, "has_fp64", False)
-    with pytest.raises(poolcli.DeviceError, match="--dtype float32"):
+    with pytest.raises(poolcli.DeviceError, match="dtype='float32'"):
         run(OpenCLBackend(runtime), "forward", HALVE, np.ones((4, 4)))
 
 

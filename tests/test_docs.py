@@ -13,9 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 from poolcli.cli import cli
-from poolcli.dialects import DIALECTS
-from poolcli.rules import CHOICES
-from tests.command import ROOT, environment, poolcli
+from poolcli.core.rules import CHOICES
+from tests.support import tables
+from tests.support.command import ROOT, environment, poolcli
 
 PAGES = [ROOT / "README.md", ROOT / "fixtures/README.md", *sorted(ROOT.glob("docs/*.md"))]
 DIALECTS_PAGE = (ROOT / "docs/dialects.md").read_text()
@@ -60,13 +60,9 @@ def test_the_fixture_example(x):
     poolcli("golden", "example.jsonl")
 
 
-def test_the_dialect_table_and_limits():
-    columns = [dialect.table_column() for dialect in DIALECTS.values()]
-    assert f"| rule | {' | '.join(DIALECTS)} |" in DIALECTS_PAGE
-    for rule in columns[0]:
-        assert f"| {rule} | {' | '.join(column[rule] for column in columns)} |" in DIALECTS_PAGE
-    for dialect in DIALECTS.values():
-        assert "; ".join(limit.text for limit in dialect.limits) in " ".join(DIALECTS_PAGE.split())
+def test_the_tables_are_those_that_make_docs_writes():
+    assert len(tables.BLOCK.findall(DIALECTS_PAGE)) == 4
+    assert [page.name for page in PAGES if tables.regenerated(page.read_text()) != page.read_text()] == []
 
 
 def test_every_rule_has_an_example():

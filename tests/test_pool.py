@@ -5,8 +5,8 @@ import pytest
 
 import poolcli
 from poolcli import Pool, PoolError
-from poolcli.pool import OPTION_NAMES
-from tests.randomness import pick
+from poolcli.core.options import OPTION_NAMES
+from tests.support.randomness import pick
 
 
 def test_a_pool_is_frozen_hashable_and_picklable():
@@ -64,7 +64,7 @@ def test_which_axes_are_pooled_and_to_what_size(options, shape, expected):
         ({"kernel": [2, 2], "dims": 3}, "disagree"),
         ({"kernel": 2, "stride": 0}, "stride must be at least 1"),
         ({"kernel": 2.5}, "whole numbers"),
-        ({"kernel": 2, "divisor": 3}, "--kind avg"),
+        ({"kernel": 2, "divisor": 3}, "divisor= is for kind='avg'"),
         ({"kind": "lp", "kernel": 2, "power": "inf"}, "finite"),
         ({"kernel": 2, "padding": 10**9}, "above the limit"),
         ({"kernel": 2, "padding": 10**5}, "the output would be"),

@@ -5,20 +5,9 @@ import re
 import subprocess
 import sys
 
-CHOSEN = "agree or outside_its_window or unpool_inverts and cpu"
 # The simulator builds quickly and runs slowly.
 EFFORT = {"POOLCLI_TEST_ROUNDS": "5", "POOLCLI_TEST_GENERAL_ROUNDS": "8", "POOLCLI_TEST_WORK": "20000"}
-PYTEST = [
-    "-m",
-    "pytest",
-    "--quiet",
-    "--capture=no",
-    "--tb=short",
-    "tests/test_kernels.py",
-    "tests/test_api.py",
-    "-k",
-    CHOSEN,
-]
+PYTEST = ["-m", "pytest", "--quiet", "--capture=no", "--tb=short", "-m", "oclgrind"]
 CANARY = """
 import numpy as np
 from poolcli.opencl.selection import open_device

@@ -10,6 +10,7 @@ from types import FrameType
 import click
 
 from poolcli.cli import output
+from poolcli.core.spelling import on_command_line
 from poolcli.errors import PoolError
 from poolcli.version import __version__
 
@@ -54,8 +55,11 @@ class _Commands(click.Group):
     },
 )
 @click.version_option(__version__, prog_name="poolcli", message="%(prog)s %(version)s")
-def cli() -> None:
+@click.pass_context
+def cli(ctx: click.Context) -> None:
     """Pool .npy tensors exactly as a framework would, and find out why your own result differs."""
+    token = on_command_line.set(True)
+    ctx.call_on_close(lambda: on_command_line.reset(token))
 
 
 def main() -> None:

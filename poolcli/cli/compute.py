@@ -10,21 +10,24 @@ from typing import Any
 
 import click
 
-from poolcli import backends, dtypes, notation
-from poolcli.cli import options, output, reports
+from poolcli.cli import options, output
 from poolcli.cli.options import PATH, Reader, command, option
-from poolcli.dtypes import DType, Shape
-from poolcli.engine import Gradient, Job
+from poolcli.compute import backends
+from poolcli.compute.engine import Gradient, Job
+from poolcli.core import dtypes, notation
+from poolcli.core.dtypes import DType, Shape
+from poolcli.core.plan import Plan
+from poolcli.core.spelling import spell_shape
 from poolcli.errors import PoolError
-from poolcli.files.writing import NpySink, npy_sink, place_of
-from poolcli.notation import spell_shape
-from poolcli.oracle import fixtures
-from poolcli.oracle.check import verdict
-from poolcli.oracle.judge import Judge, Tolerance
-from poolcli.plan import Plan
+from poolcli.explaining.verdict import verdict
+from poolcli.judging.judge import Judge
+from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import Pool
-from poolcli.resolve import resolve, resolve_unpool
-from poolcli.tensors import Source
+from poolcli.request.resolve import resolve, resolve_unpool
+from poolcli.request.wording import describe
+from poolcli.suites import fixtures
+from poolcli.tensors.blocks import Source
+from poolcli.tensors.writing import NpySink, npy_sink, place_of
 from poolcli.version import __version__
 
 _running = options.stack(
@@ -104,10 +107,10 @@ class _Run:
             self.results = {name: sink.kept() for name, sink in zip(paths, sinks, strict=True) if keep}
         verb = click.get_current_context().info_name
         self.facts = {"command": verb, "resolved": plan.as_json(), "shape": shape}
-        self.facts |= {"dtype": dtypes.name_of(source.dtype), "device": backend.name, "seconds": seconds}
+        self.facts |= {"dtype": source.dtype.name, "device": backend.name, "seconds": seconds}
         if not self.quiet:
             output.note(
-                f"{verb} {output.describe(self.op, plan)}: {spell_shape(source.shape)} -> {spell_shape(shape)} "
+                f"{verb} {describe(self.op, plan)}: {spell_shape(source.shape)} -> {spell_shape(shape)} "
                 f"{self.facts['dtype']} on {backend.name} in {seconds * 1e3:.1f} ms"
             )
         if printed:
@@ -121,9 +124,9 @@ class _Run:
         if expected is not None:
             name = next(iter(self.results))
             report = verdict(Judge(inputs["x"], {name: expected}, gradient, self.tolerance, self.results), self.op)
-            passed, self.facts = report.passed, self.facts | reports.as_json(report)
+            passed, self.facts = report.passed, self.facts | report.as_json()
             if not self.as_json and not (passed and self.quiet):
-                (output.note if self._stdout_taken else output.say)("\n".join(reports.as_text(report)))
+                (output.note if self._stdout_taken else output.say)(str(report))
         if self.record and passed:
             source = f"poolcli {__version__} on {self.facts['device']}"
             loss = {"loss": gradient.loss} if gradient.loss else {}
@@ -187,7 +190,7 @@ def backward(
     x, expected = reader.input(x_path), reader.companion(run.expect)
     plan = resolve(run.op, x.shape, x.dtype, "backward")
     gradient = Gradient(reader.companion(dy_path), loss, reader.indices(indices), reader.companion(accumulate))
-    gradient = gradient.checked(plan, x.dtype)
+    gradient = gradient.checked(plan)
     with run.job(plan, x, x.shape, {"dx": run.path}) as (job, sinks):
         job.backward(x, gradient, *sinks)
     return run.conclude({"x": x, "dy": gradient.dy} if gradient.dy else {"x": x}, expected, gradient)

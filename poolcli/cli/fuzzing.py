@@ -1,24 +1,22 @@
 """cases and fuzz."""
 
 import math
-import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
-from poolcli import dtypes
-from poolcli.cli import options, output, reports
+from poolcli.cli import junit, options, output
 from poolcli.cli.options import PATH, command, option
-from poolcli.dtypes import DType
+from poolcli.core.dtypes import DType
 from poolcli.errors import PoolError
-from poolcli.files.writing import naming_failures
-from poolcli.notation import spell_shape
-from poolcli.oracle import fuzz as fuzzer
-from poolcli.oracle.folders import write_case
-from poolcli.oracle.generate import Recipe
-from poolcli.oracle.judge import Tolerance
-from poolcli.pool import flags_for, options_of
+from poolcli.fuzzing.campaign import Campaign
+from poolcli.fuzzing.outcome import OUTCOMES
+from poolcli.fuzzing.process import Program
+from poolcli.judging.tolerance import Tolerance
+from poolcli.suites.folders import case_name, write_case
+from poolcli.suites.generate import Recipe
+from poolcli.tensors.writing import naming_failures
 
 _JUNIT_PROBLEMS = {"wrong": "failure", "crashed": "error", "timed_out": "error", "unsupported": "skipped"}
 
@@ -42,12 +40,12 @@ def cases(folder: str, count: int, as_json: bool, quiet: bool, given: dict[str, 
     Operation options that you give are pinned; the others vary, within what the dialect accepts.
     """
     recipe = Recipe(given, **drawing)
-    names = [fuzzer.case_name(number) for number in range(count)]
+    names = [case_name(number) for number in range(count)]
     if stale := sorted({path.parent.name for path in Path(folder).glob("case-*/case.json")} - set(names)):
         raise PoolError(f"{folder} holds {stale[0]} of a larger pack, which would be mixed in; choose an empty folder")
     with output.progress("writing", count, not quiet) as advance:
         for number, name in enumerate(names):
-            write_case(Path(folder, name), name, recipe.trial(number), answers=True)
+            write_case(Path(folder, name), name, recipe.case(number), answers=True)
             advance(1)
     if as_json:
         output.print_json({"folder": folder, "count": count, "seed": recipe.seed, "cases": names})
@@ -80,7 +78,7 @@ def fuzz(
     folder: str,
     timeout: float,
     fail_fast: bool,
-    junit: str | None,
+    junit_path: str | None,
     count: int,
     as_json: bool,
     quiet: bool,
@@ -99,29 +97,29 @@ def fuzz(
     """
     if not 0 < timeout < math.inf:
         raise PoolError(f"--timeout must be a positive number of seconds, not {timeout}")
-    options.require_apart({"--junit": junit}, as_json)
+    options.require_apart({"--junit": junit_path}, as_json)
     recipe = Recipe(given, dtype, backward, finite, seed)
-    tested = fuzzer.Program(program, timeout, Tolerance(**tolerance))
+    tested = Campaign(Program(program, timeout), recipe, Tolerance(**tolerance))
     failure_folder = Path(folder, "failure")
     with naming_failures(folder):
         if failure_folder.exists() and not (failure_folder / "case.json").exists() and any(failure_folder.iterdir()):
             raise PoolError(f"{failure_folder} holds other files and would be replaced; choose another folder with -o")
     with output.progress("fuzzing", count, not quiet) as advance:
-        outcomes = fuzzer.fuzz(tested, recipe, count, fail_fast, advance)
-    counts = {kind: sum(outcome.kind == kind for outcome in outcomes) for kind in fuzzer.OUTCOMES}
+        outcomes = tested.run(count, fail_fast, advance)
+    counts = {kind: sum(outcome.kind == kind for outcome in outcomes) for kind in OUTCOMES}
     with output.progress("shrinking", 0, not quiet):
-        finding = fuzzer.shrink_first_failure(tested, recipe, outcomes, failure_folder)
+        finding = tested.shrink_first_failure(outcomes, failure_folder)
     passed = finding is None and counts["passed"] > 0
-    story = _story(finding, tested) if finding else []
-    if junit:
+    story = [str(finding), ""] if finding else []
+    if junit_path:
         details = {finding.number: "\n".join(story)} if finding else {}
         results = (
-            reports.TestResult("fuzz", fuzzer.case_name(n), _JUNIT_PROBLEMS.get(o.kind), details.get(n, o.detail))
+            junit.TestResult("fuzz", case_name(n), _JUNIT_PROBLEMS.get(o.kind), details.get(n, o.detail))
             for n, o in enumerate(outcomes)
         )
-        reports.write_junit(junit, results)
+        junit.write(junit_path, results)
     if as_json:
-        failure = finding and _as_json(finding, tested)
+        failure = finding and finding.as_json()
         summary = {"verdict": "pass" if passed else "fail", "seed": seed, "cases": len(outcomes), **counts}
         output.print_json(summary | {"failure": failure, "explanations": failure["explanations"] if failure else []})
     else:
@@ -133,38 +131,3 @@ def fuzz(
 
 def _cases(count: int) -> str:
     return "1 case" if count == 1 else f"{count} cases"
-
-
-def _replay(finding: fuzzer.Finding, program: fuzzer.Program) -> str:
-    """Runs the program on the saved case, then checks what it wrote."""
-    folder, trial, report = finding.folder, finding.trial, finding.outcome.report
-    names = [*report.compared] if report is not None else ["y"] + ["dx"] * (trial.dy is not None)
-    check = ["poolcli", "check", str(folder / "x.npy"), *flags_for(options_of(trial.op))]
-    check += [word for name in names + ["dy"] * ("dx" in names) for word in (f"--{name}", str(folder / f"{name}.npy"))]
-    check += flags_for(
-        {name: value for name, value in vars(program.tolerance).items() if value is not None and value is not False}
-    )
-    check += ["--read-as", "bfloat16"] * (trial.x.dtype == dtypes.BFLOAT16)
-    return f"{shlex.join([*program.command, str(folder)])} && {shlex.join(check)}"
-
-
-def _story(finding: fuzzer.Finding, program: fuzzer.Program) -> list[str]:
-    trial, outcome = finding.trial, finding.outcome
-    return [
-        f"{fuzzer.case_name(finding.number)}: {outcome.kind.replace('_', ' ')}; "
-        f"shrunk from {spell_shape(finding.original_shape)} to {spell_shape(trial.x.shape)}",
-        output.describe(trial.op, trial.plan),
-        "",
-        *(reports.as_text(outcome.report) if outcome.report is not None else [outcome.detail]),
-        "",
-        f"Saved in {finding.folder}. Replay it with:",
-        f"  {_replay(finding, program)}",
-        "",
-    ]
-
-
-def _as_json(finding: fuzzer.Finding, program: fuzzer.Program) -> dict[str, Any]:
-    outcome = finding.outcome
-    report = {"explanations": []} if outcome.report is None else reports.as_json(outcome.report)
-    case = {"case": finding.number, "outcome": outcome.kind, "detail": outcome.detail, "folder": str(finding.folder)}
-    return case | {"resolved": finding.trial.plan.as_json(), "replay": _replay(finding, program)} | report

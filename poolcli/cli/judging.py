@@ -6,17 +6,18 @@ from typing import Any
 
 import click
 
-from poolcli import backends
-from poolcli.cli import options, output, reports
+from poolcli.cli import junit, options, output
 from poolcli.cli.options import PATH, Reader, command, option
-from poolcli.engine import Gradient
+from poolcli.compute import backends
+from poolcli.compute.engine import Gradient
 from poolcli.errors import PoolError
-from poolcli.oracle import fixtures
-from poolcli.oracle.check import verdict
-from poolcli.oracle.golden import Failure, run_case
-from poolcli.oracle.judge import Judge, Tolerance
+from poolcli.explaining.verdict import verdict
+from poolcli.judging.judge import Judge
+from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import Pool
 from poolcli.resources import shipped
+from poolcli.suites import fixtures
+from poolcli.suites.golden import Failure, run_case
 
 _SHOWN_FAILURES = 20
 
@@ -59,9 +60,9 @@ def check(
     claims = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     report = verdict(Judge(x, claims, Gradient(reader.companion(dy), loss), Tolerance(**tolerance)), op)
     if as_json:
-        output.print_json(reports.as_json(report))
+        output.print_json(report.as_json())
     elif not (quiet and report):
-        output.say(*reports.as_text(report))
+        output.say(str(report))
     return 0 if report else 1
 
 
@@ -78,20 +79,20 @@ def golden(
     only: tuple[str, ...],
     strict: bool,
     device: str | None,
-    junit: str | None,
+    junit_path: str | None,
     as_json: bool,
     quiet: bool,
 ) -> int:
     """Run golden cases on a device: the shipped ones, or yours."""
     files = fixtures.find_files([Path(path) for path in paths] or [shipped("fixtures")])
-    options.require_apart({"--junit": junit}, as_json, kept=files)
+    options.require_apart({"--junit": junit_path}, as_json, kept=files)
     cases = [case for file in files for case in fixtures.read_cases(file) if not only or case.id in only]
     if unknown := set(only) - {case.id for case in cases}:
         raise PoolError(f"no case has the id {', '.join(sorted(unknown))}; check --only and the files")
     if not cases:
         raise PoolError(f"there are no cases in {', '.join(paths)}; a fixture file has one JSON case per line")
     backend = backends.select(device, fall_back=False)
-    results: list[tuple[fixtures.Case, list[Failure]]] = []
+    results: list[tuple[fixtures.Fixture, list[Failure]]] = []
     with output.progress("golden", len(cases), not quiet) as advance:
         for case in cases:
             results.append((case, run_case(case, backend, strict=strict)))
@@ -105,14 +106,12 @@ def golden(
         row = rows.setdefault(name, {"file": name, "cases": 0, "passed": 0, "failed": 0})
         row["cases"] += 1
         row["failed" if found else "passed"] += 1
-    if junit:
+    if junit_path:
         tests = (
-            reports.TestResult(
-                str(case.path), case.id, "failure" if found else None, "\n".join(f.message for f in found)
-            )
+            junit.TestResult(str(case.path), case.id, "failure" if found else None, "\n".join(f.message for f in found))
             for case, found in results
         )
-        reports.write_junit(junit, tests)
+        junit.write(junit_path, tests)
     passed = len(cases) - len(failures)
     if as_json:
         totals = {"cases": len(cases), "passed": passed, "failed": len(failures)}
@@ -135,6 +134,6 @@ def _group(path: Path) -> str:
     return str(path.parent.parent if path.name == "case.json" else path)
 
 
-def _failure(case: fixtures.Case, problems: list[Failure], flags: list[str]) -> dict[str, Any]:
+def _failure(case: fixtures.Fixture, problems: list[Failure], flags: list[str]) -> dict[str, Any]:
     replay = shlex.join(["poolcli", "golden", str(case.path), "--only", case.id, *flags])
     return {"id": case.id, "file": str(case.path), "line": case.line, "problems": problems, "replay": replay}

@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poolcli import backends, dtypes, notation, timing
 from poolcli.cli import options, output
 from poolcli.cli.options import command, option
+from poolcli.compute import backends, timing
+from poolcli.core import notation
+from poolcli.core.dtypes import DType
+from poolcli.core.rules import CHOICES
+from poolcli.core.spelling import spell_shape
 from poolcli.dialects import DIALECTS
-from poolcli.dtypes import DType
 from poolcli.errors import DeviceError, PoolError
-from poolcli.notation import spell_shape
 from poolcli.pool import Pool
-from poolcli.resolve import resolve
-from poolcli.rules import CHOICES
+from poolcli.request.resolve import resolve
+from poolcli.request.wording import describe
 
 if TYPE_CHECKING:
-    from poolcli.opencl.health import DeviceReport
+    from poolcli.opencl.device.health import DeviceReport
 
 
 @command("bench 32,64,112,112 -k 3 -s 2 -p 1 --dialect torch", "bench 8,512,20,20 -k 5 --backward --device cpu")
@@ -42,7 +44,7 @@ def bench(
     if 0 in plan.input_shape:
         raise PoolError("the shape is empty, so there is nothing to time; give sizes of at least 1")
     backend = backends.select(device, dtype)
-    found = timing.measure(plan, dtype, backend, backward=backward, repeat=repeat)
+    found = timing.measure(plan, backend, backward=backward, repeat=repeat)
     spans = {
         "call": (found.seconds, found.stream_seconds),
         "kernels": (found.kernel_seconds, found.stream_kernel_seconds),
@@ -65,8 +67,8 @@ def bench(
         }
         output.print_json(facts | rates["call"] | {"kernels": rates.get("kernels")})
         return
-    shapes = f"{spell_shape(plan.input_shape)} -> {spell_shape(plan.output_shape)} {dtypes.name_of(dtype)}"
-    output.say(f"{'backward' if backward else 'forward'} {output.describe(op, plan)}: {shapes} on {backend.name}")
+    shapes = f"{spell_shape(plan.input_shape)} -> {spell_shape(plan.output_shape)} {dtype.name}"
+    output.say(f"{'backward' if backward else 'forward'} {describe(op, plan)}: {shapes} on {backend.name}")
     for name, rate in rates.items():
         share = f", {rate['share_of_stream']:.0%} of the streaming limit" if rate["share_of_stream"] else ""
         output.say(f"{name + ':':9}{rate['milliseconds']:.3f} ms, {rate['gb_per_s']:.1f} GB/s{share}")
@@ -76,7 +78,8 @@ def bench(
 @options.as_json
 def devices(as_json: bool) -> int:
     """List the OpenCL devices, and try a kernel on each."""
-    from poolcli.opencl import cache, health, selection
+    from poolcli.opencl import selection
+    from poolcli.opencl.device import cache, health
 
     survey = health.survey(fresh=True)
     notes = [text for text in (survey.fault, cache.redirect_if_unwritable()) if text]
@@ -108,7 +111,7 @@ def _device_row(device: "DeviceReport", chosen: int | None) -> list[object]:
 @options.as_json
 def dialects(as_json: bool) -> None:
     """Show each framework's rules, and the values that --rule takes."""
-    columns = {name: dialect.table_column() for name, dialect in DIALECTS.items()}
+    columns = {name: dialect.row() for name, dialect in DIALECTS.items()}
     if as_json:
         limits = {name: [limit.text for limit in dialect.limits] for name, dialect in DIALECTS.items()}
         output.print_json({"dialects": columns, "choices": CHOICES, "strict": limits})

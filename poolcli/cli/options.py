@@ -11,16 +11,17 @@ import click
 from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
-from poolcli import dtypes, notation
+from poolcli.compute.engine import LOSSES
+from poolcli.core import dtypes, notation
+from poolcli.core.dtypes import DType
+from poolcli.core.options import OPTION_NAMES
+from poolcli.core.rules import CHOICES, KINDS
+from poolcli.core.spelling import quote
 from poolcli.dialects import DIALECTS
-from poolcli.dtypes import DType
-from poolcli.engine import LOSSES
 from poolcli.errors import PoolError
-from poolcli.files.reading import Stored, open_tensor
-from poolcli.files.writing import place_of
-from poolcli.pool import OPTION_NAMES
-from poolcli.rules import CHOICES, KINDS
-from poolcli.tensors import Source
+from poolcli.tensors.blocks import Source
+from poolcli.tensors.reading import Stored, open_tensor
+from poolcli.tensors.writing import place_of
 
 Function: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Function], Function]
@@ -122,7 +123,7 @@ def operation(function: Function) -> Function:
 def _split_rule(setting: str) -> tuple[str, str]:
     name, equals, choice = setting.partition("=")
     if not equals:
-        raise PoolError(f"--rule takes NAME=VALUE, as in ties=first, not {notation.quote(setting)}")
+        raise PoolError(f"--rule takes NAME=VALUE, as in ties=first, not {quote(setting)}")
     return name, choice
 
 
@@ -138,7 +139,7 @@ class Reader:
     def input(self, path: str) -> Source:
         stored = self._open(path)
         source = stored.source(self.read_as, self.dtype)
-        if source.dtype == dtypes.BFLOAT16 and self.read_as == dtypes.BFLOAT16 and stored.array.dtype.kind in "iu":
+        if dtypes.is_opaque(source.dtype) and dtypes.is_opaque(self.read_as) and stored.array.dtype.kind in "iu":
             self.label = stored.array.dtype
         return source
 
@@ -148,8 +149,8 @@ class Reader:
             return None
         stored = self._open(path)
         found = stored.array.dtype
-        if found == dtypes.BFLOAT16 and self.dtype == dtypes.BFLOAT16:
-            return stored.source(dtypes.BFLOAT16)
+        if found == dtypes.OPAQUE and dtypes.is_opaque(self.dtype):
+            return stored.source(self.dtype)
         opaque = self.read_as is not None and found.kind != "f" and found.itemsize == self.read_as.itemsize
         return stored.source(self.read_as if opaque else None)
 
@@ -180,7 +181,7 @@ def dtype_option(*names: str, **settings: Any) -> Decorator:
     def convert(_: click.Context, __: click.Parameter, name: str | None) -> DType | None:
         return None if name is None else dtypes.named(name)
 
-    return option(*names, type=_one_of(dtypes.NAMES), metavar="NAME", callback=convert, **settings)
+    return option(*names, type=_one_of(dtypes.TYPES), metavar="NAME", callback=convert, **settings)
 
 
 def reading(function: Function) -> Function:
@@ -201,7 +202,7 @@ def reading(function: Function) -> Function:
 def _byte_count(_: click.Context, __: click.Parameter, text: str) -> int:
     match = re.fullmatch(r"(\d{1,15})\s*([kmg]?)i?b?", text.strip().lower())
     if not match or not int(match[1]):
-        raise PoolError(f"--chunk-size takes a positive size such as 4096, 64K or 32M, not {notation.quote(text)}")
+        raise PoolError(f"--chunk-size takes a positive size such as 4096, 64K or 32M, not {quote(text)}")
     return int(match[1]) << 10 * " kmg".index(match[2] or " ")
 
 
@@ -224,7 +225,7 @@ chunk_size = option(
 )
 as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 quiet = option("-q", "--quiet", is_flag=True, help="Print no status line or progress.")
-junit = option("--junit", type=PATH, metavar="FILE", help="Also write a JUnit XML report.")
+junit = option("--junit", "junit_path", type=PATH, metavar="FILE", help="Also write a JUnit XML report.")
 loss = option("--loss", type=_one_of(LOSSES), help="Derive DY from a loss: sum(y), mean(y) or mean(exp(y)).")
 tolerance = stack(
     option(

@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from poolcli import dtypes, notation
+from poolcli.core import dtypes
 from poolcli.errors import PoolError
-from poolcli.files.writing import naming_failures
-from poolcli.plan import Plan
-from poolcli.pool import Pool
-from poolcli.tensors import Source
+from poolcli.tensors.blocks import Source
+from poolcli.tensors.writing import naming_failures
 
 _PRINTED_WHOLE = 1000  # elements
 _STATISTICS_STEP = 2**20
@@ -78,25 +76,8 @@ def progress(label: str, total: int, shown: bool = True) -> Iterator[Callable[[i
         yield lambda done: bar.advance(task, done)
 
 
-def describe(op: Pool, plan: Plan) -> str:
-    """The resolved operation in a few words."""
-    words = [op.dialect, plan.kind + (f" power {plan.power:g}" if plan.kind == "lp" else "")]
-    if op.kernel is None:
-        words.append("global" if op.global_pool else f"adaptive {notation.spell_shape([a.out for a in plan.axes])}")
-    else:
-        for name, values in plan.window_numbers().items():
-            if name == "padding":
-                words.append("padding " + notation.spell(values).rstrip(","))
-            elif name != "dilation" or max(values) > 1:
-                words.append(f"{name} {notation.spell_shape(values)}")
-    extras = (
-        ["ceil"] * op.ceil_mode + [f"divisor {op.divisor}"] * bool(op.divisor) + ["channels-last"] * len(plan.trailing)
-    )
-    return " ".join(words + extras + [f"{name}={choice}" for name, choice in op.rules])
-
-
 def print_tensor(tensor: Source) -> None:
-    heading = f"shape {tensor.shape}, {dtypes.name_of(tensor.dtype)}"
+    heading = f"shape {tensor.shape}, {tensor.dtype.name}"
     if tensor.array.size <= _PRINTED_WHOLE:
         say(heading, np.array2string(dtypes.numbers(tensor.array), max_line_width=100, floatmode="unique"))
     else:

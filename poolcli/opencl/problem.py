@@ -2,20 +2,18 @@
 
 import enum
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from poolcli import dtypes
-from poolcli.dtypes import DType
-from poolcli.pieces import Piece
-from poolcli.plan import UNPOOLED, Axis, Plan
-from poolcli.rules import CHOICES, KINDS
+from poolcli.core.pieces import Piece
+from poolcli.core.plan import UNPOOLED, Axis, Plan
+from poolcli.opencl import defines
 
 LONG_SUM = 256  # cells in a window from which its sum is compensated
 _INT_SAFE = 2**30
-_C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 
 class Winners(enum.IntEnum):
@@ -46,6 +44,28 @@ class Launch:
     def parts(self) -> int:
         """Above 1, the kernel leaves this many folds per window for general_merge."""
         return self.defines.get("PARTS", 1)
+
+
+class Role(enum.Enum):
+    """What a kernel does, which fixes its arguments."""
+
+    FORWARD = enum.auto()
+    GATHER = enum.auto()  # backward for sums and for ties=all
+    ROUTE = enum.auto()  # backward from winners
+    MERGE = enum.auto()
+    SHARES = enum.auto()
+    BACKWARD = enum.auto()  # from shares
+    MASK = enum.auto()
+    UNPOOL = enum.auto()
+
+
+@dataclass(frozen=True)
+class Family:
+    """A tuned kernel. The first family of a role that applies is asked; without its launch, the general kernels do."""
+
+    role: Role
+    applies: Callable[["Problem"], bool]
+    launch: Callable[["Problem", Limits], Launch | None]
 
 
 @dataclass(frozen=True)
@@ -104,7 +124,6 @@ class Stretch:
 class Problem:
     plan: Plan
     piece: Piece
-    dtype: DType
     winners: Winners = Winners.NONE
 
     @cached_property
@@ -132,7 +151,7 @@ class Problem:
 
     @property
     def real_bytes(self) -> int:
-        return max(self.dtype.itemsize, 4)
+        return max(self.plan.element.size, 4)
 
     @property
     def slides(self) -> bool:
@@ -151,9 +170,6 @@ class Problem:
         numbers = {
             f"{name}_{key}": n for name, s in zip("DHW", (d, h, w), strict=True) for key, n in s.numbers().items()
         }
-        for rule, choice in plan.rules.by_name().items():
-            if rule not in ("last-window", "adaptive"):
-                numbers[f"RULE_{rule.upper()}"] = CHOICES[rule].index(choice)
         power = np.array(plan.power).astype(f"f{self.real_bytes}")
         full_rows, full_slices = len(w.cells) == w.axis.size, len(h.cells) == h.axis.size
         return numbers | {
@@ -161,7 +177,7 @@ class Problem:
             "CHANNELS": plan.channels,
             "FIRST_PLANE": self.piece.cells[0].start,
             "PLANES_PER_SAMPLE": plan.planes_per_sample,
-            "KIND": KINDS.index(plan.kind),
+            **defines.choices(plan),
             "WINNERS": int(self.winners),
             "FIXED_DIVISOR": plan.divisor or 0,
             "LONG_SUMS": int(plan.taps >= LONG_SUM),
@@ -178,31 +194,6 @@ class Problem:
             if not stretch.is_whole:
                 names.update(f"{name}_{key}" for key in moving)
         return names
-
-
-def type_defines(dtype: DType) -> dict[str, str | int]:
-    """The names that types.cl and rules.cl expect for an element type."""
-    name = dtypes.name_of(dtype)
-    whole = "long" if dtype.itemsize == 8 else "int"
-    if name not in dtypes.FLOATS:
-        sign, limits = "u" * (dtype.kind == "u"), np.iinfo(dtype)
-        lowest, highest = f"(-{limits.max}L - 1)" if limits.min else 0, f"{limits.max}UL"
-        defines: dict[str, str | int] = {"CELL": sign + _C_INTEGERS[dtype.itemsize], "REAL": sign + whole}
-        defines |= {"LOWEST": lowest, "LOWEST_FINITE": lowest, "HIGHEST": highest, "HIGHEST_FINITE": highest}
-        return defines | {"WHOLE": whole}
-    real = "double" if name == "float64" else "float"
-    largest = dtypes.FLOATS[name].largest.hex() + "f" * (real == "float")
-    return {
-        "FLOATING": 1,
-        name.upper(): 1,
-        "CELL": "ushort" if dtype.itemsize == 2 else real,
-        "REAL": real,
-        "WHOLE": whole,
-        "LOWEST": "(-INFINITY)",
-        "LOWEST_FINITE": f"(-{largest})",
-        "HIGHEST": "INFINITY",
-        "HIGHEST_FINITE": largest,
-    }
 
 
 def even_part(length: int, most: int) -> int:

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from poolcli import notation
-from poolcli.dtypes import DType
+from poolcli.core import notation
+from poolcli.core.dtypes import DType
+from poolcli.core.spelling import quote
 from poolcli.errors import DeviceError
-from poolcli.opencl import health
-from poolcli.opencl.health import DeviceReport
+from poolcli.opencl.device import health
+from poolcli.opencl.device.health import DeviceReport
 
 if TYPE_CHECKING:
     from poolcli.opencl.backend import OpenCLBackend, Style
-    from poolcli.opencl.runtime import Runtime
+    from poolcli.opencl.device.runtime import Runtime
 
 STYLES = ("auto", "general", "cpu", "gpu")
 _PREFERENCE = ("gpu", "cpu", "other")
@@ -50,7 +51,7 @@ def choose(name: str, survey: health.Survey, needs_fp64: bool = False) -> Device
     matches = [device for device in survey.devices if _matches(wanted, device)]
     if not matches:
         known = ", ".join(f"{device.index} ({device.name})" for device in survey.devices)
-        raise DeviceError(f"no device matches {notation.quote(name)}; choose from auto, numpy, {known}")
+        raise DeviceError(f"no device matches {quote(name)}; choose from auto, numpy, {known}")
     working = [device for device in matches if not device.fault]
     if not working:
         raise DeviceError(f"device {matches[0].index} ({matches[0].name}) does not work: {matches[0].fault}")
@@ -75,8 +76,8 @@ def _survey() -> health.Survey:
 def _runtime(report: DeviceReport) -> Runtime | None:
     global _loaded_in
     _loaded_in = os.getpid()
-    from poolcli.opencl.driver import cl, list_devices
-    from poolcli.opencl.runtime import Runtime, first_cause
+    from poolcli.opencl.device.driver import cl, list_devices
+    from poolcli.opencl.device.runtime import Runtime, first_cause
 
     devices = list_devices()
     if report.index >= len(devices) or devices[report.index].name.strip() != report.name:

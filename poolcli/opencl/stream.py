@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from poolcli import memory
-from poolcli.dtypes import Array
+from poolcli.core.dtypes import Array
 from poolcli.opencl.backend import OpenCLBackend
-from poolcli.opencl.runtime import source_of
+from poolcli.opencl.device.runtime import source_of
+from poolcli.tensors import memory
 
 _TURN = 16  # vectors that the larger side moves at a time
 

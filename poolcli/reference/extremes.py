@@ -1,15 +1,14 @@
 """Max and min pooling, by definition. Selection involves no arithmetic, so it is exact in every dtype."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from poolcli import dtypes
-from poolcli.dtypes import Array, DType
-from poolcli.errors import stray_index
-from poolcli.pieces import Piece
-from poolcli.plan import Plan
+from poolcli.core import dtypes
+from poolcli.core.dtypes import Array
+from poolcli.core.pieces import Piece
+from poolcli.core.plan import Plan
+from poolcli.core.tasks import stray_index
 from poolcli.reference.windows import windows_of
 
 
@@ -18,8 +17,7 @@ class Extremes:
 
     def __init__(self, plan: Plan, piece: Piece, x: Array) -> None:
         self.plan, self.piece, self.windows = plan, piece, windows_of(plan, piece)
-        self._dtype = x.dtype
-        self._worst = _limit(plan.kind, x.dtype, "inf")
+        self._worst = _limit(plan, "inf")
         self.cells = self.windows.gather(dtypes.numbers(x), self._worst)
 
     @cached_property
@@ -35,7 +33,7 @@ class Extremes:
         rules = self.plan.rules
         keeps_nan, skips_nan = (np.maximum, np.fmax) if self.plan.kind == "max" else (np.minimum, np.fmin)
         better = keeps_nan if rules.nan == "propagate" else skips_nan
-        start = np.array(_limit(self.plan.kind, self._dtype, rules.start), self.cells.dtype)
+        start = np.array(_limit(self.plan, rules.start), self.cells.dtype)
         begin = np.where(self.begins_from_zero, np.zeros_like(start), start)
         y: Array = better(begin, better.reduce(self.cells, axis=1))
         if rules.nan == "first":
@@ -102,11 +100,10 @@ class Extremes:
         return windows.scatter(hits & (turn >= windows.gather(last_overwrite, 0)))
 
 
-def _limit(kind: str, dtype: DType, start: str) -> Any:
-    if not dtypes.is_float(dtype):
-        return np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max
-    magnitude = dtypes.format_of(dtype).largest if start == "finite" else np.inf
-    return -magnitude if kind == "max" else magnitude
+def _limit(plan: Plan, start: str) -> float:
+    element = plan.element
+    lowest, largest = (-np.inf, np.inf) if element.is_float and start != "finite" else (element.lowest, element.largest)
+    return lowest if plan.kind == "max" else largest
 
 
 def _only(marks: Array, which: str) -> Array:

@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from poolcli import dtypes
-from poolcli.dtypes import Array
-from poolcli.pieces import Piece
-from poolcli.plan import Plan
+from poolcli.core import dtypes
+from poolcli.core.dtypes import Array
+from poolcli.core.pieces import Piece
+from poolcli.core.plan import Plan
 from poolcli.reference.windows import windows_of
 
 

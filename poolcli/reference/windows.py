@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from poolcli.dtypes import Array
-from poolcli.pieces import Box, Piece
-from poolcli.plan import Axis, Plan
+from poolcli.core.dtypes import Array
+from poolcli.core.pieces import Box, Piece
+from poolcli.core.plan import Axis, Plan
 
 
 class AxisWindows:

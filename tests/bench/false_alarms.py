@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 import poolcli
-from poolcli.oracle.generate import Recipe
 from poolcli.pool import edited
+from poolcli.suites.generate import Recipe
 from tests.bench.peers import torch_pool
 
 CASES = 1000  # for each dtype
@@ -23,10 +23,10 @@ def draw(number, dtype, rng):
     pinned = {"dialect": "torch"}
     if number % 10 == 1:
         pinned["output_size"] = rng.integers(1, 7, rng.integers(1, 4)).tolist()
-    trial = Recipe(pinned, np.dtype(dtype), seed=int(rng.integers(2**30))).trial(number)
-    if trial.op.kind == "avg" and trial.op.kernel and len(trial.plan.axes) > 1 and number % 7 == 0:
-        return edited(trial.op, divisor=int(rng.integers(1, 9))), trial.x
-    return trial.op, trial.x
+    case = Recipe(pinned, np.dtype(dtype), seed=int(rng.integers(2**30))).case(number)
+    if case.op.kind == "avg" and case.op.kernel and len(case.plan.axes) > 1 and number % 7 == 0:
+        return edited(case.op, divisor=int(rng.integers(1, 9))), case.x
+    return case.op, case.x
 
 
 def torch_results(op, x, rng):

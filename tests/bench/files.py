@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import poolcli
-from poolcli.files import header
 from poolcli.pool import edited
-from tests.command import COMMAND, environment
+from poolcli.tensors import header
+from tests.support.command import COMMAND, environment
 
 OPERATION = ["-k", "3", "-s", "2", "-p", "1", "--dialect", "torch", "--device", "cpu", "-q"]
 SCRIPT = """import sys, numpy, torch

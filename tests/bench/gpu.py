@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 import poolcli
+from poolcli.compute.timing import medians
 from poolcli.opencl.selection import open_device
 from poolcli.opencl.stream import stream
-from poolcli.timing import medians
 from tests.bench import peers, report
 
 CALLS = 5

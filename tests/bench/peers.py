@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from poolcli import Pool
-from poolcli.resolve import resolve
+from poolcli.request.resolve import resolve
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from poolcli import __version__
-from tests.agreement import blocks_of_two
-from tests.command import COMMAND, HALVE, environment, poolcli, refused
+from tests.support.agreement import blocks_of_two
+from tests.support.command import COMMAND, HALVE, environment, poolcli, refused
 
 
 def test_version_shape_and_help_load_no_opencl():

@@ -10,10 +10,11 @@ import numpy as np
 import pyopencl
 import pytest
 
-from poolcli.opencl import health, selection
-from poolcli.opencl.health import DeviceReport, Survey
-from tests.agreement import blocks_of_two
-from tests.command import ROOT, environment, poolcli, refused
+from poolcli.opencl import selection
+from poolcli.opencl.device import health
+from poolcli.opencl.device.health import DeviceReport, Survey
+from tests.support.agreement import blocks_of_two
+from tests.support.command import ROOT, environment, poolcli, refused
 
 FORWARD = ("forward", "x.npy", "-k", 2, "-s", 2, "-o", "y.npy")
 PYOPENCL = Path(pyopencl.__file__).parent

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from poolcli.dialects import DIALECTS
-from tests.command import ROOT, environment, poolcli, refused
+from tests.support.command import ROOT, environment, poolcli, refused
 
-PROGRAM = (sys.executable, ROOT / "tests/programs.py")
+PROGRAM = (sys.executable, ROOT / "tests/support/programs.py")
 
 
 def contents(folder):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tests.command import ROOT, poolcli, refused
+from tests.support.command import ROOT, poolcli, refused
 
 LITERALS = (ROOT / "fixtures/dfdx_literals.jsonl").read_text().splitlines()
 

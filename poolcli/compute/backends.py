@@ -1,0 +1,45 @@
+"""What a backend is, and which one a device name means."""
+
+import os
+import warnings
+from typing import Protocol
+
+from poolcli.core.dtypes import Array, DType
+from poolcli.core.pieces import Budget, Piece
+from poolcli.core.plan import Plan
+from poolcli.errors import DeviceError, PoolWarning
+from poolcli.reference.backend import Reference
+
+
+class Backend(Protocol):
+    """Computes pieces. Arrays are C-contiguous (plane, depth, height, width, channel) blocks."""
+
+    @property
+    def name(self) -> str: ...
+
+    def budget(self, plan: Plan, elements: int | None = None) -> Budget:
+        """How large a piece may be, given that the caller wants no more than `elements`."""
+
+    def forward(self, plan: Plan, piece: Piece, x: Array, y: Array, indices: Array | None) -> None: ...
+
+    def backward(self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array) -> None: ...
+
+    def overwriting_mask(self, plan: Plan, piece: Piece, x: Array, mask: Array) -> None: ...
+
+    def unpool(self, plan: Plan, y: Array, indices: Array, x: Array) -> None: ...
+
+
+def select(device: str | int | None, dtype: DType | None = None, *, fall_back: bool = True) -> Backend:
+    """The backend for a device name. Only `auto` falls back to the reference, and only with a warning."""
+    name = (os.environ.get("POOLCLI_DEVICE", "") if device is None else str(device)).strip() or "auto"
+    if name.lower() == "numpy":
+        return Reference()
+    from poolcli.opencl.selection import open_device
+
+    try:
+        return open_device(name, dtype)
+    except DeviceError as error:
+        if name.lower() != "auto" or not fall_back:
+            raise
+        warnings.warn(f"using the slower NumPy reference, because {error}", PoolWarning, stacklevel=3)
+        return Reference()

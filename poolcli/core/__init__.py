@@ -1,0 +1,1 @@
+"""Plain values: element types, rules, options and plans. No I/O."""

@@ -1,0 +1,110 @@
+"""Cuts a job into pieces that fit in memory: groups of planes, or overlapping bands of one plane."""
+
+import itertools
+import math
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from poolcli.core.dtypes import Shape
+from poolcli.core.plan import Axis, Plan
+
+Box: TypeAlias = tuple[range, ...]  # planes, depth, height, width
+
+# Backward repeats the work on one slice of a band once per slice under a window; beyond this it keeps slices whole.
+_MAX_REPEATS = 16
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some windows and every cell under them. `owned` is the part of the result that it settles."""
+
+    cells: Box
+    windows: Box
+    owned: Box
+
+    @property
+    def crop(self) -> tuple[slice, ...]:
+        """Where the owned cells lie among the cells of a backward piece."""
+        return tuple(
+            slice(own.start - held.start, own.stop - held.start)
+            for own, held in zip(self.owned, self.cells, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A piece may cost `elements`: one for each cell and `per_window` for each window."""
+
+    elements: int
+    per_window: int = 1
+
+
+def all_cells(plan: Plan) -> Box:
+    return (range(plan.planes), *(range(axis.size) for axis in plan.volume))
+
+
+def all_windows(plan: Plan) -> Box:
+    return (range(plan.planes), *(range(axis.out) for axis in plan.volume))
+
+
+def block_shape(plan: Plan, box: Box) -> Shape:
+    return (*map(len, box), plan.channels)
+
+
+def whole(plan: Plan) -> Piece:
+    return Piece(all_cells(plan), all_windows(plan), all_windows(plan))
+
+
+def forward_piece(plan: Plan, windows: Box) -> Piece:
+    cells = (_needed(axis, part) for axis, part in zip(plan.volume, windows[1:], strict=True))
+    return Piece((windows[0], *cells), windows, windows)
+
+
+def backward_piece(plan: Plan, owned: Box) -> Piece:
+    cells, windows = [owned[0]], [owned[0]]
+    for axis, part in zip(plan.volume, owned[1:], strict=True):
+        over = range(axis.out) if len(part) == axis.size else axis.windows_over(part)
+        under = (over and axis.cells_under(over)) or part
+        windows.append(over)
+        cells.append(range(min(part.start, under.start), max(part.stop, under.stop)))
+    return Piece(tuple(cells), tuple(windows), owned)
+
+
+def split(plan: Plan, budget: Budget, backward: bool) -> Iterator[Piece]:
+    """Pieces whose owned parts follow one another in the result's C order."""
+    result = all_cells(plan) if backward else all_windows(plan)
+    make = backward_piece if backward else forward_piece
+    if plan.planes == 0 or plan.channels == 0:
+        return
+
+    def cost(level: int, count: int) -> int:
+        counts = [1] * level + [count] + [len(part) for part in result[level + 1 :]]
+        middle = tuple(part[(len(part) - n) // 2 :][:n] for part, n in zip(result, counts, strict=True))
+        piece = make(plan, middle)
+        return (_count(piece.cells) + _count(piece.windows) * budget.per_window) * plan.channels
+
+    if cost(0, plan.planes) <= budget.elements:
+        yield make(plan, result)
+        return
+    for level, part in enumerate(result):
+        count = bisect_right(range(1, len(part) + 1), budget.elements, key=lambda n: cost(level, n))
+        reach = plan.volume[level - 1].span if level and backward else 1
+        if count or level == 3 or reach > _MAX_REPEATS:
+            break
+    count = max(count, reach)
+    for outer in itertools.product(*result[:level]):
+        for start in range(0, len(part), count):
+            singles = (range(at, at + 1) for at in outer)
+            yield make(plan, (*singles, part[start : start + count], *result[level + 1 :]))
+
+
+def _count(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def _needed(axis: Axis, windows: range) -> range:
+    if len(windows) == axis.out:
+        return range(axis.size)  # unused cells cost less than a copy that leaves them out
+    return axis.cells_under(windows) or range(1)  # windows of pure padding still need a buffer

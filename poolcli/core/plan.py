@@ -1,0 +1,142 @@
+"""A pooling operation resolved to plain numbers and rules for one input shape."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from poolcli.core.dtypes import ElementType, Shape
+from poolcli.core.rules import EXTREMES, Rules
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The windows along one pooled axis. On an adaptive axis `kernel` is the widest of them."""
+
+    size: int
+    out: int
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    lo: int = 0
+    hi: int = 0
+    adaptive: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def overhangs(self) -> bool:
+        """Whether the last window reaches past the padding, as it can in ceil mode."""
+        return not self.adaptive and (self.out - 1) * self.stride + self.span > self.size + self.lo + self.hi
+
+    @property
+    def may_have_empty_windows(self) -> bool:
+        """Only the outermost can lack real cells, unless a dilation steps over the whole input."""
+        ends = (self.cells_under(range(end, end + 1)) for end in (0, self.out - 1))
+        return self.dilation > self.size or not all(ends)
+
+    def cells_under(self, windows: range) -> range:
+        """The stretch of input between the first and the last tap of these windows."""
+        if self.adaptive:
+            return range(windows.start * self.size // self.out, -(-windows.stop * self.size // self.out))
+        start = windows.start * self.stride - self.lo
+        stop = (windows.stop - 1) * self.stride - self.lo + self.span
+        return range(min(max(start, 0), self.size), max(min(stop, self.size), 0))
+
+    def windows_over(self, cells: range) -> range:
+        """The windows whose span meets this stretch of input."""
+        if self.adaptive:
+            return range(cells.start * self.out // self.size, -(-cells.stop * self.out // self.size))
+        start = (cells.start + self.lo - self.span) // self.stride + 1
+        stop = (cells.stop - 1 + self.lo) // self.stride + 1
+        return range(max(start, 0), min(stop, self.out))
+
+
+UNPOOLED = Axis(size=1, out=1, kernel=1)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Backends see every tensor as (plane, depth, height, width, channel).
+
+    Channels-first tensors have one plane per batch and channel and a channel axis of 1.
+    """
+
+    kind: str
+    leading: Shape
+    axes: tuple[Axis, ...]
+    trailing: Shape  # the channel axis in channels-last, else empty
+    rules: Rules
+    element: ElementType
+    divisor: int | None = None
+    power: float = 2.0
+
+    @property
+    def volume(self) -> tuple[Axis, ...]:
+        return (UNPOOLED,) * (3 - len(self.axes)) + self.axes
+
+    @property
+    def planes(self) -> int:
+        return math.prod(self.leading)
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.trailing)
+
+    @property
+    def planes_per_sample(self) -> int:
+        return self.leading[-1] if self.leading and not self.trailing else 1
+
+    @property
+    def input_shape(self) -> Shape:
+        return (*self.leading, *(axis.size for axis in self.axes), *self.trailing)
+
+    @property
+    def output_shape(self) -> Shape:
+        return (*self.leading, *(axis.out for axis in self.axes), *self.trailing)
+
+    @property
+    def layout(self) -> str:
+        return "channels-last" if self.trailing else "channels-first"
+
+    @property
+    def selects(self) -> bool:
+        """Whether an output is one of the window's cells rather than a sum over them."""
+        return self.kind in EXTREMES
+
+    @property
+    def taps(self) -> int:
+        """The most real cells that one window can have."""
+        return math.prod(min(axis.kernel, axis.size) for axis in self.axes)
+
+    @property
+    def index_range(self) -> int:
+        """How many places an index can name."""
+        plane = math.prod(axis.size for axis in self.axes)
+        return {
+            "plane": plane,
+            "sample": plane * self.planes_per_sample * self.channels,
+            "tensor": plane * self.planes * self.channels,
+            "window": math.prod(axis.kernel for axis in self.axes),
+        }[self.rules.index]
+
+    def window_numbers(self) -> dict[str, tuple[Any, ...]]:
+        """The kernel, stride, dilation and padding of each axis, as Pool takes them."""
+        numbers = {name: tuple(getattr(axis, name) for axis in self.axes) for name in ("kernel", "stride", "dilation")}
+        return numbers | {"padding": tuple((axis.lo, axis.hi) for axis in self.axes)}
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain numbers and rules, for programs that know no dialects."""
+        return {
+            "kind": self.kind,
+            "dims": len(self.axes),
+            "layout": self.layout,
+            **self.window_numbers(),
+            "adaptive": [axis.adaptive for axis in self.axes],
+            "input_shape": list(self.input_shape),
+            "output_shape": list(self.output_shape),
+            "divisor": self.divisor,
+            "power": self.power if self.kind == "lp" else None,
+            "rules": self.rules.by_name(),
+        }

@@ -1,0 +1,54 @@
+"""The tensors that pooling gives, and the task that makes each."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from poolcli.core import dtypes, pieces
+from poolcli.core.dtypes import DType, Shape
+from poolcli.core.pieces import Box
+from poolcli.core.plan import Plan
+from poolcli.core.spelling import option
+from poolcli.errors import PoolError
+
+Task: TypeAlias = Literal["forward", "indices", "backward", "mask", "unpool"]
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    task: Task
+    per_cell: bool  # it has the input's shape, not the output's
+
+    def shape(self, plan: Plan) -> Shape:
+        return plan.input_shape if self.per_cell else plan.output_shape
+
+    def box(self, plan: Plan) -> Box:
+        return pieces.all_cells(plan) if self.per_cell else pieces.all_windows(plan)
+
+    def dtype(self, plan: Plan) -> DType:
+        return dtypes.INDEX if self.task == "indices" else plan.element.dtype
+
+
+RESULTS = {
+    result.name: result
+    for result in (
+        Result("y", "forward", per_cell=False),
+        Result("indices", "indices", per_cell=False),
+        Result("dx", "backward", per_cell=True),
+        Result("mask", "mask", per_cell=True),
+        Result("unpooled", "unpool", per_cell=True),
+    )
+}
+
+
+def stray_index(convention: str) -> PoolError:
+    return PoolError(
+        f"an index names no cell of its own window under index={convention}; "
+        "pass the indices that forward gives with the same options"
+    )
+
+
+def index_beyond_shape() -> PoolError:
+    return PoolError(
+        f"a window index points outside the unpooled tensor; give the input's shape with {option('shape')}"
+    )

@@ -1,0 +1,35 @@
+"""ETL, the C++ library, without and with cuDNN."""
+
+from dataclasses import replace
+
+from poolcli.core.rules import Rules
+from poolcli.dialects import conditions as c
+from poolcli.dialects.conditions import Condition
+from poolcli.dialects.dialect import Dialect, Except
+
+ETL = Dialect(
+    "etl",
+    Rules(nan="first", pad="rim", ties="all", mask="tally"),
+    stride_is_kernel=True,
+    limits=(
+        c.kinds("max", "avg"),
+        Condition("2-D and 3-D pooling", lambda r: r.dims > 1),
+        Condition("pooling with a kernel", lambda r: r.op.kernel is not None),
+        *(c.FLOOR, c.EVEN, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR, c.COUNTS_PADDING),
+        Condition(
+            "3-D backward and mask with stride = kernel and no padding",
+            lambda r: r.dims < 3 or r.task not in ("backward", "mask") or (r.tiled and not r.padded),
+        ),
+        Condition(
+            "backward where size + 2 * padding - kernel is a multiple of the stride",
+            lambda r: r.task != "backward" or r.every(lambda a: (a.size + 2 * a.lo - a.kernel) % a.stride == 0),
+        ),
+    ),
+    names={
+        "kind": "`max_pool_2d`, `avg_pool_2d`",
+        "kernel": "`c1, c2`",
+        "stride": "`s1, s2`",
+        "padding": "`p1, p2`",
+    },
+)
+ETL_CUDNN = replace(ETL, name="etl-cudnn", exceptions=(Except(c.IN_2D, {"mask": "first-hit"}),))

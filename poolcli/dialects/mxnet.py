@@ -1,0 +1,29 @@
+"""MXNet."""
+
+from poolcli.core.rules import Rules
+from poolcli.dialects import conditions as c
+from poolcli.dialects.conditions import Condition
+from poolcli.dialects.dialect import Dialect
+
+MXNET = Dialect(
+    "mxnet",
+    Rules(last_window="keep", start="finite", divisor="padded", lp="signed"),
+    always_batched=True,
+    limits=(
+        c.kinds("max", "avg", "sum", "lp"),
+        Condition("the powers 1, 2 and 3", lambda r: r.plan.power in (1, 2, 3)),
+        Condition("a kernel within the padded input", lambda r: r.every(lambda a: a.kernel <= a.size + a.lo + a.hi)),
+        *(c.BATCHED, c.EVEN, c.UNDILATED, c.NO_INDICES, c.NO_ADAPTIVE, c.NO_DIVISOR, c.FLOATS),
+    ),
+    names={
+        "kind": "`pool_type`",
+        "kernel": "`kernel`",
+        "stride": "`stride`",
+        "padding": "`pad`",
+        "ceil_mode": '`pooling_convention="full"`',
+        "count_include_pad": "`count_include_pad`",
+        "power": "`p_value`",
+        "global_pool": "`global_pool`",
+        "layout": "`layout`",
+    },
+)

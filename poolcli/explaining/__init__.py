@@ -1,0 +1,1 @@
+"""Why is a result wrong?"""

@@ -1,1 +1,0 @@
-"""Reading and writing .npy files of any size. Nothing is ever unpickled."""

@@ -1,0 +1,1 @@
+"""Testing someone's code."""

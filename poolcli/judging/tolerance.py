@@ -1,0 +1,67 @@
+"""How close is close enough, and one comparison under it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from poolcli.core.dtypes import Array, ElementType
+from poolcli.core.spelling import quote
+from poolcli.errors import PoolError
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """`atol` and `rtol` replace the derived bounds."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    any_tie: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
+            if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < 1e308):
+                raise PoolError(f"{name} must be a finite number of at least 0, not {quote(value)}")
+
+    @property
+    def is_derived(self) -> bool:
+        return self.atol is None and self.rtol is None
+
+    def bound(self, expected: Array, derived: Array) -> Array:
+        if self.is_derived:
+            return derived
+        return (self.atol or 0) + (self.rtol or 0) * finite(np.abs(expected.astype(np.float64)))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Blocks of one shape. An infinite bound marks an element that rounding leaves undetermined."""
+
+    actual: Array
+    expected: Array
+    bound: Array
+
+    def wrong(self, element: ElementType) -> Array:
+        actual, expected = self.actual, self.expected
+        if actual.dtype.kind == "f" and expected.dtype.kind in "iu":  # float64 would round a large integer
+            expected = expected.astype(np.longdouble)
+        wrong: Array = actual != expected
+        if not wrong.any():
+            return wrong
+        with np.errstate(all="ignore"):
+            right = (np.isnan(actual) & np.isnan(expected)) | np.isinf(self.bound)
+            right |= (self.bound > 0) & (np.abs(actual.astype(np.float64) - expected) <= self.bound)
+            if element.is_float:  # a sum too large for the dtype is stored as infinity
+                overflows = np.abs(expected) > element.largest
+                right |= overflows & (actual == np.copysign(np.inf, expected))
+        return wrong & ~right
+
+    def loose(self, scale: float = 0.0) -> int:
+        """How many elements have a bound that is no small part of `scale` or of the largest value."""
+        return int(
+            np.count_nonzero(self.bound > max(scale, finite(np.abs(self.expected.astype(np.float64))).max()) / 4)
+        )
+
+
+def finite(bound: Array) -> Array:
+    """Windows with NaN or infinity have no tolerance: those must match."""
+    return np.where(np.isfinite(bound), bound, 0.0)

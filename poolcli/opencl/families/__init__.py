@@ -1,0 +1,1 @@
+"""Which kernel takes which problem, and how it is launched."""

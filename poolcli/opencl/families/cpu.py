@@ -1,0 +1,173 @@
+"""The CPU kernels, in the order in which they are tried."""
+
+import math
+from typing import TypeAlias
+
+from poolcli.opencl.problem import LONG_SUM, Family, Launch, Limits, Problem, Role, Stretch, even_part
+
+Box: TypeAlias = tuple[int, int, int]  # depth, height, width
+
+_TURNS_PER_CORE = 32  # work items per core: enough to even out, few enough to cost nothing
+_TILE_ELEMENTS = 2**14
+_ROW_ELEMENTS = 2**11  # of a backward tile
+_RING_BYTES = 2**15  # about a first-level cache
+_PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
+_MAX_STRIDE = 8  # rows kernels unroll over the stride and the taps
+_MAX_TAPS = 64
+_RUN_FROM = 6  # cells in a window's row from which lanes are better spent along it
+_RING_FROM = 5  # windows over one channels-last cell from which rows are worth keeping
+_DOUBLING_FROM = 7  # windows over one cell
+_COLLAPSE_FROM = 5  # rows of windows over one row of cells
+_LEAST_PART = 256  # cells of a row, where cores share one window
+
+
+def _runs_forward(problem: Problem, limits: Limits) -> Launch:
+    grid, axis, taps = _grid(problem, cells=False), problem.stretches[2].axis, problem.plan.taps
+    tile = _band(grid, max(1, 16 * _TILE_ELEMENTS // taps), weight=taps)
+    parts = max(1, min(4 * limits.units // problem.window_count, axis.kernel // _LEAST_PART))
+    lanes = _lanes(problem, limits, axis.kernel)
+    return _launch("cpu_runs_forward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes, PARTS=parts)
+
+
+def _runs_backward(problem: Problem, limits: Limits) -> Launch:
+    grid = _grid(problem, cells=True)
+    tile, lanes = _band(grid, _ROW_ELEMENTS), _lanes(problem, limits, grid[2])
+    return _launch("cpu_runs_backward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes)
+
+
+def _scatter(problem: Problem, limits: Limits) -> Launch | None:
+    grid, channels = _grid(problem, cells=True), problem.plan.channels
+    pixels = _PRIVATE_BYTES // problem.real_bytes // channels
+    if pixels == 0:
+        return None
+    width = min(grid[2], pixels)
+    height = min(grid[1], pixels // width)
+    tile = (min(grid[0], pixels // width // height) if height == grid[1] else 1, height, width)
+    lanes = _lanes(problem, limits, max(4, channels if channels > 1 else len(problem.stretches[2].windows)))
+    return _launch("cpu_scatter", "cpu_scatter.cl", problem, limits, grid, tile, LANES=lanes)
+
+
+def _along_rows(problem: Problem) -> bool:
+    """Whether lanes should be neighbouring windows, rather than the cells of one."""
+    w = problem.stretches[2]
+    if not problem.slides or w.axis.stride > _MAX_STRIDE or max(w.axis.kernel * w.axis.stride, w.overlap) > _MAX_TAPS:
+        return False
+    return w.axis.dilation > 1 or w.axis.kernel < _RUN_FROM or (w.axis.stride <= 4 and w.axis.out >= 4)
+
+
+def _rows_forward(problem: Problem, limits: Limits) -> Launch:
+    grid, (d, h, w) = _grid(problem, cells=False), problem.stretches
+    lanes = _lanes(problem, limits, grid[2])
+    ring = _power_of_two(h.axis.span) if h.overlap > 1 and len(h.windows) > 1 and h.axis.kernel <= _MAX_TAPS else 0
+    across = _doublings(problem, w) if w.axis.stride == 1 else 0
+    down = _doublings(problem, h)
+    column_bytes = d.axis.kernel * ring * (down + 1) * problem.real_bytes * (2 if problem.winners else 1)
+    if 0 < column_bytes * lanes <= _PRIVATE_BYTES:
+        tile = _band(grid, max(1, _RING_BYTES // column_bytes // lanes) * lanes, least_rows=8 * h.overlap)
+    else:
+        ring, tile = 0, _band(grid, _TILE_ELEMENTS)
+    long_sums = int(d.axis.kernel * h.axis.kernel >= LONG_SUM)  # each row is summed apart
+    defines = {"LANES": lanes, "RING": ring, "W_ORIGIN": w.origin, "LONG_SUMS": long_sums}
+    defines |= {"W_DOUBLINGS": across, "H_DOUBLINGS": down}
+    return _launch("cpu_rows_forward", "cpu_rows_forward.cl", problem, limits, grid, tile, **defines)
+
+
+def _doublings(problem: Problem, stretch: Stretch) -> int:
+    pays = problem.plan.selects and stretch.axis.dilation == 1 and stretch.overlap >= _DOUBLING_FROM
+    return (stretch.axis.kernel - 1).bit_length() - 1 if pays else 0
+
+
+def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
+    grid, (d, h, w) = _grid(problem, cells=True), problem.stretches
+    lanes = _lanes(problem, limits, grid[2])
+    block = lanes * w.axis.stride
+    width = min(grid[2], _ROW_ELEMENTS // block * block)
+    rows = min(grid[1], max(_TILE_ELEMENTS // 4 // width, 4 * h.axis.span))
+    staged_rows = min(len(h.windows), (rows - 1) // h.axis.stride + h.overlap + 1)
+    column_bytes = 2 * d.overlap * staged_rows * problem.real_bytes
+    while column_bytes * (width // w.axis.stride + w.overlap + 3 * lanes) > _PRIVATE_BYTES:
+        if width <= block:
+            return None
+        width = max(1, width // 2 // block) * block
+    defines = {"LANES": lanes, "STAGE_D": d.overlap, "STAGE_H": staged_rows, "W_ORIGIN": w.origin}
+    defines["COLLAPSE"] = int(d.overlap * h.overlap >= _COLLAPSE_FROM)
+    return _launch("cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), **defines)
+
+
+def _has_channels(problem: Problem) -> bool:
+    return problem.plan.channels > 1
+
+
+def _overlaps_deeply(problem: Problem) -> bool:
+    d, h, w = problem.stretches
+    deep = problem.slides and h.overlap >= _RING_FROM and len(h.windows) > 1 and w.axis.kernel > 1
+    return _has_channels(problem) and deep and d.axis.kernel == 1 and h.axis.span <= _MAX_TAPS
+
+
+def _has_runs(problem: Problem) -> bool:
+    return problem.stretches[2].axis.dilation == 1
+
+
+def _channels_ring(problem: Problem, limits: Limits) -> Launch:
+    grid, h = _grid(problem, cells=False), problem.stretches[1]
+    tile, ring = (1, min(grid[1], 8 * h.overlap), min(grid[2], 32)), _power_of_two(h.axis.span)
+    return _channels("cpu_channels_ring", problem, limits, grid, most_vectors=4, tile=tile, RING=ring)
+
+
+def _channels_forward(problem: Problem, limits: Limits) -> Launch:
+    grid = _grid(problem, cells=False)
+    return _channels("cpu_channels_forward", problem, limits, grid, most_vectors=4 if problem.winners else 8)
+
+
+def _channels_backward(problem: Problem, limits: Limits) -> Launch:
+    return _channels("cpu_channels_backward", problem, limits, _grid(problem, cells=True), most_vectors=4)
+
+
+def _channels(
+    kernel: str, problem: Problem, limits: Limits, grid: Box, most_vectors: int, tile: Box | None = None, **defines: int
+) -> Launch:
+    """`most_vectors` is how many vectors of channels the kernel has registers for."""
+    channels = problem.plan.channels
+    lanes = min(_lanes(problem, limits, channels), _power_of_two(channels + 1) // 2)
+    block = even_part(-(-channels // lanes), most_vectors)
+    weight = max(channels, problem.cell_count // (problem.planes * math.prod(grid)))
+    tile = tile or _band(grid, max(1, 16 * _TILE_ELEMENTS // weight), weight=weight)
+    return _launch(kernel, "cpu_channels.cl", problem, limits, grid, tile, LANES=lanes, BLOCK=block, **defines)
+
+
+def _grid(problem: Problem, cells: bool) -> Box:
+    depth, height, width = (len(s.cells if cells else s.windows) for s in problem.stretches)
+    return depth, height, width
+
+
+def _band(grid: Box, width: int, least_rows: int = 1, weight: int = 1) -> Box:
+    """A tile of one slice; `weight` is the number of elements behind each entry of the grid."""
+    width = min(grid[2], width)
+    return 1, min(grid[1], max(least_rows, _TILE_ELEMENTS // (width * weight))), width
+
+
+def _lanes(problem: Problem, limits: Limits, useful: int) -> int:
+    return max(2, min(16, limits.vector_bytes // problem.real_bytes, _power_of_two(useful)))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _launch(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
+    tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
+    defines = {"UNALIGNED": 1, "PARTS": 1, "TILE_D": tile[0], "TILE_H": tile[1], "TILE_W": tile[2]} | defines
+    items = min(tiles, limits.units * _TURNS_PER_CORE) * defines["PARTS"]
+    return Launch(kernel, ("cpu_tiles.cl", file), items, 1, defines)
+
+
+FAMILIES = (
+    Family(Role.FORWARD, _overlaps_deeply, _channels_ring),
+    Family(Role.FORWARD, _has_channels, _channels_forward),
+    Family(Role.FORWARD, _along_rows, _rows_forward),
+    Family(Role.FORWARD, _has_runs, _runs_forward),
+    Family(Role.GATHER, _has_channels, _channels_backward),
+    Family(Role.GATHER, _along_rows, _rows_backward),
+    Family(Role.GATHER, _has_runs, _runs_backward),
+    Family(Role.ROUTE, lambda _: True, _scatter),
+)

@@ -1,0 +1,18 @@
+"""Launches of the general kernels, which take any problem."""
+
+from poolcli.opencl.problem import Launch, Limits, Problem, Role
+
+_FILES = ("general.cl",)
+
+
+def launch(role: Role, problem: Problem, limits: Limits, specialised: bool, on_gpu: bool) -> Launch | None:
+    """One of general.cl's kernels over the problem's windows or cells."""
+    if role in (Role.GATHER, Role.ROUTE):  # shortcuts that only tuned kernels take
+        return None
+    count = problem.cell_count if role in (Role.BACKWARD, Role.MASK) else problem.window_count
+    if role == Role.UNPOOL:
+        count, specialised = problem.planes, False
+    repeat = 4 if specialised and on_gpu else 1
+    group = min(256 if repeat > 1 else 64, limits.max_group)
+    defines = {"LANES": 1, "GROUP": group, "REPEAT": repeat}
+    return Launch(f"general_{role.name.lower()}", _FILES, -(-count // repeat), group, defines, specialised)

@@ -1,0 +1,83 @@
+"""The reference as a backend."""
+
+import numpy as np
+
+from poolcli.core import dtypes
+from poolcli.core.dtypes import Array
+from poolcli.core.pieces import Budget, Piece, whole
+from poolcli.core.plan import Plan
+from poolcli.core.tasks import index_beyond_shape
+from poolcli.reference.extremes import Extremes
+from poolcli.reference.sums import Sums
+from poolcli.reference.windows import AxisWindows
+
+
+def pooling(plan: Plan, piece: Piece, x: Array) -> Extremes | Sums:
+    return Extremes(plan, piece, x) if plan.selects else Sums(plan, piece, x)
+
+
+def by_window(block: Array) -> Array:
+    """A block of outputs as (plane, window, channel)."""
+    return block.reshape(block.shape[0], -1, block.shape[-1])
+
+
+def gradient_by_window(block: Array) -> Array:
+    return by_window(dtypes.numbers(block).astype(np.float64))
+
+
+class Reference:
+    """NaN and infinity are results here, not accidents, so NumPy is kept quiet."""
+
+    name = "numpy"
+
+    def budget(self, plan: Plan, elements: int | None = None) -> Budget:
+        return Budget(min(elements or 2**20, 2**20), per_window=plan.taps)
+
+    def forward(self, plan: Plan, piece: Piece, x: Array, y: Array, indices: Array | None) -> None:
+        with np.errstate(all="ignore"):
+            pooled = pooling(plan, piece, x)
+            _store(y, pooled.y)
+            if indices is not None and isinstance(pooled, Extremes):
+                _store(indices, pooled.indices())
+
+    def backward(self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array) -> None:
+        with np.errstate(all="ignore"):
+            pooled = pooling(plan, piece, x)
+            if indices is not None and isinstance(pooled, Extremes):
+                gradients = pooled.gradients(gradient_by_window(dy), by_window(indices))
+            else:
+                gradients = pooled.gradients(gradient_by_window(dy))
+            _store(dx, pooled.windows.scatter(gradients))
+
+    def overwriting_mask(self, plan: Plan, piece: Piece, x: Array, mask: Array) -> None:
+        with np.errstate(all="ignore"):
+            _store(mask, Extremes(plan, piece, x).overwriting_mask())
+
+    def unpool(self, plan: Plan, y: Array, indices: Array, x: Array) -> None:
+        named = indices >= 0
+        plane, *window, channel = np.nonzero(named)
+        index, rule = indices[named], plan.rules.index
+        sizes = x.shape[1:-1]
+        if rule == "window":
+            ranks = np.unravel_index(index, [axis.kernel for axis in plan.volume])
+            cell = [
+                AxisWindows(axis, part).first[number] + rank * axis.dilation
+                for axis, part, number, rank in zip(plan.volume, whole(plan).windows[1:], window, ranks, strict=True)
+            ]
+            if any(((place < 0) | (place >= size)).any() for place, size in zip(cell, sizes, strict=True)):
+                raise index_beyond_shape()
+        elif rule == "tensor":
+            plane, channel, *cell = np.unravel_index(index, (plan.planes, plan.channels, *sizes))
+        elif rule == "sample":
+            within, *cell, channel = np.unravel_index(index, (plan.planes_per_sample, *sizes, plan.channels))
+            plane = plane - plane % plan.planes_per_sample + within
+        else:
+            cell = list(np.unravel_index(index, sizes))
+        target = np.ravel_multi_index((plane, *cell, channel), x.shape)
+        places, last_write = np.unique(target[::-1], return_index=True)
+        x.view(np.uint8).fill(0)
+        x.reshape(-1)[places] = y[named][::-1][last_write]
+
+
+def _store(block: Array, values: Array) -> None:
+    block[...] = dtypes.convert(values, block.dtype).reshape(block.shape)

@@ -1,0 +1,1 @@
+"""From a request in a dialect to a plan."""

@@ -1,0 +1,179 @@
+"""Turns a request and an input shape into a plan. Dialects end here."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from poolcli.core import dtypes, notation
+from poolcli.core.dtypes import DType, Shape
+from poolcli.core.options import Options, axis_counts, rounds_up
+from poolcli.core.plan import Axis, Plan
+from poolcli.core.rules import Rules
+from poolcli.core.spelling import option, spell_shape
+from poolcli.core.tasks import Task
+from poolcli.dialects import DIALECTS
+from poolcli.dialects.conditions import Request
+from poolcli.errors import PoolError
+
+# An output may have FREE_OUTPUT elements whatever the input, and MAX_GROWTH times the input's beyond that.
+FREE_OUTPUT = 2**30
+MAX_GROWTH = 64
+
+
+@lru_cache(maxsize=256)
+def resolve(op: Options, shape: Shape, dtype: DType | None = None, task: Task = "forward") -> Plan:
+    """The plan for an input of this shape, or a refusal. Without a dtype it is for float32."""
+    frame = _frame(op, shape, dtype)
+    axes = tuple(_axis(op, frame, number) for number in range(len(frame.axes)))
+    plan = _ruled(op, replace(frame, axes=axes), task)
+    _refuse_growth(plan.input_shape, plan.output_shape)
+    _refuse_task(op, plan, task)
+    return plan
+
+
+def resolve_unpool(op: Options, pooled: Shape, dtype: DType, shape: Shape | None) -> Plan:
+    """The plan whose output has the shape `pooled` and whose input is what unpooling gives."""
+    frame = _frame(op, pooled, dtype)
+    if shape is None:
+        sizes = tuple(_unpooled_size(op, frame, number) for number in range(len(frame.axes)))
+        shape = (*frame.leading, *sizes, *frame.trailing)
+    target = _frame(op, shape, dtype) if len(shape) == len(pooled) else None
+    if target is None or (target.leading, target.trailing) != (frame.leading, frame.trailing):
+        raise PoolError(
+            f"cannot unpool {spell_shape(pooled)} to {spell_shape(shape)}; "
+            "give the whole shape, with the same batch and channel axes"
+        )
+    axes = tuple(
+        replace(_axis(op, target, number, need_windows=False), out=axis.size) for number, axis in enumerate(frame.axes)
+    )
+    plan = _ruled(op, replace(target, axes=axes), "unpool")
+    if op.kernel is not None:
+        _refuse_growth(pooled, shape, math.prod(axis.stride for axis in axes))
+    _refuse_task(op, plan, "unpool")
+    return plan
+
+
+def _frame(op: Options, shape: Shape, dtype: DType | None) -> Plan:
+    """Which axes are pooled, and the rules that lay the windows; every window is still a single cell."""
+    dialect = DIALECTS[op.dialect]
+    channel_axes = int((op.layout or dialect.layout) == "channels-last")
+    end = len(shape) - channel_axes
+    usual = len(shape) - 2 if dialect.always_batched else 3 if len(shape) == 5 else min(2, end)
+    dims = next(iter(axis_counts(op).values()), usual)
+    if end < max(dims, 1):
+        raise PoolError(
+            f"{spell_shape(shape)} has too few axes to pool {max(dims, 1)}"
+            f"{' before a channel axis' * channel_axes}; check the shape, {option('dims')} and {option('layout')}"
+        )
+    if not 1 <= dims <= 3:
+        raise PoolError(
+            f"{op.dialect} takes batch, channel and 1 to 3 pooled axes, but {spell_shape(shape)} "
+            f"has rank {len(shape)}; say with {option('dims')} how many axes are pooled"
+        )
+    sizes = shape[end - dims : end]
+    if 0 in sizes:
+        raise PoolError(f"{spell_shape(shape)} has an empty pooled axis; only batch and channels may be empty")
+    axes = tuple(Axis(size, size, 1) for size in sizes)
+    element = dtypes.TYPES["float32"] if dtype is None else dtypes.element(dtype)
+    frame = Plan(op.kind, shape[: end - dims], axes, shape[end:], dialect.rules, element, op.divisor, op.power or 2.0)
+    return _ruled(op, frame, "forward")
+
+
+def _ruled(op: Options, plan: Plan, task: Task) -> Plan:
+    return replace(plan, rules=DIALECTS[op.dialect].rules_for(Request(op, plan, task)))
+
+
+def _along(value: Any, number: int) -> Any:
+    return value[number] if isinstance(value, tuple) else value
+
+
+def _sides(op: Options, number: int) -> tuple[int, int]:
+    return (0, 0) if op.padding in notation.NAMED_PADDINGS else notation.sides(_along(op.padding, number))
+
+
+def _sliding(op: Options, size: int, number: int) -> Axis:
+    """The window's own numbers; `out` is not yet known."""
+    kernel = _along(op.kernel, number)
+    stride = _along(op.stride, number) or (kernel if DIALECTS[op.dialect].stride_is_kernel else 1)
+    return Axis(size, 0, kernel, stride, _along(op.dilation, number), *_sides(op, number))
+
+
+def _axis(op: Options, frame: Plan, number: int, need_windows: bool = True) -> Axis:
+    size = frame.axes[number].size
+    if op.global_pool:
+        return Axis(size, 1, size)
+    if op.output_size is not None:
+        return _adaptive(size, _along(op.output_size, number) or size, frame.rules)
+    axis = _sliding(op, size, number)
+    if op.padding in ("same", "same-lower"):
+        out = -(-size // axis.stride)
+        total = max((out - 1) * axis.stride + axis.span - size, 0)
+        lo = total // 2 if op.padding == "same" else total - total // 2
+        return replace(axis, out=out, lo=lo, hi=total - lo)
+    room = size + axis.lo + axis.hi - axis.span
+    ceil_mode = rounds_up(op)
+    out = (-(-room // axis.stride) if ceil_mode else room // axis.stride) + 1
+    if ceil_mode and frame.rules.last_window == "drop" and (out - 1) * axis.stride >= size + axis.lo:
+        out -= 1
+    if out < 1 and need_windows:
+        dilated = f" (dilated to {axis.span})" if axis.span != axis.kernel else ""
+        raise PoolError(
+            f"kernel {axis.kernel}{dilated} is larger than the padded input: axis "
+            f"{len(frame.leading) + number} of {spell_shape(frame.input_shape)} has {size} cells and padding "
+            f"{axis.lo}:{axis.hi}; use a smaller kernel or more padding"
+        )
+    return replace(axis, out=out)
+
+
+def _adaptive(size: int, out: int, rules: Rules) -> Axis:
+    if rules.adaptive == "fixed" and out > size:
+        raise PoolError(
+            f"output size {out} is larger than the input's {size}, which adaptive=fixed cannot do; "
+            f"choose a smaller one or add {option('rules', {'adaptive': 'variable'})}"
+        )
+    if rules.adaptive == "fixed" or size % out == 0:
+        stride = size // out
+        return Axis(size, out, size - (out - 1) * stride, stride)
+    # Windows start at multiples of gcd/out past a cell's edge; the latest start makes the widest.
+    widest = -(-(size + out - math.gcd(size, out)) // out)
+    return Axis(size, out, widest, adaptive=True)
+
+
+def _unpooled_size(op: Options, frame: Plan, number: int) -> int:
+    if op.kernel is None:
+        raise PoolError(f"global and adaptive pooling do not tell the input's size; give it with {option('shape')}")
+    windows = frame.axes[number].size
+    axis = _sliding(op, windows, number)
+    if op.padding in ("same", "same-lower"):
+        return windows * axis.stride
+    size = (windows - 1) * axis.stride + axis.span - axis.lo - axis.hi
+    if size < 1:
+        raise PoolError(f"this padding leaves {size} cells to unpool into; give the size with {option('shape')}")
+    return size
+
+
+def _refuse_growth(given: Shape, result: Shape, allowance: int = 1) -> None:
+    limit = max(FREE_OUTPUT, MAX_GROWTH * min(allowance, 2**10) * math.prod(given))
+    if math.prod(result) > limit:
+        raise PoolError(
+            f"the output would be {spell_shape(result)}, above the limit of {limit} elements for an input of "
+            f"{spell_shape(given)}; check the padding and sizes"
+        )
+
+
+def _refuse_task(op: Options, plan: Plan, task: Task) -> None:
+    if task in ("indices", "unpool") and not plan.selects:
+        raise PoolError(f"{option('kind', plan.kind)} has no winning cells, so no indices; they need max or min")
+    if not plan.element.is_float and (task in ("backward", "mask") or not plan.selects):
+        what = "a gradient" if plan.selects else option("kind", plan.kind)
+        raise PoolError(
+            f"{what} needs floats, but the input is {plan.element.name}; convert it with {option('dtype', 'float32')}"
+        )
+    if op.strict:
+        request = Request(op, plan, task)
+        for limit in DIALECTS[op.dialect].limits:
+            if not limit.holds(request):
+                raise PoolError(
+                    f"{op.dialect} accepts only {limit.text}; change the request or give {option('strict', False)}"
+                )

@@ -1,0 +1,168 @@
+"""Reads and writes golden cases in fixture format 1."""
+
+import codecs
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from poolcli.core import dtypes, notation
+from poolcli.core.dtypes import Array
+from poolcli.core.options import OPTION_NAMES, options_of
+from poolcli.core.spelling import quote
+from poolcli.errors import PoolError
+from poolcli.pool import Pool
+from poolcli.tensors import reading, writing
+from poolcli.tensors.blocks import Source
+
+FORMAT = 1
+_NON_FINITE = ("nan", "inf", "-inf")
+_INLINE_ELEMENTS = 10_000  # larger recorded tensors go into .npy files
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """One line of a fixture file. Its fields are checked as they are asked for."""
+
+    path: Path
+    line: int
+    fields: Mapping[str, Any]
+
+    @property
+    def id(self) -> str:
+        return str(self.fields["id"])
+
+    def need(self, key: str) -> Any:
+        if key not in self.fields:
+            raise PoolError(f'the case has no "{key}"; add it')
+        return self.fields[key]
+
+    def options(self, op: object) -> dict[str, Any]:
+        """An `op` object as Pool's keyword arguments."""
+        if not isinstance(op, dict):
+            raise PoolError(f'an op must be an object such as {{"kernel": 2}}, not {quote(op)}')
+        for key in op:
+            if key not in OPTION_NAMES:
+                raise PoolError(f"unknown key {quote(key)} in op; choose from {', '.join(OPTION_NAMES)}")
+        return {"dialect": self.need("dialect"), **op}
+
+    def tensor(self, key: str) -> Source:
+        value = self.need(key)
+        if isinstance(value, dict) and isinstance(value.get("npy"), str):
+            return reading.open_tensor(os.path.join(self.path.parent, value["npy"])).as_labelled()
+        if not (isinstance(value, dict) and {"dtype", "shape"} <= value.keys() and isinstance(value.get("data"), list)):
+            raise PoolError(f'"{key}" must have "dtype", "shape" and "data", or "npy"')
+        return Source.of(_decode(key, value), key)
+
+
+def find_files(paths: list[Path]) -> list[Path]:
+    """Files stand for themselves, and folders for every .jsonl and case.json below them."""
+    files = []
+    for path in paths:
+        found = sorted([*path.rglob("*.jsonl"), *path.rglob("case.json")]) if path.is_dir() else [path]
+        if not found:
+            raise PoolError(f"{path} has no .jsonl or case.json file; check the folder")
+        files += found
+    return files
+
+
+def read_cases(path: Path) -> Iterator[Fixture]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise PoolError(f"cannot read {path}: {error.strerror}; check the path") from None
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise PoolError(f"{path}, line {line}: not UTF-8 text; fixtures are JSON Lines in UTF-8") from None
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = [text] if path.name == "case.json" else text.split("\n")
+    for number, line_text in enumerate(lines, 1):
+        if line_text.strip():
+            yield _parse(path, number, line_text)
+
+
+def encode(array: Array) -> dict[str, Any]:
+    values = dtypes.numbers(array).reshape(-1)
+    data = [dtypes.plain(value) if np.isfinite(value) else str(value) for value in values]
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "data": data}
+
+
+def op_fields(op: Pool) -> dict[str, Any]:
+    options = options_of(op)
+    return {"dialect": options.pop("dialect"), "op": options}
+
+
+def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], **extra: str) -> None:
+    """Appends a value case to a file that `require_recordable` has accepted."""
+    name = f"recorded-{os.urandom(4).hex()}"
+    fields: dict[str, Any] = {"id": name, "source": source, **op_fields(op), **extra}
+    for key, tensor in tensors.items():
+        if math.prod(tensor.shape) <= _INLINE_ELEMENTS:
+            fields[key] = encode(tensor.whole())
+        else:
+            fields[key] = {"npy": f"{path.stem}-{name}-{key}.npy"}
+            writing.save(path.with_name(fields[key]["npy"]), tensor.whole())
+    writing.append_line(path, json.dumps(fields, separators=(",", ":")).encode())
+
+
+def require_recordable(path: Path) -> None:
+    if str(path) == "-" or path.is_dir() or not path.parent.is_dir():
+        raise PoolError(f"cannot record to {path}; name a .jsonl file in a folder that exists")
+    if path.is_file():
+        with writing.naming_failures(path), open(path, "rb") as file:
+            start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+        if start not in (b"", b"{"):
+            raise PoolError(f"{path} is not a UTF-8 fixture file, and appending would damage it; record elsewhere")
+
+
+def _parse(path: Path, number: int, text: str) -> Fixture:
+    where = f"{path}, line {number}"
+    try:
+        fields = json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"{path}, line {number + error.lineno - 1}"
+        raise PoolError(
+            f"{where}: not JSON ({error.msg} at column {error.colno}); write one whole case per line"
+        ) from None
+    except (ValueError, RecursionError):
+        raise PoolError(f"{where}: the JSON is too deep or has too long a number; check the writer") from None
+    if not isinstance(fields, dict):
+        raise PoolError(f"{where}: a case must be a JSON object; write one per line, without a list around them")
+    if fields.get("format", FORMAT) != FORMAT:
+        raise PoolError(
+            f"{where}: the case is in fixture format {quote(fields['format'])}, "
+            f"and this poolcli reads format {FORMAT}; upgrade poolcli"
+        )
+    for key in ("id", "source", "dialect"):
+        if key not in fields:
+            raise PoolError(f'{where}: the case has no "{key}"; add it')
+    return Fixture(path, number, fields)
+
+
+def _decode(key: str, tensor: Mapping[str, Any]) -> Array:
+    dtype, shape, data = dtypes.named(tensor["dtype"]), notation.shape(tensor["shape"]), tensor["data"]
+    if len(data) != math.prod(shape):
+        raise PoolError(f'"{key}" has {len(data)} values, but its shape {list(shape)} needs {math.prod(shape)}')
+    floats = dtypes.is_float(dtype)
+    for value in data:
+        whole = type(value) is int or (type(value) is float and value.is_integer())
+        if not (whole or (floats and (type(value) is float or value in _NON_FINITE))):
+            raise PoolError(f'"{key}" holds {quote(value)}, which is no {tensor["dtype"]}; "data" is flat numbers')
+    try:
+        if floats:
+            return dtypes.convert(np.array([float(value) for value in data]), dtype).reshape(shape)
+        limits = np.iinfo(dtype)
+        if not all(limits.min <= value <= limits.max for value in data):
+            raise OverflowError
+        return np.array([int(value) for value in data], dtype).reshape(shape)
+    except (OverflowError, ValueError):
+        raise PoolError(
+            f'"{key}" holds a number that does not fit {tensor["dtype"]}; check its dtype and shape'
+        ) from None

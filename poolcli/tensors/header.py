@@ -1,0 +1,130 @@
+"""The .npy header, and what a file is when it has none."""
+
+import ast
+import io
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from poolcli.core import dtypes, notation
+from poolcli.core.dtypes import DType, Shape
+from poolcli.core.spelling import quote
+from poolcli.errors import PoolError
+
+MAGIC = npy_format.MAGIC_PREFIX
+MAX_HEADER = 2**20
+_MAX_FIELDS_TEXT = 2**16
+_SAVE_AS_NPY = "load it with its own library and write the array with numpy.save"
+_OTHER_FORMATS = {
+    b"versio": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
+    b"\x89HDF": f"is an HDF5 file; {_SAVE_AS_NPY}",
+    b"MATLAB": f"is a MATLAB .mat file; {_SAVE_AS_NPY}",
+    b"\x1f\x8b": "is compressed with gzip; unpack it, or pipe it through zcat",
+    b"\xef\xbf\xbdNUM": "is a .npy file damaged by being saved as text; copy it again in binary mode",
+    **dict.fromkeys(
+        (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), f"is a pickle, which is never opened; {_SAVE_AS_NPY}"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    dtype: DType
+    shape: Shape
+    fortran_order: bool
+    length: int  # bytes before the data
+
+    @property
+    def data_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def read(start: bytes, rest: IO[bytes], name: str) -> Header:
+    """Parses a header whose first bytes, as many as MAGIC has, were already read."""
+    if start != MAGIC:
+        raise PoolError(f"{name} {_what_instead(start, rest)}")
+
+    def take(count: int) -> bytes:
+        data = rest.read(count)
+        if len(data) < count:
+            raise PoolError(f"{name} is truncated inside its header; write or copy it again")
+        return data
+
+    major, minor = take(2)
+    if major not in (1, 2, 3):
+        raise PoolError(f"{name} has .npy format version {major}.{minor}; save it in version 1, 2 or 3")
+    size_field = take(2 if major == 1 else 4)
+    size = int.from_bytes(size_field, "little")
+    if size > MAX_HEADER:
+        raise PoolError(f"{name} claims a header of {size} bytes, above the limit of {MAX_HEADER}; write it again")
+    fields = _fields(take(size).decode("utf-8" if major == 3 else "latin-1", errors="replace"), name)
+    try:
+        shape = notation.shape(fields["shape"])
+    except PoolError as error:
+        raise PoolError(f"{name} has an unusable shape in its header: {error}") from None
+    return Header(_dtype(fields["descr"], name), shape, bool(fields["fortran_order"]), 8 + len(size_field) + size)
+
+
+def encode(dtype: DType, shape: Shape) -> bytes:
+    """A version 1.0 header for little-endian data in C order, which every reader takes."""
+    descr, header = dtypes.element(dtype).stored, io.BytesIO()
+    npy_format.write_array_header_1_0(header, {"descr": descr, "fortran_order": False, "shape": tuple(shape)})
+    return header.getvalue()
+
+
+def _what_instead(start: bytes, rest: IO[bytes]) -> str:
+    if not start:
+        return "is empty; check the step that wrote it"
+    if MAGIC.startswith(start):
+        return "is truncated inside its header; write or copy it again"
+    sample = start + rest.read(58)
+    for signature, story in _OTHER_FORMATS.items():
+        if sample.startswith(signature) and (signature != b"versio" or b"git-lfs" in sample):
+            return story
+    if re.fullmatch(rb"(\xef\xbb\xbf)?[\t\n\r -~]+", sample):
+        return "is text, not a .npy file; convert it with numpy.loadtxt and numpy.save"
+    return (
+        "is not a .npy file: it has no header, so it may be a raw dump; "
+        "convert it with numpy.fromfile, reshape and numpy.save"
+    )
+
+
+def _fields(text: str, name: str) -> dict[str, Any]:
+    """NumPy's own parser refuses what other writers produce: a list as the shape, NUL padding, more keys."""
+    text = re.sub(r"(?<=\d)L\b", "", text.strip(" \t\r\n\0"))  # Python 2 wrote sizes as 10L
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            fields = ast.literal_eval(text) if len(text) <= _MAX_FIELDS_TEXT else None
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError):
+        fields = None
+    if not (
+        isinstance(fields, dict)
+        and "descr" in fields
+        and isinstance(fields.get("shape"), tuple | list)
+        and fields.get("fortran_order") in (True, False)
+    ):
+        raise PoolError(f"{name} has a damaged header, {quote(text)}; it must give descr, fortran_order and shape")
+    return fields
+
+
+def _dtype(descr: object, name: str) -> DType:
+    if isinstance(descr, list):
+        raise PoolError(f"{name} has a structured dtype; save the one field to pool as a plain array")
+    if isinstance(descr, str) and re.fullmatch(r"[<>|=]?[A-Za-z?][a-z]*\d{0,4}(\[\w+\])?", descr, re.ASCII):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                dtype = dtypes.OPAQUE if descr == "bfloat16" else np.dtype(descr)
+        except (TypeError, ValueError):
+            pass
+        else:
+            if dtype.kind not in "bf" and dtype != dtypes.OPAQUE:  # those can still be converted or reinterpreted
+                dtypes.native(dtype, name)
+            return dtype
+    raise PoolError(f"{name} has the unknown dtype {quote(descr)}; save it as floats or integers")

@@ -1,0 +1,167 @@
+"""Every kernel against the reference. `make oclgrind` runs the tuned ones under the race detector."""
+
+import os
+
+import numpy as np
+import pytest
+
+from poolcli import Pool
+from poolcli.core.pieces import whole
+from poolcli.opencl.problem import Problem, Role
+from poolcli.request.resolve import resolve
+from tests.support.agreement import assert_agrees, run
+from tests.support.randomness import FLOATS, INTEGERS, pick, random_case, random_tensor
+
+ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 3))
+GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))  # these need no build of their own
+EXTREMES, SUMS, ALL = ("max", "min"), ("avg", "sum"), ("max", "min", "avg", "sum", "lp")
+FIRST, LAST = "channels-first", "channels-last"
+
+# The kernel that must run, its family, the task, and what to draw so that it is chosen.
+VARIANTS = [
+    *(
+        (kernel, style, task, {"kinds": kinds, "layout": layout, "window": window})
+        for kernel, style, layout, window in [
+            ("cpu_rows_forward", "cpu", FIRST, "small"),
+            ("cpu_rows_forward", "cpu", FIRST, "wide"),
+            ("cpu_runs_forward", "cpu", FIRST, None),
+            ("cpu_channels_forward", "cpu", LAST, None),
+            ("cpu_channels_ring", "cpu", LAST, "wide"),
+            ("gpu_patches", "gpu", None, "small"),
+            ("gpu_teams", "gpu", None, None),
+            ("general_forward", "gpu", None, "adaptive"),
+        ]
+        for task, kinds in [("forward", ALL), ("indices", EXTREMES)]
+    ),
+    *(
+        (kernel, style, "backward", {"layout": layout, "kinds": kinds, "ties": "all", "window": window})
+        for kernel, style, layout, window in [
+            ("cpu_rows_backward", "cpu", FIRST, None),
+            ("cpu_rows_backward", "cpu", FIRST, "wide"),
+            ("cpu_runs_backward", "cpu", FIRST, None),
+            ("cpu_channels_backward", "cpu", LAST, None),
+            ("gpu_blocks_backward", "gpu", None, None),
+        ]
+        for kinds in (SUMS, EXTREMES)
+    ),
+    *(
+        (kernel, style, task, {"kinds": EXTREMES, "layout": layout, "ties": ties})
+        for kernel, style in [("cpu_scatter", "cpu"), ("gpu_blocks_route", "gpu")]
+        for layout in (FIRST, LAST)
+        for task, ties in [("backward", "last"), ("routed", "first")]
+    ),
+    ("general_backward", "gpu", "backward", {"kinds": ("lp", "max"), "ties": "split"}),
+    ("general_mask", "cpu", "mask", {"kinds": EXTREMES, "mask": "tally"}),
+]
+
+
+def random_dtype(rng, op, task):
+    takes_integers = op.kind in EXTREMES and task in ("forward", "indices")
+    return pick(rng, INTEGERS if takes_integers and rng.random() < 0.3 else FLOATS)
+
+
+@pytest.mark.parametrize(("kernel", "style", "task", "draw"), VARIANTS)
+@pytest.mark.oclgrind
+def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, style, task, draw):
+    backend, runs = kernels(style), 0
+    for _ in range(100 * ROUNDS):
+        op, shape = random_case(rng, **draw)
+        x = random_tensor(rng, shape, random_dtype(rng, op, task))
+        if chooses(kernel, op, x, backend):
+            assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, None, x.size)))
+            runs += kernel in backend.kernels_run
+        if runs == ROUNDS:
+            return
+    pytest.fail(f"{kernel} ran {runs} times")
+
+
+def chooses(kernel, op, x, backend):
+    """Spares the build of cases that would go to another kernel."""
+    plan = resolve(op, x.shape, x.dtype)
+    launches = [backend.launch_for(role, Problem(plan, whole(plan)), backend.runtime.limits) for role in Role]
+    return kernel in [launch.kernel for launch in launches if launch]
+
+
+@pytest.mark.parametrize("task", ["forward", "indices", "backward", "routed", "mask"])
+@pytest.mark.oclgrind
+def test_general_kernels_agree_with_the_reference_whole_and_in_pieces(kernels, rng, task):
+    backend = kernels("general")
+    for _ in range(GENERAL_ROUNDS):
+        draw = {"ties": pick(rng, ("first", "last"))} if task == "routed" else {}
+        op, shape = random_case(rng, EXTREMES if task in ("indices", "routed") else ALL, **draw)
+        x = random_tensor(rng, shape, random_dtype(rng, op, task))
+        assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, x.size, x.size // 7 + 20)))
+
+
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    "options", [{"kernel": [2, 1], "dilation": [1, 2**31 - 1]}, {"kernel": 2, "stride": 2**31 - 1}]
+)
+@pytest.mark.oclgrind
+def test_steps_at_the_limit_agree_with_the_reference(kernels, rng, style, options):
+    x, op = rng.standard_normal((1, 6, 6), np.float32), Pool("avg", count_include_pad=False, **options)
+    for task in ("forward", "backward"):
+        assert_agrees(kernels(style), task, op, x, rng)
+
+
+# Large enough for several tiles across, down and deep, which small random shapes never have.
+TILED = [
+    ((1, 1, 40, 4200), {"kernel": 3, "stride": 2, "padding": 1}),
+    ((2, 90_000), {"kernel": [4], "stride": 3, "padding": 2, "ceil_mode": True}),
+    ((1, 1, 9, 100, 90), {"kernel": 3, "stride": [2, 1, 1], "padding": 1}),
+    ((1, 1, 70, 2100), {"kernel": [6, 3], "stride": 1, "padding": [2, 1]}),
+    ((1, 1, 300, 2500), {"output_size": [7, 11]}),
+    ((1, 6, 900, 100), {"kernel": 3, "stride": 2, "padding": 1, "layout": LAST}),
+]
+
+
+@pytest.mark.parametrize(("shape", "options"), TILED)
+@pytest.mark.parametrize(("task", "dialect"), [("routed", "torch"), ("backward", "etl")])
+def test_cpu_tiles_join_without_seams(kernels, rng, shape, options, task, dialect):
+    x = rng.integers(-9, 9, shape).astype(np.float32)
+    assert_agrees(kernels("cpu"), task, Pool("max", dialect=dialect, **options), x, rng)
+
+
+@pytest.mark.parametrize("task", ["forward", "indices"])
+@pytest.mark.parametrize("nan", ["skip", "propagate", "first"])
+@pytest.mark.oclgrind
+def test_doubled_windows_agree_with_the_reference_with_and_without_nan(kernels, rng, task, nan):
+    x = rng.integers(-30, 9, (3, 19, 37)).astype(np.float32)
+    x[1, rng.integers(19, size=3), rng.integers(37, size=3)] = np.nan
+    op = Pool(
+        pick(rng, EXTREMES), rng.integers(7, 20, 2), 1, "same", rules={"nan": nan, "ties": pick(rng, ("first", "last"))}
+    )
+    assert_agrees(kernels("cpu"), task, op, x, rng)
+
+
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize(("task", "kinds"), [("forward", ALL), ("indices", EXTREMES)])
+@pytest.mark.oclgrind
+def test_a_few_long_windows_folded_in_parts_agree_with_the_reference(kernels, rng, style, task, kinds):
+    backend = kernels(style)
+    for _ in range(ROUNDS):
+        op, _ = random_case(rng, kinds, FIRST, "global")
+        x = random_tensor(rng, (2, *[1] * (op.dims - 1), rng.integers(8200, 9000)), random_dtype(rng, op, task))
+        assert_agrees(backend, task, op, x, rng)
+        assert backend.kernels_run[-1] == "general_merge"
+
+
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+def test_a_root_ignores_special_values_in_neighbouring_lanes(kernels, rng, style):
+    x = rng.choice([0.0, 2.0, 3.0, 9.0, np.nan, np.inf], (4, 1, 64))
+    assert_agrees(kernels(style), "forward", Pool("lp", [1], power=3, layout=LAST), x, rng)
+
+
+@pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
+def test_a_sum_of_millions_keeps_its_digits(kernels, style):
+    x = np.full((1, 2048, 2048), 0.1, np.float32)
+    (y,) = run(kernels(style), "forward", Pool("avg", global_pool=True), x)
+    np.testing.assert_allclose(y, np.float32(0.1), rtol=3e-7)
+
+
+@pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
+def test_every_float16_is_read_exactly_and_sums_round_to_nearest_even(kernels, style):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, -1)
+    (y,) = run(kernels(style), "forward", Pool("sum", [2], 1), x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(y, x[:, :-1] + x[:, 1:])
