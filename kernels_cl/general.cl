@@ -39,6 +39,14 @@ INLINE real first_cell(const Plan *p, global const cell *x, Position at, const W
 
 INLINE Fold pool(const Plan *p, global const cell *x, Position at, const Window *window) {
     Fold fold = empty_fold(p);
+#if defined(REQUANTISES) && !defined(CELLS_64)
+    if (p->scaling == SCALING_DEQUANTISE) {
+        float total = 0;
+        FOR_EACH_TAP(window) total += p->scale * (cell_of(p, x, at, tap_place(p, window, i, j, k)) - p->input_zero);
+        fold.value = code_of_float(p, total / divisor_of(p, window) / p->output_scale);
+        return fold;
+    }
+#endif
     FOR_EACH_TAP(window) {
         const int place = tap_place(p, window, i, j, k);
         fold = append_cell(p, fold, cell_of(p, x, at, place), place);
@@ -78,7 +86,7 @@ kernel void general_merge(Numbers given, global const cell *x, global const real
 kernel void general_unpool(Numbers given, global const cell *y, global const long *indices, global cell *x,
                            global int *stray) {
     const Plan p = PLAN;
-    const long planes = p.index == INDEX_TENSOR ? p.planes : p.index == INDEX_SAMPLE ? p.planes_per_sample : 1;
+    const long planes = spans_tensor(&p) ? p.planes : p.index == INDEX_SAMPLE ? p.planes_per_sample : 1;
     const long first = get_global_id(0) * planes, size = plane_size(&p);
     if (first >= p.planes) return;
     for (long offset = 0; offset < planes * size * p.channels; offset++) x[first * size * p.channels + offset] = 0;
@@ -88,9 +96,11 @@ kernel void general_unpool(Numbers given, global const cell *y, global const lon
         if (index < 0) continue;
         const Position at = window_at(&p, offset);
         long target = (at.plane * size + index) * p.channels + at.channel;
-        if (p.index == INDEX_SAMPLE) target = first * size * p.channels + index;
-        if (p.index == INDEX_TENSOR)
-            target = (index / size / p.channels * size + index % size) * p.channels + index / size % p.channels;
+        if (p.index == INDEX_SAMPLE || p.index == INDEX_STORED) target = first * size * p.channels + index;
+        if (p.index == INDEX_TENSOR || p.index == INDEX_COLUMN) {
+            const long place = p.index == INDEX_COLUMN ? from_columns(&p, index % size) : index % size;
+            target = (index / size / p.channels * size + place) * p.channels + index / size % p.channels;
+        }
         if (p.index == INDEX_WINDOW) {
             const Window window = window_around(&p, at);
             ivec is_tap;
@@ -133,7 +143,7 @@ kernel void general_shares(Numbers given, global const cell *restrict x, global 
             }
         } else if (p.kind == KIND_LP && p.power != 1) {
             const real norm = pool(&p, x, at, &window).value;
-            share = norm == 0 ? 0 : share / raised(norm, p.power - 1);
+            share = norm == 0 && p.lp != LP_PLAIN ? 0 : share / raised(norm, p.power - 1);
         }
         shares[offset] = share;
     }

@@ -12,11 +12,25 @@ INLINE Cell cell_at(const Plan *p, ivec place) {
 INLINE long plane_size(const Plan *p) { return p->d.size * p->h.size * p->w.size; }
 
 // Outside the window convention, an index is index_base + index_step * (place in the whole plane).
-INLINE int index_step(const Plan *p) { return p->index == INDEX_SAMPLE ? p->channels : 1; }
+INLINE int index_step(const Plan *p) {
+    return p->index == INDEX_SAMPLE || p->index == INDEX_STORED ? p->channels : 1;
+}
+
+INLINE bool spans_tensor(const Plan *p) {
+    return p->index == INDEX_TENSOR || p->index == INDEX_COLUMN || p->index == INDEX_STORED;
+}
+
+// The row-major place in a whole plane of a column-major one, or -1.
+INLINE lvec from_columns(const Plan *p, lvec place) {
+    const lvec column = place / p->d.size;
+    const lvec by_rows = (place % p->d.size * p->h.size + column % p->h.size) * p->w.size + column / p->h.size;
+    return AS(ulong, place) < (ulong)plane_size(p) ? by_rows : (lvec)-1;
+}
 
 INLINE lvec index_base(const Plan *p, coord plane, ivec channel) {
     const long number = p->first_plane + plane;
-    if (p->index == INDEX_TENSOR) return (number * p->channels + CONVERT(long, channel)) * plane_size(p);
+    if (p->index == INDEX_STORED) return number * plane_size(p) * p->channels + CONVERT(long, channel);
+    if (spans_tensor(p)) return (number * p->channels + CONVERT(long, channel)) * plane_size(p);
     if (p->index == INDEX_SAMPLE) return number % p->planes_per_sample * plane_size(p) + CONVERT(long, channel);
     return (lvec)0;
 }
@@ -32,6 +46,9 @@ INLINE lvec index_of(const Plan *p, const Window *w, coord plane, ivec channel, 
         index = CONVERT(long, (at.z - w->d.first) / p->d.dilation) * p->h.kernel_size;
         index = (index + CONVERT(long, (at.y - w->h.first) / p->h.dilation)) * p->w.kernel_size;
         index += CONVERT(long, (at.x - w->w.first) / p->w.dilation);
+    } else if (p->index == INDEX_COLUMN) {
+        index = (CONVERT(long, at.x) + p->w.first_cell) * p->h.size + CONVERT(long, at.y) + p->h.first_cell;
+        index = index_base(p, plane, channel) + index * p->d.size + CONVERT(long, at.z) + p->d.first_cell;
     } else {
         if (!p->unbroken)
             index = (CONVERT(long, at.z) * p->h.size + CONVERT(long, at.y)) * p->w.size + CONVERT(long, at.x);
@@ -75,6 +92,7 @@ INLINE Cell cell_named(const Plan *p, const Window *w, coord plane, ivec channel
     }
     lvec place = index - index_base(p, plane, channel);
     if (index_step(p) > 1) place = place % index_step(p) == 0 ? place / index_step(p) : (lvec)-1;
+    if (p->index == INDEX_COLUMN) place = from_columns(p, place);
     Cell at;
     if (p->unbroken) {
         const ivec held = within(place - piece_start(p), (long)p->d.cells * p->h.cells * p->w.cells);

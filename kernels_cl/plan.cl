@@ -31,17 +31,26 @@ typedef struct {
     bool overhangs;     // some window reaches past the padding
     bool unbroken;      // the piece is one stretch of each plane
     real power;
+    bool clamps;
+    real low, high;     // the clamp, or the type's range
+    real input_zero, output_zero;
+    float scale, output_scale;
+    long ratio_top, ratio_bottom;  // scale / output_scale
+    int sum_bits;       // that an integer sum can need
 } Plan;
 
 #define AXIS(A)                                                                                      \
     {A##_CELLS, A##_WINDOWS, A##_KERNEL, A##_STRIDE, A##_DILATION, A##_ORIGIN, A##_PADDING_END,      \
      A##_RIM_END, A##_RIM_START, A##_ADAPTIVE, A##_SIZE, A##_OUT, A##_FIRST_CELL, A##_FIRST_WINDOW}
+#define REAL_OF(bits) JOIN(as_, REAL)((WHOLE)bits)
 #define PLAN                                                                                         \
     {AXIS(D), AXIS(H), AXIS(W), PLANES, CHANNELS, FIRST_PLANE, PLANES_PER_SAMPLE, KIND, RULE_VALUES, \
-     WINNERS, FIXED_DIVISOR, LONG_SUMS, OVERHANGS, UNBROKEN, JOIN(as_, REAL)((WHOLE)POWER_BITS)}
+     WINNERS, FIXED_DIVISOR, LONG_SUMS, OVERHANGS, UNBROKEN, REAL_OF(POWER_BITS), CLAMPS,            \
+     REAL_OF(LOW_BITS), REAL_OF(HIGH_BITS), INPUT_ZERO, OUTPUT_ZERO,       as_float((int)SCALE_BITS), \
+     as_float((int)OUTPUT_SCALE_BITS), RATIO_TOP, RATIO_BOTTOM, SUM_BITS}
 
 INLINE bool selects(const Plan *p) { return p->kind == KIND_MAX || p->kind == KIND_MIN; }
-INLINE bool one_winner(const Plan *p) { return p->ties == TIES_FIRST || p->ties == TIES_LAST; }
+INLINE bool one_winner(const Plan *p) { return p->ties != TIES_ALL && p->ties != TIES_SPLIT; }
 INLINE coord reach(const Axis *a) { return (coord)(a->kernel_size - 1) * a->dilation + 1; }
 
 INLINE int place_of(const Plan *p, int z, int y, int x) { return (z * p->h.cells + y) * p->w.cells + x; }

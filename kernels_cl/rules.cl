@@ -60,15 +60,26 @@ INLINE vec root_of(const Plan *p, vec total) {
 
 #define add_square(total, value) (total)
 #define term_of(p, value) (value)
-#define root_of(p, total) (total)
 
 #endif
 
 INLINE Fold add(const Plan *p, Fold fold, vec term) {
+#ifdef CELLS_64
+    return (Fold){(ulong)fold.value + term, fold.aside + (term >> 32), fold.place};
+#elif !defined(FLOATING)
+    return (Fold){fold.value + term, fold.aside, fold.place};
+#else
     if (!p->long_sums) return (Fold){fold.value + term, fold.aside, fold.place};
     const vec step = term + fold.aside, total = fold.value + step;
     const vec lost = step - (total - fold.value);  // Kahan's; NaN once the total is infinite
     return (Fold){total, total - total == 0 ? lost : (vec)0, fold.place};
+#endif
+}
+
+// Counts a piece's cells in column-major order.
+INLINE ivec by_columns(const Plan *p, ivec place) {
+    const ivec row = place / p->w.cells;
+    return (place % p->w.cells * p->h.cells + row % p->h.cells) * p->d.cells + row / p->h.cells;
 }
 
 // Takes in the fold of cells that come later in row-major order.
@@ -78,7 +89,8 @@ INLINE Fold append(const Plan *p, Fold fold, vec value, ivec place) {
         const vec aside = p->nan == NAN_PROPAGATE ? add_square(fold.aside, value) : fold.aside;
         return (Fold){beats(p, value, fold.value) ? value : fold.value, aside, fold.place};
     }
-    const ivec tie_wins = p->ties == TIES_LAST ? place >= 0 : fold.place < 0;
+    ivec tie_wins = p->ties == TIES_LAST ? place >= 0 : fold.place < 0;
+    if (p->ties == TIES_COLUMN) tie_wins |= (place >= 0) & (by_columns(p, place) < by_columns(p, fold.place));
     const ivec wins = beats(p, value, fold.value) | nan_wins(p, value) | ((value == fold.value) & tie_wins);
     return (Fold){wins ? value : fold.value, fold.aside, wins ? place : fold.place};
 }
@@ -146,12 +158,22 @@ INLINE vec first_cell_of(const Plan *p, global const cell *plane, Span d, Span h
     return p->channels > 1 ? load(first) : (vec)load_one(first);
 }
 
-// The output and its winner, from the fold of a window's real cells. `first_cell` is read if needs_first_cell.
-INLINE Fold finish(const Plan *p, const Window *w, Fold fold, vec first_cell) {
-    if (!selects(p)) {
-        const vec total = divided(p, w, fold.value);
-        return (Fold){p->kind == KIND_LP ? root_of(p, total) : total, fold.aside, fold.place};
+INLINE vec finish_sum(const Plan *p, const Window *w, Fold fold) {
+#ifdef REQUANTISES
+    return requantised(p, w, fold.value, fold.aside);
+#elif defined(FLOATING)
+    const vec total = divided(p, w, fold.value);
+    if (p->kind == KIND_AVG && p->empty == EMPTY_NAN && !p->fixed_divisor && p->divisor != DIVISOR_KERNEL) {
+        const vec count = p->divisor == DIVISOR_REAL ? WINDOW_PRODUCT(w, count) : WINDOW_PRODUCT(w, padded);
+        return count == 0 ? (vec)NAN : total;
     }
+    return p->kind == KIND_LP ? root_of(p, total) : total;
+#else
+    return fold.value;
+#endif
+}
+
+INLINE Fold finish_search(const Plan *p, const Window *w, Fold fold, vec first_cell) {
     fold.value = value_of(p, fold);
     if (p->start == START_INF && p->pad == PAD_IGNORE && p->nan != NAN_FIRST) return fold;
     const real finite = p->kind == KIND_MAX ? (real)LOWEST_FINITE : (real)HIGHEST_FINITE;
@@ -160,4 +182,12 @@ INLINE Fold finish(const Plan *p, const Window *w, Fold fold, vec first_cell) {
     if (p->nan == NAN_FIRST) begin = (from_zero | is_empty(w)) ? begin : first_cell;
     const ivec wins = beats(p, fold.value, begin) | nan_wins(p, fold.value);
     return (Fold){wins ? fold.value : begin, fold.aside, (wins | (fold.value == begin)) ? fold.place : (ivec)-1};
+}
+
+// The output and its winner, from the fold of a window's real cells. `first_cell` is read if needs_first_cell.
+INLINE Fold finish(const Plan *p, const Window *w, Fold fold, vec first_cell) {
+    if (selects(p)) fold = finish_search(p, w, fold, first_cell);
+    else fold.value = finish_sum(p, w, fold);
+    if (p->clamps) fold.value = fold.value < p->low ? (vec)p->low : fold.value > p->high ? (vec)p->high : fold.value;
+    return fold;
 }

@@ -1,4 +1,4 @@
-// Element types and vectors. Every program starts with this file, plan.cl and rules.cl.
+// Element types and vectors. Every program starts with this file, plan.cl, requantise.cl and rules.cl.
 //
 // The host defines:
 //   CELL     the type in memory (ushort for float16 and bfloat16, with FLOAT16 or BFLOAT16 set)

@@ -1,15 +1,30 @@
-"""Pooling on OpenCL with each framework's exact answer.
+"""Pooling on OpenCL with each framework's exact answer, and an oracle for your own.
 
 The names in `__all__` are the public interface; the modules behind them are not.
 """
 
-from poolcli.api import backward, check, forward, mask, unpool
+import importlib
+from typing import TYPE_CHECKING
+
+from poolcli import testing
+from poolcli.api import backward, cases, check, forward, fuzz, identify, mask, unpool
 from poolcli.errors import DeviceError, PoolError, PoolWarning
 from poolcli.explaining.report import Explanation, Report
 from poolcli.pool import Pool
 from poolcli.version import __version__
 
+if TYPE_CHECKING:
+    from poolcli.suites.case import Case
+else:
+
+    def __getattr__(name: str) -> type:
+        if name != "Case":
+            raise AttributeError(f"module 'poolcli' has no attribute {name!r}")
+        return importlib.import_module("poolcli.suites.case").Case
+
+
 __all__ = [
+    "Case",
     "DeviceError",
     "Explanation",
     "Pool",
@@ -18,8 +33,12 @@ __all__ = [
     "Report",
     "__version__",
     "backward",
+    "cases",
     "check",
     "forward",
+    "fuzz",
+    "identify",
     "mask",
+    "testing",
     "unpool",
 ]

@@ -1,7 +1,9 @@
 """The library's functions: arrays in, arrays out."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, overload
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,6 +18,11 @@ from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import Pool, require_pool
 from poolcli.request.resolve import resolve, resolve_unpool
 from poolcli.tensors.blocks import ArraySink, Source
+
+if TYPE_CHECKING:  # these load on first use, which keeps small jobs quick
+    from poolcli.fuzzing.identify import Identity
+    from poolcli.fuzzing.report import FuzzReport
+    from poolcli.suites.case import Case
 
 Device = str | int | None
 
@@ -134,6 +141,70 @@ def check(
     return verdict(Judge(_input(x, "x", dtype), claims, gradient, Tolerance(atol, rtol, any_tie)), require_pool(op))
 
 
+def cases(*, count: int | None = None, **drawing: Any) -> "list[Case]":
+    """Seeded cases with their answers. Pool's options pin what they name; the rest varies within the dialect.
+
+    Further keywords: `kind` and `windows` (one, or a list), `shape`, `dtype`, `backward`, `finite` and `seed`.
+    """
+    from poolcli.suites.generate import Design
+    from poolcli.suites.recipe import Recipe
+
+    return list(Design(Recipe.of(**drawing)).cases(None if count is None else notation.whole("count", count, 1)))
+
+
+def fuzz(
+    subject: Callable[..., Any],
+    *,
+    backward: Callable[..., Any] | bool = False,
+    tensors: str = "numpy",
+    tensor_device: str | None = None,
+    timeout: float | None = None,
+    count: int | None = None,
+    fail_fast: bool = False,
+    min_passed: int = 1,
+    shrink_time: float = 30,
+    output: str | PathLike[str] | None = None,
+    keep: str | PathLike[str] | None = None,
+    any_tie: bool = False,
+    atol: float | None = None,
+    rtol: float | None = None,
+    **drawing: Any,
+) -> "FuzzReport":
+    """Run `subject(x, case)` on the `cases` that the other keywords describe; shrink and explain its first failure.
+
+    `backward` is a function `(x, dy, case)`, or True for autograd under `tensors="torch"`.
+    """
+    from poolcli.fuzzing.campaign import Campaign
+    from poolcli.fuzzing.function import Function
+    from poolcli.suites.recipe import Recipe
+
+    function, recipe = (
+        Function.of(subject, backward, tensors, tensor_device, timeout),
+        Recipe.of(backward=bool(backward), **drawing),
+    )
+    folder, kept = (None if path is None else Path(path) for path in (output, keep))
+    limits = (count, fail_fast, min_passed, shrink_time)
+    return Campaign(function, recipe, Tolerance(atol, rtol, any_tie), *limits, folder, kept).run()
+
+
+def identify(
+    subject: Callable[..., Any],
+    *,
+    backward: Callable[..., Any] | bool = False,
+    tensors: str = "numpy",
+    tensor_device: str | None = None,
+    timeout: float | None = None,
+    **drawing: Any,
+) -> "Identity":
+    """The rules that `subject(x, case)` follows when it works from `case.options`, and the dialects that fit them."""
+    from poolcli.fuzzing.function import Function
+    from poolcli.fuzzing.identify import Identifier
+    from poolcli.suites.recipe import Recipe
+
+    function = Function.of(subject, backward, tensors, tensor_device, timeout)
+    return Identifier(function, Recipe.of(backward=bool(backward), **drawing)).identity()
+
+
 def _input(value: ArrayLike, name: str, dtype: DTypeLike | None) -> Source:
     return Source.of(value, name, None if dtype is None else dtypes.named(dtype))
 
@@ -167,7 +238,7 @@ class _Result:
     def finished(self) -> Array:
         result = self.sink.array
         like = self._like if self._out is None else self._out
-        if dtypes.is_opaque(self._dtype) and np.asarray(like).dtype == dtypes.OPAQUE:  # it goes back as it came
+        if dtypes.is_opaque(self._dtype) and getattr(like, "dtype", None) == dtypes.OPAQUE:  # it goes back as it came
             result = result.view(dtypes.OPAQUE)
         if self._out is None:
             return result

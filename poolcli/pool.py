@@ -8,6 +8,7 @@ from typing import Any
 from poolcli.core import notation
 from poolcli.core.dtypes import Shape
 from poolcli.core.options import Options, axis_counts, options_of
+from poolcli.core.quantisation import ACTIVATIONS
 from poolcli.core.rules import KINDS, LAYOUTS
 from poolcli.core.spelling import option, quote
 from poolcli.dialects import DIALECTS
@@ -38,6 +39,12 @@ class Pool(Options):
         dialect: str = "dfdx",
         rules: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
         strict: bool = False,
+        zero_point: int | None = None,
+        output_zero_point: int | None = None,
+        scale: float | None = None,
+        output_scale: float | None = None,
+        clamp: str | Sequence[float | None] | None = None,
+        activation: str | None = None,
     ) -> None:
         self.__dict__.update(
             kind=notation.choice("kind", kind, KINDS),
@@ -58,6 +65,12 @@ class Pool(Options):
             dialect=notation.choice("dialect", dialect, DIALECTS),
             rules=() if rules is None else notation.rules(rules),
             strict=notation.flag("strict", strict),
+            zero_point=_zero_point("zero_point", zero_point),
+            output_zero_point=_zero_point("output_zero_point", output_zero_point),
+            scale=None if scale is None else notation.scale("scale", scale),
+            output_scale=None if output_scale is None else notation.scale("output_scale", output_scale),
+            clamp=None if clamp is None else notation.bounds(clamp),
+            activation=None if activation is None else notation.choice("activation", activation, ACTIVATIONS),
         )
         self._refuse_contradictions()
 
@@ -82,6 +95,8 @@ class Pool(Options):
                 "ceil_mode": self.ceil_mode,
             }
             chosen += [name for name, given in sliding.items() if given]
+        if len(chosen) == 1 and self.clamp and self.activation:
+            chosen = ["clamp", "activation"]
         if len(chosen) > 1:
             raise PoolError(f"{option(chosen[0])} and {option(chosen[1])} contradict each other; drop one of them")
         for name, kind in (("divisor", "avg"), ("power", "lp")):
@@ -113,11 +128,12 @@ def _divisor(value: object) -> int:
     return divisor
 
 
+def _zero_point(name: str, value: object) -> int | None:
+    return None if value is None else notation.whole(name, value, -(2**63), 2**64)
+
+
 def _power(value: Any) -> float:
-    try:
-        power = float(value)
-    except (TypeError, ValueError, OverflowError):
-        power = math.nan
+    power = notation.readable("power", value)
     if not 1 <= power < math.inf:
         raise PoolError(f"power must be a finite number of at least 1, not {quote(value)}")
     return power

@@ -16,9 +16,9 @@ from poolcli.version import __version__
 
 _EXAMPLES = """\b
 Examples:
+  poolcli fuzz --dialect torch --dims 2 --c my_pool.c
   poolcli forward x.npy -k 3 -s 2 -p 1 --dialect torch -o y.npy
   poolcli check x.npy -k 3 -s 2 -p 1 --dialect torch --y mine.npy
-  poolcli fuzz --dialect onnx --dims 2 -- ./my_pool
 
 \b
 Exit codes: 0 success; 1 a comparison failed; 2 bad usage, input or output
@@ -27,11 +27,17 @@ file; 3 no usable device, or the device failed."""
 
 # Each command's module, in the order of --help. Only the one in use is imported, which keeps small jobs quick.
 _MODULES = {
+    **dict.fromkeys(("fuzz", "identify"), "fuzzing"),
+    "check": "judging",
+    "golden": "replaying",
+    **dict.fromkeys(("cases", "header"), "fuzzing"),
     **dict.fromkeys(("forward", "backward", "unpool", "mask", "shape"), "compute"),
-    **dict.fromkeys(("check", "golden"), "judging"),
-    **dict.fromkeys(("fuzz", "cases"), "fuzzing"),
     **dict.fromkeys(("bench", "devices", "dialects"), "machine"),
 }
+
+
+class _Signalled(BaseException):
+    """Not a SystemExit, which a Python subject may raise as well."""
 
 
 class _Commands(click.Group):
@@ -57,7 +63,7 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="poolcli", message="%(prog)s %(version)s")
 @click.pass_context
 def cli(ctx: click.Context) -> None:
-    """Pool .npy tensors exactly as a framework would, and find out why your own result differs."""
+    """Test your pooling code against a framework's exact answer, and find out why it differs."""
     token = on_command_line.set(True)
     ctx.call_on_close(lambda: on_command_line.reset(token))
 
@@ -83,9 +89,11 @@ def _run() -> int:
     except PoolError as error:
         return _fail(str(error), error.exit_code)
     except MemoryError:
-        return _fail("there is not enough memory; check the sizes, or lower --chunk-size", 2)
+        return _fail("there is not enough memory; check the sizes, or work on fewer planes at a time", 2)
     except OSError as error:
         return _fail(f"{error.strerror or error}; check the files, TMPDIR and the free space", 2)
+    except _Signalled as signalled:
+        return 128 + int(signalled.args[0])
     except (click.Abort, KeyboardInterrupt):
         output.note("interrupted")
         return 128 + signal.SIGINT
@@ -104,4 +112,4 @@ def _fail(message: str, status: int) -> int:
 
 
 def _exit_on_signal(number: int, _: FrameType | None) -> None:
-    sys.exit(128 + number)
+    raise _Signalled(number)

@@ -130,7 +130,7 @@ class _Run:
         if self.record and passed:
             source = f"poolcli {__version__} on {self.facts['device']}"
             loss = {"loss": gradient.loss} if gradient.loss else {}
-            fixtures.record(Path(self.record), self.op, source, inputs | self.results, **loss)
+            fixtures.record(Path(self.record), self.op, source, inputs | self.results, False, **loss)
         if self.as_json:
             output.print_json(self.facts)
         return 0 if passed else 1

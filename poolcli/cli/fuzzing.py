@@ -1,64 +1,33 @@
-"""cases and fuzz."""
+"""fuzz, identify, cases and header."""
 
-import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from poolcli.cli import junit, options, output
+from poolcli.cli import junit, options, output, subjects
 from poolcli.cli.options import PATH, command, option
-from poolcli.core.dtypes import DType
+from poolcli.cli.subjects import Named
+from poolcli.core.spelling import counted
 from poolcli.errors import PoolError
-from poolcli.fuzzing.campaign import Campaign
-from poolcli.fuzzing.outcome import OUTCOMES
-from poolcli.fuzzing.process import Program
 from poolcli.judging.tolerance import Tolerance
-from poolcli.suites.folders import case_name, write_case
-from poolcli.suites.generate import Recipe
-from poolcli.tensors.writing import naming_failures
+from poolcli.tensors import writing
 
-_JUNIT_PROBLEMS = {"wrong": "failure", "crashed": "error", "timed_out": "error", "unsupported": "skipped"}
+if TYPE_CHECKING:  # --help loads this module, so each command imports its own work
+    from poolcli.suites.generate import Design
 
-_drawing = options.stack(
-    option("--backward", is_flag=True, help="Add dy.npy, and expect dx.npy."),
-    option("--count", type=click.IntRange(min=1), default=200, metavar="N", help="How many cases. Default: 200."),
-    option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="The same seed gives the same cases."),
-    options.drawn_dtype,
-    option("--finite", is_flag=True, help="Leave NaN and infinity out of the inputs."),
-    options.ignored_device,
-    *(options.as_json, options.quiet, options.operation),
-)
-
-
-@command("cases --dialect onnx --kind avg --dims 2 -o pack/", "golden pack/")
-@option("-o", "--output", "folder", type=PATH, metavar="DIR", required=True, help="The folder to fill.")
-@_drawing
-def cases(folder: str, count: int, as_json: bool, quiet: bool, given: dict[str, Any], **drawing: Any) -> None:
-    """Export seeded case folders with their answers.
-
-    Operation options that you give are pinned; the others vary, within what the dialect accepts.
-    """
-    recipe = Recipe(given, **drawing)
-    names = [case_name(number) for number in range(count)]
-    if stale := sorted({path.parent.name for path in Path(folder).glob("case-*/case.json")} - set(names)):
-        raise PoolError(f"{folder} holds {stale[0]} of a larger pack, which would be mixed in; choose an empty folder")
-    with output.progress("writing", count, not quiet) as advance:
-        for number, name in enumerate(names):
-            write_case(Path(folder, name), name, recipe.case(number), answers=True)
-            advance(1)
-    if as_json:
-        output.print_json({"folder": folder, "count": count, "seed": recipe.seed, "cases": names})
-    elif not quiet:
-        output.say(f"wrote {_cases(count)} to {folder}")
+_BOARD_BYTES = 2**16
+_UNTIL_THE_PROGRAM = {"allow_interspersed_args": False}
+_program = click.argument("program", metavar="[-- COMMAND...]", nargs=-1)
 
 
 @command(
-    "fuzz --dialect torch --dims 2 --backward -- ./my_pool",
-    "fuzz --dialect onnx --kind avg --dtype float16 -- python my_pool.py",
-    context_settings={"allow_interspersed_args": False},
+    "fuzz --dialect torch --dims 2 --backward --c my_pool.c",
+    "fuzz --dialect torch --kind max --python my_pool.py:forward --tensors torch --backward",
+    "fuzz --dialect onnx --kind avg --dtype float16 -- ./my_pool",
+    context_settings=_UNTIL_THE_PROGRAM,
 )
-@click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True)
+@_program
 @option(
     "-o",
     "--output",
@@ -68,66 +37,160 @@ def cases(folder: str, count: int, as_json: bool, quiet: bool, given: dict[str, 
     default="poolcli-fuzz",
     help="The shrunk case goes to DIR/failure. Default: poolcli-fuzz.",
 )
-@option("--timeout", type=float, default=10.0, metavar="T", help="Seconds for each case. Default: 10.")
+@option("--keep", type=PATH, metavar="FILE.jsonl", help="Also append it to this fixture file, for `golden`.")
 @option("--fail-fast", is_flag=True, help="Stop counting at the first failure.")
-@options.junit
-@_drawing
+@option("--shrink-time", type=float, default=30.0, metavar="T", help="Seconds for shrinking. Default: 30.")
+@subjects.min_passed
+@options.stack(options.junit, options.as_json, options.quiet)
+@subjects.subject(backward_help="Test the gradient too.")
+@subjects.count
+@subjects.drawing
 @options.tolerance
 def fuzz(
-    program: tuple[str, ...],
+    named: Named,
+    pins: dict[str, Any],
     folder: str,
-    timeout: float,
+    keep: str | None,
     fail_fast: bool,
+    shrink_time: float,
+    min_passed: int | None,
     junit_path: str | None,
-    count: int,
     as_json: bool,
     quiet: bool,
-    given: dict[str, Any],
-    backward: bool,
-    seed: int,
-    dtype: DType,
-    finite: bool,
+    count: int | None,
     **tolerance: Any,
 ) -> int:
-    """Find the smallest input that breaks a pooling program.
+    """Find the smallest input that breaks your pooling code, and say why.
 
-    COMMAND gets a case folder as its last argument. It reads case.json and x.npy there and writes y.npy (and
-    dx.npy; indices.npy is checked if written), or exits 77 for "unsupported". Operation options that you
-    give are pinned; the others vary, within what the dialect accepts.
+    Operation options that you give are pinned; the others vary, within what the dialect accepts.
+
+    A COMMAND gets a case folder as its last argument. It reads case.json and x.npy there and writes y.npy (and
+    dx.npy; indices.npy is checked if written), or exits 77 for "unsupported".
     """
-    if not 0 < timeout < math.inf:
-        raise PoolError(f"--timeout must be a positive number of seconds, not {timeout}")
-    options.require_apart({"--junit": junit_path}, as_json)
-    recipe = Recipe(given, dtype, backward, finite, seed)
-    tested = Campaign(Program(program, timeout), recipe, Tolerance(**tolerance))
-    failure_folder = Path(folder, "failure")
-    with naming_failures(folder):
-        if failure_folder.exists() and not (failure_folder / "case.json").exists() and any(failure_folder.iterdir()):
-            raise PoolError(f"{failure_folder} holds other files and would be replaced; choose another folder with -o")
-    with output.progress("fuzzing", count, not quiet) as advance:
-        outcomes = tested.run(count, fail_fast, advance)
-    counts = {kind: sum(outcome.kind == kind for outcome in outcomes) for kind in OUTCOMES}
-    with output.progress("shrinking", 0, not quiet):
-        finding = tested.shrink_first_failure(outcomes, failure_folder)
-    passed = finding is None and counts["passed"] > 0
-    story = [str(finding), ""] if finding else []
+    from poolcli.fuzzing.campaign import Campaign
+    from poolcli.suites.recipe import Recipe
+
+    options.require_apart({"--junit": junit_path, "--keep": keep}, as_json, kept=[*named.sources, named.library])
     if junit_path:
-        details = {finding.number: "\n".join(story)} if finding else {}
-        results = (
-            junit.TestResult("fuzz", case_name(n), _JUNIT_PROBLEMS.get(o.kind), details.get(n, o.detail))
-            for n, o in enumerate(outcomes)
+        writing.require_writable(junit_path)
+    recipe, limits = Recipe.of(backward=named.backward, **pins), (count, fail_fast, min_passed or 1, shrink_time)
+    with named.opened() as subject, output.progress("fuzzing", count or 0, not quiet) as advance:
+        campaign = Campaign(
+            subject, recipe, Tolerance(**tolerance), *limits, Path(folder), Path(keep) if keep else None
         )
-        junit.write(junit_path, results)
+        report = campaign.run(advance, output.note)
     if as_json:
-        failure = finding and finding.as_json()
-        summary = {"verdict": "pass" if passed else "fail", "seed": seed, "cases": len(outcomes), **counts}
-        output.print_json(summary | {"failure": failure, "explanations": failure["explanations"] if failure else []})
+        output.print_json(report.as_json())
     else:
-        tally = ", ".join(f"{number} {kind.replace('_', ' ')}" for kind, number in counts.items())
-        nothing = ["FAIL: the program supported no case; pin options that it supports"] * (not passed and not finding)
-        output.say(*story, *nothing, f"{_cases(len(outcomes))} (seed {seed}): {tally}")
-    return 0 if passed else 1
+        output.say(str(report))
+    if junit_path:
+        results = [
+            junit.TestResult("fuzz", name, junit.PROBLEMS.get(outcome), why) for name, outcome, why in report.results
+        ]
+        if report.finding:
+            results[report.finding.number] = results[report.finding.number]._replace(message=str(report.finding))
+        elif not report:
+            results.append(junit.TestResult("fuzz", "enough-passes", "failure", str(report)))
+        junit.write(junit_path, results)
+    return 0 if report else 1
 
 
-def _cases(count: int) -> str:
-    return "1 case" if count == 1 else f"{count} cases"
+@command(
+    "identify --dims 2 --python my_pool.py:forward --tensors torch --backward",
+    "identify --dtype int8 --layout nhwc --c my_pool.c",
+    context_settings=_UNTIL_THE_PROGRAM,
+)
+@_program
+@options.as_json
+@subjects.subject(backward_help="Probe the gradient too, which shows what becomes of ties.")
+@subjects.drawing
+def identify(named: Named, pins: dict[str, Any], as_json: bool) -> None:
+    """Find out which rules your code follows, and which dialects fit them.
+
+    The code works from a case's options by its own conventions, and may give any shape.
+    """
+    from poolcli.fuzzing.identify import Identifier
+    from poolcli.suites.recipe import Recipe
+
+    recipe = Recipe.of(backward=named.backward, **pins)
+    with named.opened() as subject:
+        identity = Identifier(subject, recipe).identity()
+    if as_json:
+        output.print_json(identity.as_json())
+    else:
+        output.say(str(identity))
+
+
+@command(
+    "cases --dialect onnx --kind avg --dims 2 -o pack/",
+    "cases --dialect tflite --dtype int8 --format c --max-bytes 16K -o vectors.h",
+)
+@option("-o", "--output", "path", type=PATH, metavar="PATH", required=True, help="The folder to fill, or the header.")
+@option(
+    "--format", "form", type=options.one_of(["folders", "c"]), default="folders", help="c is one header for a board."
+)
+@option("--max-bytes", metavar="SIZE", callback=options.byte_count, help="What it may take there. Default: 64K.")
+@option("--backward", is_flag=True, help="Add dy.npy and the expected dx.npy.")
+@options.stack(options.as_json, options.quiet)
+@subjects.count
+@subjects.drawing
+def cases(
+    path: str,
+    form: str,
+    max_bytes: int | None,
+    backward: bool,
+    as_json: bool,
+    quiet: bool,
+    count: int | None,
+    pins: dict[str, Any],
+) -> None:
+    """Export seeded cases with their answers.
+
+    Operation options that you give are pinned; the others vary, within what the dialect accepts.
+    """
+    from poolcli.suites import board
+    from poolcli.suites.generate import Design
+    from poolcli.suites.recipe import Recipe
+
+    if backward if form == "c" else max_bytes:
+        raise PoolError("--max-bytes is for --format c, and --backward for folders; drop one of them")
+    options.require_apart({"-o": path}, as_json)
+    writing.require_writable(path, is_folder=form != "c")
+    design = Design(Recipe.of(backward=backward, **pins))
+    if form == "c":
+        chosen = board.chosen(design.cases(), max_bytes or _BOARD_BYTES, count)
+        writing.write_bytes(path, board.header(chosen).encode())
+        names = [case.name for case in chosen]
+    else:
+        names = _write_folders(Path(path), design, count, quiet)
+    if as_json:
+        place = "file" if form == "c" else "folder"
+        output.print_json({place: path, "count": len(names), "seed": pins["seed"], "cases": names})
+    elif not quiet:
+        (output.note if path == "-" else output.say)(f"wrote {counted(len(names), 'case')} to {path}")
+
+
+def _write_folders(folder: Path, design: "Design", count: int | None, quiet: bool) -> list[str]:
+    from poolcli.suites.folders import case_name, write_case
+
+    names, earlier = [], {path.parent.name for path in folder.glob("case-*/case.json")}
+    if earlier and (stale := sorted(earlier - set(map(case_name, range(count or sum(1 for _ in design.cases())))))):
+        raise PoolError(f"{folder} holds {stale[0]} of a larger pack, which would be mixed in; choose an empty folder")
+    with output.progress("writing", count or 0, not quiet) as advance:
+        for case in design.cases(count):
+            write_case(folder / case.name, case, answers=True)
+            names.append(case.name)
+            advance(1)
+    return names
+
+
+@command("header > poolcli.h")
+@options.as_json
+def header(as_json: bool) -> None:
+    """Print poolcli.h, which declares the functions that --c and --lib call."""
+    from poolcli.suites.c_case import HEADER
+
+    if as_json:
+        output.print_json({"header": HEADER.read_text()})
+    else:
+        output.say(HEADER.read_text().rstrip("\n"))

@@ -1,10 +1,13 @@
 """Test results as JUnit XML."""
 
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import NamedTuple
 
 from poolcli.cli.output import printable
 from poolcli.tensors import writing
+
+PROBLEMS = {"wrong": "failure", "crashed": "error", "timed_out": "error", "unsupported": "skipped"}
 
 
 class TestResult(NamedTuple):
@@ -25,8 +28,10 @@ def write(path: str, results: Iterable[TestResult]) -> None:
         problems = [result.problem for result in members]
         counts = {plural: str(problems.count(plural.removesuffix("s"))) for plural in ("failures", "errors", "skipped")}
         suite = ElementTree.SubElement(root, "testsuite", {"name": name, "tests": str(len(members)), **counts})
+        # CI servers take what follows a class name's last dot for the class.
+        class_name = PurePath(name).name.removesuffix(".jsonl").replace(".", "_")
         for result in members:
-            case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(result.name))
+            case = ElementTree.SubElement(suite, "testcase", classname=class_name, name=printable(result.name))
             if result.problem:
                 text = printable(result.message)
                 ElementTree.SubElement(case, result.problem, message=text.partition("\n")[0]).text = text

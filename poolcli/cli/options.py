@@ -14,7 +14,8 @@ from click.shell_completion import CompletionItem
 from poolcli.compute.engine import LOSSES
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import DType
-from poolcli.core.options import OPTION_NAMES
+from poolcli.core.options import OPTION_NAMES, QUANTISING
+from poolcli.core.quantisation import ACTIVATIONS
 from poolcli.core.rules import CHOICES, KINDS
 from poolcli.core.spelling import quote
 from poolcli.dialects import DIALECTS
@@ -47,9 +48,9 @@ class Command(click.Command):
                 formatter.write_dl(records)
 
 
-def command(*examples: str, **settings: Any) -> Callable[[Function], Command]:
+def command(*examples: str, cls: type[Command] = Command, **settings: Any) -> Callable[[Function], Command]:
     epilog = "\b\nExamples:\n" + "\n".join(f"  poolcli {example}" for example in examples)
-    return click.command(cls=Command, epilog=epilog, **settings)
+    return click.command(cls=cls, epilog=epilog, **settings)
 
 
 def option(*names: str, **settings: Any) -> Decorator:
@@ -60,7 +61,7 @@ def stack(*decorators: Decorator) -> Decorator:
     return lambda function: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
 
 
-def _one_of(choices: Any) -> click.Choice[str]:
+def one_of(choices: Any) -> click.Choice[str]:
     return click.Choice(list(choices), case_sensitive=False)
 
 
@@ -71,6 +72,7 @@ def _complete_rule(_: click.Context, __: click.Parameter, start: str) -> list[Co
 
 _window = functools.partial(option, section="Windows (N is one number, or one per axis: 3 or 3,2 or 3x2)")
 _meaning = functools.partial(option, section="Semantics")
+_quantised = functools.partial(option, section="Quantisation")
 _OPERATION = stack(
     _window("-k", "--kernel", metavar="N", help="Window size."),
     _window("-s", "--stride", metavar="N", help="Step between windows. Default: the dialect's."),
@@ -83,9 +85,14 @@ _OPERATION = stack(
     _window(
         "--layout", metavar="LAYOUT", help="channels-first (nchw) or channels-last (nhwc). Default: the dialect's."
     ),
-    _meaning("--kind", type=_one_of(KINDS), help="Default: max."),
     _meaning(
-        "--dialect", type=_one_of(DIALECTS), metavar="NAME", help=f"Whose rules: {', '.join(DIALECTS)}. Default: dfdx."
+        "--kind",
+        metavar="KIND",
+        shell_complete=lambda _, __, start: [kind for kind in KINDS if kind.startswith(start)],
+        help=f"{', '.join(KINDS)}. Default: max. Where cases are drawn: a list, by default all.",
+    ),
+    _meaning(
+        "--dialect", type=one_of(DIALECTS), metavar="NAME", help=f"Whose rules: {', '.join(DIALECTS)}. Default: dfdx."
     ),
     _meaning("--count-include-pad/--no-count-include-pad", help="The framework's own flag for averages."),
     _meaning("--divisor", metavar="N", help="A fixed divisor for avg, or none."),
@@ -98,6 +105,12 @@ _OPERATION = stack(
         shell_complete=_complete_rule,
         help="Override one rule; repeats. See `poolcli dialects`.",
     ),
+    _quantised("--zero-point", metavar="N", help="The input's code for 0. Default: 0."),
+    _quantised("--output-zero-point", metavar="N", help="Default: the input's."),
+    _quantised("--scale", metavar="S", help="What one step of the input stands for. Default: 1."),
+    _quantised("--output-scale", metavar="S", help="Default: the input's."),
+    _quantised("--clamp", metavar="LO:HI", help="Bounds on the result, in its own type, or none."),
+    _quantised("--activation", metavar="NAME", help=f"The clamp of {', '.join(ACTIVATIONS)}, or none."),
     _meaning("--strict/--no-strict", help="Also refuse what the framework itself refuses."),
 )
 
@@ -112,7 +125,7 @@ def operation(function: Function) -> Function:
         given = {name: value for name, value in values.items() if source_of(name) == ParameterSource.COMMANDLINE}
         if "rules" in given:
             given["rules"] = dict(notation.rules(map(_split_rule, given["rules"])))
-        for name in ("divisor", "power"):
+        for name in ("divisor", "power", "clamp", "activation", *QUANTISING):
             if given.get(name, "").lower() == "none":
                 del given[name]
         return function(given=given, **arguments)
@@ -181,7 +194,7 @@ def dtype_option(*names: str, **settings: Any) -> Decorator:
     def convert(_: click.Context, __: click.Parameter, name: str | None) -> DType | None:
         return None if name is None else dtypes.named(name)
 
-    return option(*names, type=_one_of(dtypes.TYPES), metavar="NAME", callback=convert, **settings)
+    return option(*names, type=one_of(dtypes.TYPES), metavar="NAME", callback=convert, **settings)
 
 
 def reading(function: Function) -> Function:
@@ -199,10 +212,12 @@ def reading(function: Function) -> Function:
     )(gather)
 
 
-def _byte_count(_: click.Context, __: click.Parameter, text: str) -> int:
+def byte_count(_: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
     match = re.fullmatch(r"(\d{1,15})\s*([kmg]?)i?b?", text.strip().lower())
     if not match or not int(match[1]):
-        raise PoolError(f"--chunk-size takes a positive size such as 4096, 64K or 32M, not {quote(text)}")
+        raise PoolError(f"{parameter.opts[0]} takes a positive size such as 4096, 64K or 32M, not {quote(text)}")
     return int(match[1]) << 10 * " kmg".index(match[2] or " ")
 
 
@@ -219,14 +234,14 @@ chunk_size = option(
     metavar="SIZE",
     default="64M",
     envvar="POOLCLI_CHUNK_SIZE",
-    callback=_byte_count,
+    callback=byte_count,
     section="Input",
     help="How much of a large file is worked on at a time. Default: 64M.",
 )
 as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 quiet = option("-q", "--quiet", is_flag=True, help="Print no status line or progress.")
 junit = option("--junit", "junit_path", type=PATH, metavar="FILE", help="Also write a JUnit XML report.")
-loss = option("--loss", type=_one_of(LOSSES), help="Derive DY from a loss: sum(y), mean(y) or mean(exp(y)).")
+loss = option("--loss", type=one_of(LOSSES), help="Derive DY from a loss: sum(y), mean(y) or mean(exp(y)).")
 tolerance = stack(
     option(
         "--atol",

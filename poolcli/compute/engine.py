@@ -92,7 +92,7 @@ class Job:
                         self.backend.forward(self.plan, piece, cells, values, winners)
 
     def backward(self, x: Source, gradient: Gradient, dx: Sink) -> None:
-        plan, gradient = self.plan, gradient.checked(self.plan)
+        plan, gradient = replace(self.plan, clamp=None), gradient.checked(self.plan)
 
         def compute(piece: Piece, cells: Array, result: Array) -> None:
             def y() -> Array:
@@ -109,7 +109,8 @@ class Job:
         if self.plan.rules.mask == "gradient" or not self.plan.selects:
             self.backward(x, Gradient(loss="sum"), mask)
         else:
-            self._fill_cells(x, mask, lambda *blocks: self.backend.overwriting_mask(self.plan, *blocks))
+            plan = replace(self.plan, clamp=None)
+            self._fill_cells(x, mask, lambda *blocks: self.backend.overwriting_mask(plan, *blocks))
 
     def unpool(self, y: Source, indices: Source, x: Sink) -> None:
         """An index may point anywhere, so this runs in one piece."""

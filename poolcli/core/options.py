@@ -26,9 +26,16 @@ class Options:
     dialect: str = "dfdx"
     rules: tuple[tuple[str, str], ...] = ()
     strict: bool = False
+    zero_point: int | None = None
+    output_zero_point: int | None = None
+    scale: float | None = None
+    output_scale: float | None = None
+    clamp: tuple[float, float] | None = None
+    activation: str | None = None
 
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
+QUANTISING = ("zero_point", "output_zero_point", "scale", "output_scale")
 PER_AXIS = ("kernel", "stride", "padding", "dilation", "output_size")
 
 

@@ -108,3 +108,15 @@ def _needed(axis: Axis, windows: range) -> range:
     if len(windows) == axis.out:
         return range(axis.size)  # unused cells cost less than a copy that leaves them out
     return axis.cells_under(windows) or range(1)  # windows of pure padding still need a buffer
+
+
+def widened(plan: Plan, piece: Piece, backward: bool) -> Piece:
+    """The same result, with all the cells that its windows could reach if they were moved or folded at the border."""
+
+    def grown(axis: Axis, part: range) -> range:
+        beyond = max(axis.lo, (axis.out - 1) * axis.stride + axis.span - axis.lo - axis.size, 0)
+        margin = axis.size if axis.may_have_empty_windows else axis.span + beyond
+        return range(max(part.start - margin, 0), min(part.stop + margin, axis.size))
+
+    wider = backward_piece(plan, (piece.owned[0], *map(grown, plan.volume, piece.owned[1:]))) if backward else piece
+    return Piece((piece.cells[0], *map(grown, plan.volume, wider.cells[1:])), wider.windows, piece.owned)

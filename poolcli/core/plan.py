@@ -1,10 +1,11 @@
 """A pooling operation resolved to plain numbers and rules for one input shape."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from poolcli.core.dtypes import ElementType, Shape
+from poolcli.core.quantisation import Quantisation
 from poolcli.core.rules import EXTREMES, Rules
 
 
@@ -71,6 +72,8 @@ class Plan:
     element: ElementType
     divisor: int | None = None
     power: float = 2.0
+    quantisation: Quantisation = field(default_factory=Quantisation)
+    clamp: tuple[float, float] | None = None
 
     @property
     def volume(self) -> tuple[Axis, ...]:
@@ -106,6 +109,23 @@ class Plan:
         return self.kind in EXTREMES
 
     @property
+    def requantises(self) -> bool:
+        """Whether outputs are averages rounded to integers."""
+        return not (self.selects or self.element.is_float)
+
+    @property
+    def zero_points(self) -> tuple[int, int]:
+        """Of input and output, as the arithmetic takes them."""
+        given = self.quantisation
+        return (0, 0) if self.rules.zero_point == "none" else (given.zero_point, given.output_zero_point)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The clamp, or else the range of the type."""
+        element = self.element
+        return self.clamp or ((-math.inf, math.inf) if element.is_float else (element.lowest, element.largest))
+
+    @property
     def taps(self) -> int:
         """The most real cells that one window can have."""
         return math.prod(min(axis.kernel, axis.size) for axis in self.axes)
@@ -117,9 +137,8 @@ class Plan:
         return {
             "plane": plane,
             "sample": plane * self.planes_per_sample * self.channels,
-            "tensor": plane * self.planes * self.channels,
             "window": math.prod(axis.kernel for axis in self.axes),
-        }[self.rules.index]
+        }.get(self.rules.index, plane * self.planes * self.channels)
 
     def window_numbers(self) -> dict[str, tuple[Any, ...]]:
         """The kernel, stride, dilation and padding of each axis, as Pool takes them."""
@@ -138,5 +157,7 @@ class Plan:
             "output_shape": list(self.output_shape),
             "divisor": self.divisor,
             "power": self.power if self.kind == "lp" else None,
+            **vars(self.quantisation),
+            "clamp": self.clamp and [bound if math.isfinite(bound) else None for bound in self.clamp],
             "rules": self.rules.by_name(),
         }

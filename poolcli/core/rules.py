@@ -17,13 +17,17 @@ class Rule:
     results: tuple[str, ...] = ("y", "indices", "dx", "mask")  # that it affects
     acts_on: Literal["values", "windows", "verdicts"] = "values"  # only the first reach the kernels
     rank: int = 1  # where several rules explain a result, the lowest is likeliest
+    types: Literal["all", "floats", "integers"] = "all"  # that it affects
 
-    def affects(self, kind: str, result: str) -> bool:
-        return kind in self.kinds and result in self.results
+    def affects(self, kind: str, result: str, floats: bool) -> bool:
+        return kind in self.kinds and result in self.results and self.types != ("integers" if floats else "floats")
 
 
 def _rule(meanings: Mapping[str, str], **reach: Any) -> Any:
     return field(default=next(iter(meanings)), metadata={"meanings": meanings, **reach})
+
+
+_INTEGER_AVERAGES = {"kinds": ("avg",), "results": ("y",), "types": "integers"}
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,15 @@ class Rules:
         },
         kinds=EXTREMES,
     )
-    nan: Literal["skip", "propagate", "first"] = _rule(
+    nan: Literal["skip", "propagate", "first", "open"] = _rule(
         {
             "skip": "NaN never wins",
             "propagate": "NaN always wins",
             "first": "NaN survives only as a window's first cell",
+            "open": "as propagate, but windows with NaN or only the losing infinity are not judged",
         },
         kinds=EXTREMES,
+        types="floats",
     )
     pad: Literal["ignore", "zero", "rim"] = _rule(
         {
@@ -63,12 +69,13 @@ class Rules:
         kinds=EXTREMES,
         rank=0,
     )
-    ties: Literal["first", "last", "all", "split"] = _rule(
+    ties: Literal["first", "last", "all", "split", "column"] = _rule(
         {
             "first": "the first of equal cells wins",
             "last": "the last of equal cells wins",
             "all": "each of equal cells takes the whole gradient",
             "split": "equal cells share the gradient",
+            "column": "the first of equal cells in column-major order wins",
         },
         kinds=EXTREMES,
         results=("indices", "dx", "mask"),
@@ -81,12 +88,14 @@ class Rules:
         },
         kinds=("avg",),
     )
-    index: Literal["plane", "tensor", "sample", "window"] = _rule(
+    index: Literal["plane", "tensor", "sample", "window", "stored", "column"] = _rule(
         {
             "plane": "indices count within one plane",
             "tensor": "indices count over the whole channels-first tensor",
             "sample": "indices count within one sample as stored",
             "window": "indices count within the window",
+            "stored": "indices count over the whole tensor as stored",
+            "column": "indices count over the whole channels-first tensor, column-major within a plane",
         },
         kinds=EXTREMES,
         results=("indices",),
@@ -99,11 +108,12 @@ class Rules:
         acts_on="windows",
         rank=2,
     )
-    lp: Literal["abs", "signed", "scaled"] = _rule(
+    lp: Literal["abs", "signed", "scaled", "plain"] = _rule(
         {
             "abs": "lp takes absolute values",
             "signed": "lp takes no absolute values, and an odd root keeps the sign",
             "scaled": "lp takes no absolute values, and scales the sum up to a whole window",
+            "plain": "lp takes no absolute values, and its gradient divides by the norm even where that is 0",
         },
         kinds=("lp",),
     )
@@ -115,6 +125,44 @@ class Rules:
         },
         kinds=EXTREMES,
         results=("mask",),
+    )
+    empty: Literal["zero", "nan"] = _rule(
+        {"zero": "an average whose divisor is 0 gives 0", "nan": "an average whose divisor is 0 gives NaN"},
+        kinds=("avg",),
+        results=("y",),
+        rank=3,
+        types="floats",
+    )
+    round: Literal["half-away", "half-up", "half-even", "toward-zero", "floor"] = _rule(
+        {
+            "half-away": "an integer average rounds halves away from zero",
+            "half-up": "an integer average rounds halves up",
+            "half-even": "an integer average rounds halves to even",
+            "toward-zero": "an integer average is truncated toward zero",
+            "floor": "an integer average is rounded down",
+        },
+        rank=0,
+        **_INTEGER_AVERAGES,
+    )
+    zero_point: Literal["before", "after", "none"] = _rule(
+        {
+            "before": "the output's zero point is added before rounding",
+            "after": "the output's zero point is added after rounding",
+            "none": "both zero points are taken as 0",
+        },
+        **_INTEGER_AVERAGES,
+    )
+    scaling: Literal["exact", "multiplier", "reciprocal", "reciprocal-by-axis", "ratio", "dequantise"] = _rule(
+        {
+            "exact": "the integer sum is divided exactly",
+            "multiplier": "the integer sum is multiplied by a 31-bit fixed-point reciprocal",
+            "reciprocal": "the integer sum is multiplied by the divisor's float32 reciprocal",
+            "reciprocal-by-axis": "the integer sum is multiplied by 1 divided by each axis's size in turn, in float32",
+            "ratio": "the integer sum is multiplied by one float32 factor of the scales and the divisor",
+            "dequantise": "cells are dequantised and averaged in float32, and quantised again",
+        },
+        rank=2,
+        **_INTEGER_AVERAGES,
     )
     sums: Literal["wide", "narrow"] = _rule(
         {
@@ -128,7 +176,15 @@ class Rules:
 
     @property
     def one_winner(self) -> bool:
-        return self.ties in ("first", "last")
+        return self.ties in ("first", "last", "column")
+
+    @property
+    def nan_wins(self) -> bool:
+        return self.nan in ("propagate", "open")
+
+    @property
+    def scales_in_floats(self) -> bool:
+        return self.scaling not in ("exact", "multiplier")
 
     def choice(self, name: str) -> str:
         return str(getattr(self, name.replace("-", "_")))
@@ -139,9 +195,9 @@ class Rules:
     def overridden(self, changes: Mapping[str, Any]) -> "Rules":
         return replace(self, **{name.replace("-", "_"): choice for name, choice in changes.items()})
 
-    def affecting(self, kind: str, result: str) -> "Rules":
+    def affecting(self, kind: str, result: str, floats: bool) -> "Rules":
         """The same, with the default for every rule that cannot change this result once the windows are laid."""
-        kept = (rule for rule in RULES.values() if rule.affects(kind, result) and rule.acts_on != "windows")
+        kept = (rule for rule in RULES.values() if rule.affects(kind, result, floats) and rule.acts_on != "windows")
         return Rules().overridden({rule.name: self.choice(rule.name) for rule in kept})
 
 

@@ -1,5 +1,8 @@
 """Values and options as people write them: flags on the command line, keywords in Python."""
 
+import os
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -28,11 +31,33 @@ def flags_for(options: Mapping[str, Any]) -> list[str]:
         flag = _flag(name)
         if name == "rules":
             flags += [word for rule, choice in value.items() for word in (f"--{flag}", f"{rule}={choice}")]
+        elif name == "clamp" and value is not None:
+            flags += [f"--{flag}", spell_bounds(value)]
         elif isinstance(value, bool):
             flags.append(f"--{flag}" if value else f"--no-{flag}")
         else:
             flags += [f"--{flag}", "none" if value is None else spell(value)]
     return flags
+
+
+def command_line(words: Sequence[str]) -> str:
+    """A line for a POSIX shell that survives being printed: control characters come from printf."""
+
+    def quoted(word: str) -> str:
+        if word.isprintable():
+            return shlex.quote(word)
+        parts = re.split(r"(\n)", word)  # a substitution would lose a final line break
+        escaped = ("".join(f"\\{byte:03o}" for byte in os.fsencode(part)) for part in parts)
+        return "".join(
+            "'\n'" if part == "\n" else f"\"$(printf '{e}')\"" for part, e in zip(parts, escaped, strict=True)
+        )
+
+    return " ".join(map(quoted, words))
+
+
+def path_word(path: object) -> str:
+    """A path that no command takes for a flag."""
+    return f"./{path}" if str(path).startswith("-") else str(path)
 
 
 def spell(value: object) -> str:
@@ -43,8 +68,16 @@ def spell(value: object) -> str:
     return ",".join(words) + ("," if len(words) == 1 else "")
 
 
+def spell_bounds(bounds: Sequence[float]) -> str:
+    return ":".join(str(bound).removesuffix(".0") for bound in bounds)
+
+
 def spell_shape(sizes: Sequence[int]) -> str:
     return "x".join(map(str, sizes)) or "a scalar"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def quote(value: object) -> str:

@@ -32,6 +32,18 @@ class Request:
         return self.plan.element.is_float
 
     @property
+    def dtype(self) -> str:
+        return self.plan.element.name
+
+    @property
+    def named_padding(self) -> bool:
+        return self.op.padding in ("same", "same-lower")
+
+    @property
+    def with_indices(self) -> bool:
+        return self.task in ("indices", "unpool")
+
+    @property
     def explicit_padding(self) -> bool:
         return self.op.padding not in NAMED_PADDINGS and self.padded
 
@@ -56,6 +68,10 @@ class Condition:
     holds: Callable[[Request], bool]
 
 
+def types(*names: str) -> Condition:
+    return Condition(", ".join(names), lambda r: r.dtype in names or ("floats" in names and r.floats))
+
+
 def kinds(*names: str) -> Condition:
     return Condition(f"the kinds {', '.join(names)}", lambda r: r.kind in names)
 
@@ -65,7 +81,7 @@ FLOOR = Condition("floor mode", lambda r: not r.op.ceil_mode)
 EVEN = Condition("equal padding on both sides", lambda r: r.every(lambda a: a.lo == a.hi))
 UNDILATED = Condition("dilation 1", lambda r: r.every(lambda a: a.dilation == 1))
 BATCHED = Condition("one batch axis and one channel axis", lambda r: r.rank == r.dims + 2)
-NO_INDICES = Condition("pooling without indices", lambda r: r.task not in ("indices", "unpool"))
+NO_INDICES = Condition("pooling without indices", lambda r: not r.with_indices)
 NO_ADAPTIVE = Condition("pooling without an output size", lambda r: r.op.output_size is None)
 NO_DIVISOR = Condition("averages without a fixed divisor", lambda r: r.op.divisor is None)
 COUNTS_PADDING = Condition("averages that count padding", lambda r: r.op.count_include_pad is not False)
@@ -74,5 +90,25 @@ SMALL_PADDING = Condition(
     lambda r: not r.explicit_padding or r.every(lambda a: max(a.lo, a.hi) < a.kernel),
 )
 
+NO_NAMED_PADDING = Condition("padding given in numbers", lambda r: not r.named_padding)
+NO_SAME_LOWER = Condition("padding other than same-lower", lambda r: r.op.padding != "same-lower")
+LEAVES_PADDING_OUT = Condition("averages that leave padding out", lambda r: r.op.count_include_pad is not True)
+WITH_KERNEL = Condition("pooling with a kernel", lambda r: r.op.kernel is not None)
+FORWARD = Condition("forward pooling", lambda r: r.task not in ("backward", "mask"))
+KERNEL_FITS = Condition("a kernel within the padded input", lambda r: r.every(lambda a: a.span <= a.size + a.lo + a.hi))
+FIRST_LAYOUT = Condition("channels-first", lambda r: not r.plan.trailing)
+LAST_LAYOUT = Condition("channels-last", lambda r: bool(r.plan.trailing))
+
+# What a framework that has no name for an option accepts.
+WITHOUT = {
+    "zero_point": Condition("pooling without a zero point", lambda r: not r.plan.quantisation.zero_point),
+    "output_zero_point": Condition(
+        "one zero point", lambda r: r.plan.quantisation.output_zero_point == r.plan.quantisation.zero_point
+    ),
+    "output_scale": Condition("one scale", lambda r: r.plan.quantisation.ratio == 1),
+    "activation": Condition("pooling without a clamp", lambda r: not (r.op.clamp or r.op.activation)),
+}
+
+NO_KERNEL = Condition("adaptive, global", lambda r: r.op.kernel is None)
 IN_2D = Condition("2-D", lambda r: r.dims == 2)
 IN_3D = Condition("3-D", lambda r: r.dims == 3)

@@ -2,10 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from poolcli.core.rules import CHOICES, Rules
-from poolcli.dialects.conditions import Condition, Request
+from poolcli.core.rules import CHOICES, EXTREMES, RULES, Rules
+from poolcli.dialects.conditions import WITHOUT, Condition, Request
+
+_FOR_EXTREMES = [name for name in CHOICES if RULES[name].kinds == EXTREMES]
+_FOR_INTEGERS = [name for name in CHOICES if RULES[name].types == "integers"]
+# The cells of a row, in tables that are narrow enough to read.
+ROW_GROUPS = (
+    ["default stride", "default layout", *(name for name in CHOICES if name not in _FOR_EXTREMES + _FOR_INTEGERS)],
+    _FOR_EXTREMES,
+    _FOR_INTEGERS,
+)
 
 
 class Except(NamedTuple):
@@ -26,6 +36,15 @@ class Dialect:
     layout: str = "channels-first"
     always_batched: bool = False  # tensors have batch and channel axes, so the rank tells the pooled axes
     flag_divisors: tuple[str, str] = ("real", "padded")  # under count_include_pad false and true
+    integer_averages: bool = False
+    clamps_to_finite: bool = False  # floats, where no clamp is given
+    unshown: tuple[str, ...] = ()  # rules that the framework has no way to show
+
+    @cached_property
+    def all_limits(self) -> tuple[Condition, ...]:
+        """Its own, and the refusal of each quantising option that it has no name for."""
+        unnamed = (limit for option, limit in WITHOUT.items() if option not in self.names)
+        return (*self.limits, *dict.fromkeys(unnamed))
 
     def rules_for(self, request: Request) -> Rules:
         """The row, then the framework's flag, then its exceptions; the user's own rules have the last word."""
@@ -47,4 +66,4 @@ class Dialect:
         for exception in self.exceptions:
             for rule in exception.rules.keys() & CHOICES:
                 cells[rule] += f"; {exception.where.text}: {exception.rules[rule]}"
-        return cells
+        return cells | dict.fromkeys([*self.unshown, *_FOR_INTEGERS * (not self.integer_averages)], "-")

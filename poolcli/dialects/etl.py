@@ -14,7 +14,7 @@ ETL = Dialect(
     limits=(
         c.kinds("max", "avg"),
         Condition("2-D and 3-D pooling", lambda r: r.dims > 1),
-        Condition("pooling with a kernel", lambda r: r.op.kernel is not None),
+        c.WITH_KERNEL,
         *(c.FLOOR, c.EVEN, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR, c.COUNTS_PADDING),
         Condition(
             "3-D backward and mask with stride = kernel and no padding",

@@ -15,7 +15,7 @@ JITTOR = Dialect(
     "jittor",
     Rules(last_window="keep", start="finite", index="window", adaptive="fixed"),
     exceptions=(
-        Except(Condition("adaptive, global", lambda r: r.op.kernel is None), {"ties": "all"}),
+        Except(c.NO_KERNEL, {"ties": "all"}),
         Except(_UNPADDED_CEIL, {"divisor": "real"}),
     ),
     stride_is_kernel=True,
@@ -24,7 +24,7 @@ JITTOR = Dialect(
         c.kinds("max", "min", "avg", "sum"),
         Condition("2-D pooling on rank 4", lambda r: r.dims == 2 and r.rank == 4),
         *(c.EVEN, c.UNDILATED, c.NO_DIVISOR),
-        Condition("indices for max", lambda r: r.task not in ("indices", "unpool") or r.kind == "max"),
+        Condition("indices for max", lambda r: not r.with_indices or r.kind == "max"),
         Condition("adaptive max and avg", lambda r: r.op.output_size is None or r.kind in ("max", "avg")),
         Condition("unpooling with stride = kernel", lambda r: r.task != "unpool" or r.tiled),
     ),

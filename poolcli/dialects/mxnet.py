@@ -12,7 +12,7 @@ MXNET = Dialect(
     limits=(
         c.kinds("max", "avg", "sum", "lp"),
         Condition("the powers 1, 2 and 3", lambda r: r.plan.power in (1, 2, 3)),
-        Condition("a kernel within the padded input", lambda r: r.every(lambda a: a.kernel <= a.size + a.lo + a.hi)),
+        c.KERNEL_FITS,
         *(c.BATCHED, c.EVEN, c.UNDILATED, c.NO_INDICES, c.NO_ADAPTIVE, c.NO_DIVISOR, c.FLOATS),
     ),
     names={

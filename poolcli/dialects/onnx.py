@@ -3,16 +3,31 @@
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
 from poolcli.dialects.conditions import Condition
-from poolcli.dialects.dialect import Dialect
+from poolcli.dialects.dialect import Dialect, Except
+
+_COUNTS_QUANTISED_PADDING = Condition(
+    "integers that count padding", lambda r: not r.floats and bool(r.op.count_include_pad)
+)
+_WHOLE_PLANE = Condition(
+    "one unpadded window", lambda r: all((a.kernel, a.lo, a.hi) == (a.size, 0, 0) for a in r.plan.axes)
+)
 
 ONNX = Dialect(
     "onnx",
-    Rules(divisor="real", index="tensor"),
+    Rules(divisor="real", index="tensor", scaling="dequantise", round="half-even"),
+    exceptions=(
+        Except(_COUNTS_QUANTISED_PADDING, {"divisor": "kernel"}),
+        Except(_WHOLE_PLANE, {"zero-point": "after", "scaling": "ratio"}),
+    ),
+    integer_averages=True,
     always_batched=True,
     limits=(
         c.kinds("max", "avg", "lp"),
-        Condition("floats, int8 and uint8", lambda r: r.floats or r.plan.element.name in ("int8", "uint8")),
+        Condition("floats, int8 and uint8", lambda r: r.floats or r.dtype in ("int8", "uint8")),
         *(c.BATCHED, c.NO_ADAPTIVE, c.NO_DIVISOR, c.SMALL_PADDING),
+        Condition("whole powers", lambda r: r.plan.power % 1 == 0),
+        Condition("floats for global max", lambda r: r.floats or not (r.op.global_pool and r.kind == "max")),
+        Condition("dilation 1 in integer averages", lambda r: not r.plan.requantises or c.UNDILATED.holds(r)),
     ),
     names={
         "kind": "`MaxPool`, `AveragePool`, `LpPool`",
@@ -25,5 +40,9 @@ ONNX = Dialect(
         "power": "`p`",
         "global_pool": "`GlobalMaxPool`, ...",
         "indices": "`Indices`",
+        "zero_point": "`x_zero_point` of `QLinearAveragePool`",
+        "output_zero_point": "`y_zero_point`",
+        "scale": "`x_scale`",
+        "output_scale": "`y_scale`",
     },
 )

@@ -8,16 +8,25 @@ from poolcli.dialects.dialect import Dialect, Except
 TENSORFLOW = Dialect(
     "tensorflow",
     Rules(start="finite", divisor="real", index="sample"),
-    exceptions=(Except(c.IN_3D, {"ties": "all"}),),
+    exceptions=(
+        Except(c.IN_3D, {"ties": "all"}),
+        # Keras's global layers are reductions.
+        Except(Condition("global", lambda r: r.op.global_pool), {"ties": "split", "nan": "propagate", "start": "inf"}),
+    ),
     layout="channels-last",
     always_batched=True,
     limits=(
         c.kinds("max", "avg"),
         Condition(
-            "explicit padding for 1-D and 2-D max", lambda r: not r.explicit_padding or (r.kind == "max" and r.dims < 3)
+            "named padding, except in 1-D and 2-D max",
+            lambda r: not r.explicit_padding or (r.kind == "max" and r.dims < 3),
         ),
-        Condition("averages that leave padding out", lambda r: r.op.count_include_pad is not True),
-        *(c.BATCHED, c.UNDILATED, c.FLOOR, c.NO_ADAPTIVE, c.NO_DIVISOR, c.SMALL_PADDING),
+        c.LEAVES_PADDING_OUT,
+        *(c.BATCHED, c.UNDILATED, c.FLOOR, c.NO_ADAPTIVE, c.NO_DIVISOR, c.SMALL_PADDING, c.NO_SAME_LOWER),
+        Condition(
+            "indices in 1-D and 2-D, under named padding",
+            lambda r: not r.with_indices or (r.dims < 3 and not r.explicit_padding),
+        ),
     ),
     names={
         "kind": "`max_pool`, `avg_pool`",

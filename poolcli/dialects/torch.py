@@ -2,15 +2,32 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
-from poolcli.dialects.conditions import Condition
+from poolcli.dialects.conditions import Condition, Request
 from poolcli.dialects.dialect import Dialect, Except
+
+# With one channel or one pixel a tensor is channels-last as well, and takes that path.
+_PLANE_BY_PLANE = Condition(
+    "adaptive, global, channels-first",
+    lambda r: r.op.kernel is None and r.plan.planes_per_sample > 1 and any(axis.size > 1 for axis in r.plan.axes),
+)
+
+
+def _is_quantised(request: Request) -> bool:
+    return request.plan.element.size == 1 and (request.op.scale, request.op.zero_point) != (None, None)
+
 
 TORCH = Dialect(
     "torch",
-    Rules(nan="propagate", divisor="padded", lp="scaled"),
+    Rules(nan="propagate", divisor="padded", lp="scaled", scaling="reciprocal", round="half-even"),
     exceptions=(
         Except(Condition("3-D adaptive", lambda r: r.dims == 3 and r.op.output_size is not None), {"sums": "narrow"}),
+        Except(_PLANE_BY_PLANE, {"zero-point": "none", "scaling": "reciprocal-by-axis"}),
+        Except(
+            Condition("int64", lambda r: not r.floats and r.plan.element.size == 8),
+            {"zero-point": "none", "scaling": "exact", "round": "toward-zero"},
+        ),
     ),
+    integer_averages=True,
     stride_is_kernel=True,
     limits=(
         c.kinds("max", "avg", "lp"),
@@ -29,7 +46,24 @@ TORCH = Dialect(
             "3-D avg and lp with an input at least as large as the kernel",
             lambda r: r.dims < 3 or r.kind == "max" or r.every(lambda a: a.size >= a.kernel),
         ),
-        Condition("floats for adaptive and global pooling", lambda r: r.op.kernel is not None or r.floats),
+        Condition(
+            "floats for adaptive and global max, and floats or 8 bits for such averages",
+            lambda r: r.op.kernel is not None or r.floats or (r.kind == "avg" and r.plan.element.size == 1),
+        ),
+        c.NO_NAMED_PADDING,
+        c.types("floats", "int8", "uint8", "int16", "int32", "int64"),
+        Condition(
+            "integer averages of int64, or of 8-bit codes with a scale or a zero point",
+            lambda r: not r.plan.requantises or r.dtype == "int64" or _is_quantised(r),
+        ),
+        Condition(
+            "floats or 8-bit codes in 1-D max without indices",
+            lambda r: r.floats or r.kind != "max" or r.dims > 1 or r.with_indices or _is_quantised(r),
+        ),
+        Condition(
+            "types other than 16-bit floats in 3-D avg and lp with a kernel",
+            lambda r: r.dims < 3 or r.kind == "max" or r.op.kernel is None or r.plan.element.size != 2,
+        ),
     ),
     names={
         "kind": "`max_pool2d`, `avg_pool2d`, `lp_pool2d`",
@@ -44,5 +78,7 @@ TORCH = Dialect(
         "global_pool": "`output_size=1`",
         "output_size": "`output_size`",
         "indices": "`return_indices`",
+        "zero_point": "`q_zero_point()`",
+        "scale": "`q_scale()`",
     },
 )

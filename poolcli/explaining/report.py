@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from poolcli.core.spelling import spell_shape
@@ -28,6 +28,9 @@ class Report:
     explanations: list[Explanation]
     dialects: list[str]  # that would give the tensors on trial
     shape_hints: list[Explanation]  # where nothing explains the values, what gives at least the shape
+    cautions: list[str] = field(default_factory=list)  # what a match does not prove
+    clues: list[str] = field(default_factory=list)  # where nothing explains the result
+    unjudged: dict[str, int] = field(default_factory=dict)  # elements that the rules leave open
 
     @property
     def passed(self) -> bool:
@@ -49,12 +52,9 @@ class Report:
 def _lines(report: Report) -> Iterator[str]:
     failing = {mismatch.tensor: mismatch for mismatch in report.mismatches}
     for name, count in report.compared.items():
-        yield from (_mismatch(failing[name]) if name in failing else [f"PASS {name}: all {count} elements match"])
-    for name, count in report.loosely_judged.items():
-        yield (
-            f"Caution: for {count} elements of {name}, rounding alone could change much of the value, so a match says "
-            "little; use smaller windows or positive data, or set --rtol and --atol"
-        )
+        judged = f"{count - report.unjudged[name]} of {count}" if name in report.unjudged else f"all {count}"
+        yield from (_mismatch(failing[name]) if name in failing else [f"PASS {name}: {judged} elements match"])
+    yield from (f"Caution: {caution}." for caution in report.cautions)
     if report:
         return
     yield ""
@@ -63,6 +63,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield from _explanations(report.explanations)
     else:
         yield "No explanation: no change of one or two rules or parameters gives your result."
+    yield from (f"Clue: {clue}." for clue in report.clues)
     if report.shape_hints:
         yield "These give your shape, but not your values:"
         yield from _explanations(report.shape_hints)
@@ -84,7 +85,7 @@ def _mismatch(mismatch: Mismatch) -> Iterator[str]:
         return
     if worst is None:
         found, expected = spell_shape(mismatch.shape), spell_shape(mismatch.expected_shape)
-        yield f"FAIL {name}: the shape is {found}, expected {expected}"
+        yield f"FAIL {name}: the shape is {found}, expected {expected} ({', '.join(mismatch.where)})"
         return
     yield ", ".join([f"FAIL {name}: {mismatch.wrong} of {mismatch.total} elements differ", *mismatch.where])
     yield "  where (# is wrong; rows by columns, all planes together):"

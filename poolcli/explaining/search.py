@@ -1,232 +1,192 @@
 """Searches for the smallest change to the request that reproduces someone's tensors."""
 
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from poolcli.core import dtypes, pieces
-from poolcli.core.dtypes import Shape
-from poolcli.core.plan import Plan
-from poolcli.core.spelling import flags_for
-from poolcli.core.tasks import RESULTS
+from poolcli.core.dtypes import Array
 from poolcli.dialects import DIALECTS
-from poolcli.errors import PoolError
-from poolcli.explaining.changes import MISREAD_LAYOUT, Change, single_changes
+from poolcli.explaining.causes import CAUSES, arrangements
+from poolcli.explaining.causes.cause import GUESS, Change, Evidence, Stage
 from poolcli.explaining.report import Explanation
-from poolcli.judging import faults
-from poolcli.judging.faults import Fault
-from poolcli.judging.judge import Judge
-from poolcli.judging.mismatch import Mismatch
-from poolcli.pool import Pool, edited
-from poolcli.request.resolve import resolve
-from poolcli.tensors.blocks import Source
+from poolcli.explaining.theories import Theory, Trial
+from poolcli.judging import whereabouts
+from poolcli.judging.examination import examine
 
-_Key = tuple[Plan, Fault | None, str]  # a plan, a fault and the tensor judged
-_SCREEN_TAPS = 2**13  # around each sampled wrong element
+_PAIR_DOUBT = 3
+_SHOWN_HINTS = 6
 
 
 @dataclass(frozen=True)
-class _Theory:
-    """What the program may really compute."""
+class Fit:
+    """A theory that gives the tensors in `names`: all of each, unless `partly`."""
 
-    plan: Plan
-    fault: Fault | None
+    theory: Theory
+    names: tuple[str, ...]
     explanation: Explanation
-
-
-def plan_for(judge: Judge, op: Pool) -> Plan:
-    """Refuses an operation that cannot give one of the tensors on trial."""
-    return [resolve(op, judge.x.shape, judge.x.dtype, RESULTS[name].task) for name in judge.claims][-1]
+    partly: bool = False
 
 
 class Explainer:
-    def __init__(self, judge: Judge, op: Pool, plan: Plan, mismatches: Sequence[Mismatch]) -> None:
-        self._judge, self._op, self._plan = replace(judge, answers={}), op, plan
-        self._mismatches = {mismatch.tensor: mismatch for mismatch in mismatches}
-        self._verdicts: dict[_Key, bool] = {
-            (self._essence(plan, name), None, name): name not in self._mismatches for name in judge.claims
-        }
-        self._changes = single_changes(op, plan, judge.claims, self._divisor_guess())
+    def __init__(self, evidence: Evidence, only: Iterable[str] | None = None) -> None:
+        """`only` limits the search to causes of these names."""
+        self._evidence, self._trial = evidence, Trial(evidence)
+        self._claims, self._failing = tuple(evidence.judge.claims), tuple(evidence.failures)
+        passes = {name == "dx" for name in self._failing}  # outputs and indices come from one search
+        self._faulty = tuple(name for name in self._claims if (name == "dx") in passes)
+        self._only = only and {part for cause in only for part in cause.split(" + ")}
 
-    def explanations(self) -> list[Explanation]:
-        """Those of one change, or else of two, or else whole dialects."""
-        names, failing = list(self._judge.claims), list(self._mismatches)
-        for size in (1, 2):
-            theories = [
-                theory
-                for changes in itertools.combinations(self._changes, size)
-                if size == 1 or not changes[0].touches & changes[1].touches
-                for theory in self._theories(changes)
-            ]
-            found = self._fitting(theories, names)
-            only = f", in {' and '.join(failing)} only"  # such as a divisor that only backward gets wrong
-            partial = [one for one in self._fitting(theories, failing) if one.cause not in {f.cause for f in found}]
-            if found or partial:
-                return found + [replace(one, summary=one.summary + only, flags=None) for one in partial]
-        return [theory.explanation for _, theory in self._dialects]
+    @cached_property
+    def _changes(self) -> list[Change]:
+        proposed = (change for cause in CAUSES for change in cause.propose(self._evidence))
+        return [change for change in proposed if not self._only or change.cause in self._only]
 
-    def dialects(self) -> list[str]:
-        return [name for name, _ in self._dialects]
+    def fits(self) -> list[Fit]:
+        """Those of the first stage that has any."""
+        return next(filter(None, (stage() for stage in self._stages())), [])
+
+    def dialects(self) -> list[Fit]:
+        changes = (Change(f"dialect={name}", f"this is what {name} gives", {"dialect": name}) for name in DIALECTS)
+        named = (change for change in changes if not self._only or change.cause in self._only)
+        theories = (theory for change in named for theory in self._trial.theories([change]))
+        return [Fit(t, self._claims, t.explanation) for t in theories if self._trial.holds(t, self._claims)]
+
+    def upholds(self, fit: Fit) -> bool:
+        """Whether a fit that was found on other data for the same request gives these tensors too."""
+        names = [name for name in self._claims if name in fit.names]
+        theories = self._trial.theories(fit.theory.changes)
+        if fit.partly:
+            return all(self._trial.holds_where_wrong(fit.theory, name) for name in names if name in self._failing)
+        return any(self._trial.holds(theory, names) for theory in theories if theory.plan == fit.theory.plan)
 
     def shape_hints(self) -> list[Explanation]:
         """Changes that give the tensors' shapes, whatever their values."""
-        theories = (theory for change in self._changes for theory in self._theories([change]))
-        return [
-            theory.explanation
-            for theory in theories
-            if theory.explanation.flags and all(self._judge.fits(theory.plan, name) for name in self._judge.claims)
-        ]
+        changes = [change for change in self._changes if change.options]
+        for groups in (([change] for change in changes), self._pairs()):
+            theories = (theory for group in groups for theory in self._trial.theories(group))
+            fitting = (t for t in theories if all(self._trial.judge_for(t, name) for name in self._claims))
+            firsts = {_family(t): t.explanation for t in list(fitting)[::-1] if t.explanation.flags}
+            if firsts:
+                return list(firsts.values())[::-1][:_SHOWN_HINTS]
+        return []
 
-    @cached_property
-    def _dialects(self) -> list[tuple[str, _Theory]]:
-        return [
-            (name, theory)
-            for name in DIALECTS
-            for theory in self._theories([Change(f"dialect={name}", f"this is what {name} gives", {"dialect": name})])
-            if theory.explanation.flags and all(self._holds(theory, claim) for claim in self._judge.claims)
-        ]
+    def _stages(self) -> Iterator[Callable[[], list[Fit]]]:
+        yield lambda: self._whole([change] for change in self._at(Stage.PLAIN))
+        yield lambda: self._whole(pair for pair in self._pairs() if all(map(_is_convention, pair)))
+        yield lambda: self._whole([change] for change in self._at(Stage.SOLVED))
+        yield lambda: self._whole([change] for change in self._at(Stage.PARTLY)) + self._partly()
+        yield self._rearranged
+        yield lambda: self._whole(self._pairs())
+        yield lambda: self.dialects() if self._evidence.strength >= GUESS else []
+        yield lambda: self._whole([change] for change in self._at(Stage.LAST))
 
-    def _fitting(self, theories: Iterable[_Theory], names: list[str]) -> list[Explanation]:
-        names = sorted(names, key=lambda name: name not in self._mismatches)
-        fitting: dict[object, Explanation] = {}
-        for theory in theories:
-            identity = (theory.plan, theory.fault)
-            plausible = identity not in fitting and all(self._screens(theory, name) for name in names)
-            if plausible and all(self._holds(theory, name) for name in names):
-                fitting[identity] = theory.explanation
-        return sorted(fitting.values(), key=lambda explanation: explanation.flags is None)
+    def _at(self, stage: Stage, doubt: int = 0) -> list[Change]:
+        return [c for c in self._changes if c.stage == stage and c.doubt + doubt <= self._evidence.strength]
 
-    def _theories(self, changes: Sequence[Change]) -> Iterator[_Theory]:
-        options = {name: value for change in changes for name, value in change.options.items()}
-        options["rules"] = {
-            rule: choice for change in changes for rule, choice in change.options.get("rules", {}).items()
-        }
-        fault = next((change.fault for change in changes if change.fault), None)
-        plan = self._resolved(options | {"strict": False})
-        if plan is None:
-            return
-        if self._op.strict and self._resolved(options) is None:
-            options["strict"] = False
-        explanation = Explanation(
-            " + ".join(change.cause for change in changes),
-            ", and ".join(change.summary for change in changes),
-            None if fault else flags_for(options),
-        )
-        if fault == MISREAD_LAYOUT and plan.trailing:
-            plan = replace(plan, leading=plan.leading + plan.trailing, trailing=())
-        elif fault == MISREAD_LAYOUT:
-            plan = replace(plan, leading=plan.leading[:-1], trailing=plan.leading[-1:])
-        yield _Theory(plan, fault, explanation)
-        # A kernel is often handed the right output size and misreads the other parameters.
-        moves_windows = options.keys() & {"kernel", "stride", "padding", "dilation"}
-        same_axes = (plan.leading, plan.trailing) == (self._plan.leading, self._plan.trailing)
-        if moves_windows and same_axes and "ceil_mode" not in options and plan.output_shape != self._plan.output_shape:
-            axes = tuple(replace(axis, out=asked.out) for axis, asked in zip(plan.axes, self._plan.axes, strict=True))
-            summary = explanation.summary + ", though the output size is as requested"
-            yield _Theory(replace(plan, axes=axes), fault, Explanation(explanation.cause, summary, None))
+    def _pairs(self) -> Iterator[tuple[Change, Change]]:
+        """One of the two is a plain option or rule that changes something by itself, or the shape."""
+        changes = [change for change in self._at(Stage.PLAIN, _PAIR_DOUBT) if change.cause != "unwritten"]
+        for pair in itertools.combinations(changes, 2):
+            doubt = _PAIR_DOUBT + pair[0].doubt + pair[1].doubt
+            has_plain = any(change.options and not change.doubt for change in pair)
+            is_listed = has_plain or all(change.options for change in pair)
+            if is_listed and doubt <= self._evidence.strength and not pair[0].touches & pair[1].touches:
+                yield pair
 
-    def _resolved(self, options: dict[str, object]) -> Plan | None:
-        try:
-            return plan_for(self._judge, edited(self._op, **options))
-        except PoolError:
+    def _whole(self, groups: Iterable[Iterable[Change]]) -> list[Fit]:
+        fits: dict[object, Fit] = {}
+        for theory in (theory for group in groups for theory in self._trial.theories(tuple(group))):
+            family = _family(theory)
+            if family in fits and len(fits[family].names) == len(self._claims):
+                continue
+            if not self._trial.holds(theory, self._faulty):
+                continue
+            if self._trial.holds(theory, self._claims):
+                fits[family] = Fit(theory, self._claims, theory.explanation)
+            else:  # such as a divisor that only backward gets wrong
+                summary = f"{theory.explanation.summary}, in {' and '.join(self._faulty)} only"
+                fits.setdefault(family, Fit(theory, self._faulty, Explanation(theory.explanation.cause, summary, None)))
+        return self._ranked(fits.values())
+
+    def _ranked(self, fits: Iterable[Fit]) -> list[Fit]:
+        """Drops repeats, and what yields to others. An output that is one constant may always be unwritten."""
+        distinct: dict[object, Fit] = {}
+        for fit in fits:
+            distinct.setdefault((fit.theory.plan, fit.theory.model, fit.theory.view), fit)
+        found = list(distinct.values())
+        firm = [fit for fit in found if not any(change.yields for change in fit.theory.changes)] or found[:1]
+        is_constant = all(len(np.unique(self._evidence.values(name))) == 1 for name in self._failing)
+        firm += [fit for fit in found if fit not in firm and fit.explanation.cause == "unwritten" and is_constant]
+        return sorted(firm, key=lambda fit: len(fit.names) < len(self._claims))
+
+    def _partly(self) -> list[Fit]:
+        """Causes that give all of some channels, samples or rows, while the others are right."""
+        failures, fits = self._evidence.failures, {}
+        if any(failure.wrong is None for failure in failures.values()):
+            return []
+        for change in self._at(Stage.PLAIN, doubt=sum(map(self._evidence.wrong, failures)) < 2):
+            moves_windows = bool(change.options.keys() - {"rules", "kind", "divisor", "power", "clamp"})
+            for theory in () if change.replan or change.cause == "unwritten" else self._trial.theories([change]):
+                if theory.explanation.cause in fits or not all(
+                    self._trial.holds_where_wrong(theory, n) for n in failures
+                ):
+                    continue
+                places = [self._part(theory, name, moves_windows or bool(change.model)) for name in failures]
+                if all(places):
+                    explanation = Explanation(change.cause, f"{change.summary}, {places[0]}", None)
+                    fits[change.cause] = Fit(theory, self._failing, explanation, partly=True)
+        return self._ranked(list(fits.values()))
+
+    def _part(self, theory: Theory, name: str, needs_many: bool) -> str | None:
+        judge, wrong = self._trial.judge_for(theory, name), self._evidence.failures[name].wrong
+        assert judge is not None and wrong is not None
+        if self._evidence.wrong(name) < (4 if needs_many or theory.changes[0].doubt else 1):
             return None
+        misfits = examine(judge, theory.plan, name, theory.model).wrong
+        return None if misfits is None else _apart(wrong, misfits)
 
-    def _judge_for(self, theory: _Theory, name: str) -> Judge | None:
-        """The judge, if the shapes allow the theory. A misread layout sees the same bytes in other shapes."""
-        judge, plan = self._judge, theory.plan
-        if theory.fault != MISREAD_LAYOUT:
-            return judge if judge.fits(plan, name) else None
-        if not judge.fits(self._plan, name) or plan.channels * plan.planes_per_sample == 1:
-            return None
-        if math.prod(plan.output_shape) != math.prod(self._plan.output_shape) or judge.gradient.accumulate:
-            return None
-        dy = judge.gradient.dy if name == "dx" else None
-        return replace(
-            judge,
-            x=_reshaped(judge.x, plan.input_shape),
-            claims={name: _reshaped(judge.claims[name], RESULTS[name].shape(plan))},
-            gradient=replace(judge.gradient, dy=dy and _reshaped(dy, plan.output_shape)),
-        )
+    def _rearranged(self) -> list[Fit]:
+        """An arrangement, and whatever then explains the values."""
+        evidence = self._evidence
+        for change in arrangements.rearranged.propose(evidence):
+            (theory,) = self._trial.theories([change])
+            judges = [self._trial.judge_for(theory, name) for name in self._failing]
+            was_misshapen = all(evidence.failures[name].wrong is None for name in self._failing)
+            if not (all(judges) and was_misshapen and judges[0]):
+                continue
+            examined = {name: examine(judges[0], evidence.plan, name) for name in self._failing}
+            failures = {name: found for name, found in examined.items() if found.mismatch}
+            inner = Explainer(replace(evidence, judge=judges[0], failures=failures), self._only)
+            if fits := next(filter(None, (stage() for stage in itertools.islice(inner._stages(), 3))), None):
+                return [self._joined(fit, change) for fit in fits]
+        return []
 
-    def _key(self, theory: _Theory, name: str) -> _Key:
-        unaffected = theory.fault == (faults.NARROW if name == "dx" else faults.OVERWRITTEN)
-        return self._essence(theory.plan, name), None if unaffected else theory.fault, name
-
-    def _screens(self, theory: _Theory, name: str) -> bool:
-        """A quick look around a few wrong elements, which is where nearly every theory fails."""
-        judge, key = self._judge_for(theory, name), self._key(theory, name)
-        if judge is None or key in self._verdicts:
-            return judge is not None and self._verdicts[key]
-        samples = self._mismatches[name].samples if name in self._mismatches else (0,)
-        if name == "dx" and judge.tolerance.any_tie:
-            boxes = [(self._around(theory.plan, name, at)[0], *pieces.all_cells(theory.plan)[1:]) for at in samples]
-        else:
-            boxes = [self._around(theory.plan, name, at) for at in samples]
-        make = pieces.backward_piece if name == "dx" else pieces.forward_piece
-        if self._matches(judge, theory, name, (make(theory.plan, box) for box in dict.fromkeys(boxes))):
-            return True
-        self._verdicts[key] = False
-        return False
-
-    def _holds(self, theory: _Theory, name: str) -> bool:
-        judge, key = self._judge_for(theory, name), self._key(theory, name)
-        if judge is None or not self._screens(theory, name):
-            return False
-        if key not in self._verdicts:
-            self._verdicts[key] = self._matches(judge, theory, name, judge.pieces(theory.plan, name))
-        return self._verdicts[key]
-
-    def _matches(self, judge: Judge, theory: _Theory, name: str, parts: Iterable[pieces.Piece]) -> bool:
-        """A theory whose tolerance would accept almost anything explains nothing."""
-        worst = self._mismatches[name].worst if name in self._mismatches else None
-        error = abs(worst.actual - worst.expected) if worst else 0
-        for part in parts:
-            found = judge.compare(theory.plan, name, part, theory.fault)
-            if found.wrong(theory.plan.element).any():
-                return False
-            if theory.plan.kind == "lp" and 2 * found.loose(error if math.isfinite(error) else 0) > found.bound.size:
-                return False
-        return True
-
-    def _around(self, plan: Plan, name: str, offset: int) -> pieces.Box:
-        everything = RESULTS[name].box(plan)
-        plane, *place, _ = (int(at) for at in np.unravel_index(offset, pieces.block_shape(plan, everything)))
-        radius = int((_SCREEN_TAPS / (plan.taps * plan.channels)) ** (1 / len(plan.axes)) / 2)
-        near = (part[max(at - radius, 0) : at + radius + 1] for at, part in zip(place, everything[1:], strict=True))
-        return (range(plane, plane + 1), *near)
-
-    def _essence(self, plan: Plan, name: str) -> Plan:
-        """The plan without the rules that cannot matter to this tensor, so that equal theories are tried once."""
-        rules, same = plan.rules.affecting(plan.kind, name), {}
-        if rules.divisor == "padded" and not any(axis.overhangs for axis in plan.axes):
-            same["divisor"] = "kernel"
-        if name == "indices" and rules.ties != "last":
-            same["ties"] = "first"
-        if plan.selects and self._is_finite:
-            same["nan"] = "skip"
-            if rules.start != "zero" and not any(axis.may_have_empty_windows for axis in plan.axes):
-                same["start"] = "inf"
-        return replace(plan, rules=rules.overridden(same))
-
-    @cached_property
-    def _is_finite(self) -> bool:
-        x, plan = self._judge.x, self._plan
-        blocks = (x.block(plan, piece.owned) for piece in pieces.split(plan, pieces.Budget(2**22), backward=True))
-        return all(np.isfinite(dtypes.numbers(block)).all() for block in blocks)
-
-    def _divisor_guess(self) -> int | None:
-        """The fixed divisor that would give the worst average. A few outputs would fit some divisor by chance."""
-        mismatch = self._mismatches.get("y")
-        worst = mismatch.worst if mismatch and mismatch.total >= 4 else None
-        if worst is None or worst.window is None or worst.window.divisor is None or worst.actual == 0:
-            return None
-        guess = worst.expected * worst.window.divisor / worst.actual
-        return round(guess) if math.isfinite(guess) else None
+    def _joined(self, fit: Fit, arrangement: Change) -> Fit:
+        found = fit.explanation
+        both = Explanation(f"{found.cause} + {arrangement.cause}", f"{found.summary}, and {arrangement.summary}", None)
+        return replace(fit, theory=replace(fit.theory, changes=(*fit.theory.changes, arrangement)), explanation=both)
 
 
-def _reshaped(source: Source, shape: Shape) -> Source:
-    return replace(source, array=source.array.reshape(shape))
+def _is_convention(change: Change) -> bool:
+    """Frameworks differ in these, so two of them are likelier than a number that was solved for."""
+    return bool(change.options) and change.options.keys() <= {"rules", "ceil_mode"}
+
+
+def _family(theory: Theory) -> object:
+    """Of several settings of one parameter that give the same, only the nearest is told."""
+    return tuple(c.cause.partition("=")[0] if c.doubt >= GUESS else c.cause for c in theory.changes)
+
+
+def _apart(wrong: Array, misfits: Array) -> str | None:
+    """Where `wrong` lies, if a division along one axis, or of the plane, keeps it apart from `misfits`."""
+    along = zip(whereabouts.AXES, whereabouts.profiles(wrong), whereabouts.profiles(misfits), strict=True)
+    for noun, hit, missed in along:
+        if not (hit & missed).any():
+            return whereabouts.places(noun, hit) or f"only in some {noun}s"
+    in_plane = wrong.any(axis=(0, 1)) & misfits.any(axis=(0, 1))
+    if not in_plane.any() and np.count_nonzero(wrong) >= 2 * np.count_nonzero(wrong.any(axis=(0, 1))) + 2:
+        return ", ".join(whereabouts.describe(wrong)) or "only in some places of the plane"
+    return None

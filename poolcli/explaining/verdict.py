@@ -10,16 +10,36 @@ from poolcli.core.dtypes import Shape
 from poolcli.core.plan import Plan
 from poolcli.core.spelling import option
 from poolcli.errors import PoolError
-from poolcli.explaining.arrangements import misarranged
+from poolcli.explaining.causes.cause import Evidence
+from poolcli.explaining.clues import clues
 from poolcli.explaining.report import Report
-from poolcli.explaining.search import Explainer, plan_for
+from poolcli.explaining.search import Explainer, Fit
+from poolcli.explaining.theories import plan_for
+from poolcli.judging.examination import examine
 from poolcli.judging.judge import Judge
-from poolcli.judging.mismatch import examine
 from poolcli.pool import Pool
 from poolcli.tensors.blocks import Source
 
+_DOUBTS = {
+    "loose": "for {count} elements of {name}, rounding alone could change much of the value, so a match says little; "
+    "use smaller windows or positive data, or set a tolerance",
+    "narrow": "{count} elements of {name} match only because sums may be kept in {dtype}; "
+    "summed in float32 they would come out otherwise",
+    "unjudged": "{count} elements of {name} were left out, because the framework leaves windows with NaN, "
+    "only the losing infinity or no cells to its code path",
+}
+
 
 def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
+    report, evidence = examined(judge, op)
+    if report or not explain:
+        return report
+    explainer = Explainer(evidence)
+    return explained(report, evidence, explainer.fits(), explainer.dialects())
+
+
+def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
+    """The verdict alone, and what explanations are sought from."""
     if not judge.claims:
         raise PoolError(
             f"there is nothing to check; give {option('y')}, {option('indices')}, or {option('dy')} with {option('dx')}"
@@ -27,21 +47,33 @@ def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
     plan = plan_for(judge, op)
     if 0 in plan.output_shape:
         raise PoolError("the input is empty, so there is nothing to compare; check a tensor with elements")
+    dtype = judge.x.dtype.name
+    cautions = [
+        f"{name} is {claim.dtype.name}, but the input is {dtype}; its values were judged all the same"
+        for name, claim in judge.claims.items()
+        if name != "indices" and claim.dtype != judge.x.dtype
+    ]
     judge = _validated(judge, plan)
+    found = {name: examine(judge, plan, name) for name in judge.claims}
+    counts = {doubt: {name: e.doubts[doubt] for name, e in found.items() if e.doubts[doubt]} for doubt in _DOUBTS}
+    for doubt, text in _DOUBTS.items():
+        cautions += [text.format(count=count, name=name, dtype=dtype) for name, count in counts[doubt].items()]
     compared = {name: math.prod(claim.shape) for name, claim in judge.claims.items()}
-    examined = {name: examine(judge, plan, name) for name in judge.claims}
-    mismatches = [mismatch for mismatch, _ in examined.values() if mismatch]
-    report = Report(compared, {name: loose for name, (_, loose) in examined.items() if loose}, mismatches, [], [], [])
-    if not mismatches or not explain:
+    mismatches = [each.mismatch for each in found.values() if each.mismatch]
+    report = Report(compared, counts["loose"], mismatches, [], [], [], cautions, [], counts["unjudged"])
+    return report, Evidence(judge, op, plan, {name: each for name, each in found.items() if each.mismatch})
+
+
+def explained(report: Report, evidence: Evidence, fits: list[Fit], dialects: list[Fit]) -> Report:
+    names = [fit.explanation.cause.removeprefix("dialect=") for fit in dialects]
+    report = replace(report, explanations=[fit.explanation for fit in fits], dialects=names)
+    if fits:
         return report
-    explainer = Explainer(judge, op, plan, mismatches)
-    explanations, hints = explainer.explanations(), []
-    if not explanations and any(mismatch.worst is None for mismatch in mismatches):
-        explanations = misarranged(judge, plan, [mismatch.tensor for mismatch in mismatches])
-        hints = [] if explanations else explainer.shape_hints()
-    if [*judge.claims] == ["dx"] and not (explanations or hints):
-        judge.gradient.checked(plan)  # a dy of a shape that nothing accounts for is bad input
-    return replace(report, explanations=explanations, dialects=explainer.dialects(), shape_hints=hints)
+    is_misshapen = any(mismatch.worst is None for mismatch in report.mismatches)
+    hints = Explainer(evidence).shape_hints() if is_misshapen else []
+    if [*evidence.judge.claims] == ["dx"] and all(hint.cause.count("=") for hint in hints):
+        evidence.judge.gradient.checked(evidence.plan)  # a dy of a shape that no usual slip gives is bad input
+    return replace(report, shape_hints=hints, clues=clues(evidence))
 
 
 def _validated(judge: Judge, plan: Plan) -> Judge:

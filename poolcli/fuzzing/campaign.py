@@ -1,23 +1,37 @@
-"""Runs a subject on drawn cases, and shrinks its first failure."""
+"""Runs a subject on drawn cases, then shrinks and explains its first failure."""
 
-import shutil
-from collections.abc import Callable
+import itertools
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from poolcli.explaining.report import Report
+from poolcli.core import notation
+from poolcli.core.spelling import option, quote
+from poolcli.errors import PoolError
+from poolcli.explaining.search import Explainer, Fit
+from poolcli.explaining.verdict import explained
+from poolcli.fuzzing.confirm import Confirmer, best_supported, explains
 from poolcli.fuzzing.finding import Finding
 from poolcli.fuzzing.outcome import Outcome, judged
+from poolcli.fuzzing.report import FuzzReport, Result
 from poolcli.fuzzing.shrink import Shrinker
 from poolcli.fuzzing.subject import Subject
 from poolcli.judging.tolerance import Tolerance
+from poolcli.suites import fixtures, folders
 from poolcli.suites.case import Case
-from poolcli.suites.folders import case_name, write_case
-from poolcli.suites.generate import Recipe
+from poolcli.suites.coverage import Coverage
+from poolcli.suites.generate import Design
+from poolcli.suites.recipe import Recipe
 from poolcli.tensors import writing
+from poolcli.tensors.blocks import Source
 
 _MAX_TIMEOUTS = 5  # after which a run stops
-_SHRINK_RUNS = {"wrong": 400, "crashed": 400, "timed_out": 6}
+_SHRINK_RUNS = {"wrong": 600, "crashed": 600, "timed_out": 6}
+_WITNESSES, _WITNESS_WORK, _WITNESS_SEARCH = 6, 30_000, 120  # other failures: how many, how large, among how many
+_FRESH_START_SIZE = 400
 
 
 @dataclass(frozen=True)
@@ -25,47 +39,127 @@ class Campaign:
     subject: Subject
     recipe: Recipe
     tolerance: Tolerance = field(default_factory=Tolerance)
+    count: int | None = None
+    fail_fast: bool = False
+    min_passed: int = 1
+    shrink_time: float = 30
+    output: Path | None = None  # the failure goes into a folder in it
+    keep: Path | None = None  # a fixture file that it is appended to
 
-    def run(self, count: int, fail_fast: bool, progress: Callable[[int], None]) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        for number in range(count):
-            outcomes.append(self._outcome(self.recipe.case(number), case_name(number)))
+    def __post_init__(self) -> None:
+        notation.whole("min_passed", self.min_passed, 0)
+        notation.whole("count", 1 if self.count is None else self.count, 1)
+        if not notation.real(self.shrink_time) >= 0:
+            raise PoolError(f"{option('shrink_time')} takes seconds, at least 0, not {quote(self.shrink_time)}")
+        if self.keep:
+            fixtures.require_recordable(self.keep)
+        if folder := self._folder:
+            writing.require_writable(folder, is_folder=True)
+            if folder.exists() and not (folder / "case.json").exists() and any(folder.iterdir()):
+                raise PoolError(f"{folder} holds other files; choose another folder with {option('output')}")
+
+    def run(
+        self, progress: Callable[[int], None] = lambda _: None, notify: Callable[[str], None] = lambda _: None
+    ) -> FuzzReport:
+        """`notify` hears of the first failure as soon as it is saved."""
+        design, coverage = Design(self.recipe), Coverage(self.recipe)
+        results: list[Result] = []
+        witnesses: list[Outcome] = []
+        finding, small, cautions = None, [], Counter[str]()
+        for number, case in enumerate(cases := design.cases(self.count)):
+            outcome = self._outcome(case)
+            results.append(Result(case.name, outcome.kind, outcome.detail))
+            coverage.add(case, outcome.kind, list(outcome.tensors))
+            cautions.update(_general(outcome))
             progress(1)
-            timeouts = sum(outcome.kind == "timed_out" for outcome in outcomes)
-            if timeouts >= _MAX_TIMEOUTS or (fail_fast and outcomes[-1].failed):
+            if outcome.failed and finding is None:
+                finding = Finding(number, case.x.shape, outcome, self._folder, self.subject.words, self.tolerance)
+                finding.save()
+                notify(finding.headline)
+            elif outcome.failed and finding and outcome.symptom == finding.outcome.symptom:
+                witnesses += [outcome] * (case.work <= _WITNESS_WORK and len(witnesses) < _WITNESSES)
+                small += [case] * (case.x.size <= _FRESH_START_SIZE)
+            if (finding and self.fail_fast) or sum(r.outcome == "timed_out" for r in results) >= _MAX_TIMEOUTS:
                 break
-        return outcomes
+        coverage.is_whole = design.is_covered
+        if finding:
+            deadline = time.monotonic() + float(self.shrink_time)
+            if self.fail_fast and finding.outcome.kind == "wrong":
+                witnesses = list(itertools.islice(self._more_like(finding.outcome, cases, deadline), _WITNESSES))
+                small = [witness.case for witness in witnesses]
+            finding = replace(finding, outcome=self._shrunk(finding.outcome, witnesses, small, deadline))
+            self._store(finding)
+        is_stale = finding is None and self._folder and (self._folder / "case.json").exists()
+        stale = self._folder if is_stale else None
+        return FuzzReport(self.recipe.seed, results, finding, coverage, self.min_passed, dict(cautions), stale)
 
-    def shrink_first_failure(self, outcomes: list[Outcome], folder: Path) -> Finding | None:
-        number = next((number for number, outcome in enumerate(outcomes) if outcome.failed), None)
-        if number is None:
-            return None
-        original, first, name = self.recipe.case(number), outcomes[number], case_name(number)
-        shrinker = Shrinker(
-            self.recipe, lambda case: self._outcome(case, name).kind == first.kind, _SHRINK_RUNS[first.kind]
-        )
-        case = shrinker.shrink(original)
-        answer = self.subject.answer(case, name)
-        outcome = judged(case, answer, self.tolerance, explain=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        write_case(folder, name, case, answers=True)
-        for key, tensor in answer.tensors.items():
-            writing.save(folder / f"{key}.npy", tensor.whole())
-        if outcome.report is not None and len(outcome.report.explanations) > 1:
-            outcome = replace(outcome, report=_confirmed(outcome.report, self._outcome(original, name, True).report))
-        if not outcome.failed:
-            outcome = Outcome(
-                first.kind, f"{first.detail}\nThe saved case passed when run again: the fault comes and goes."
+    @property
+    def _folder(self) -> Path | None:
+        return self.output and self.output / "failure"
+
+    def _outcome(self, case: Case) -> Outcome:
+        return judged(case, self.subject.answer(case), self.tolerance)
+
+    def _more_like(self, first: Outcome, cases: Iterator[Case], deadline: float) -> Iterator[Outcome]:
+        halfway = (time.monotonic() + deadline) / 2
+        for case in itertools.takewhile(lambda _: time.monotonic() < halfway, itertools.islice(cases, _WITNESS_SEARCH)):
+            if case.work <= _WITNESS_WORK and case.op.kind == first.case.op.kind:
+                outcome = self._outcome(case)
+                yield from [outcome] * (outcome.symptom == first.symptom)
+
+    def _shrunk(self, first: Outcome, witnesses: list[Outcome], small: list[Case], deadline: float) -> Outcome:
+        """A smaller case counts only if it fails in the same way, and for the same cause where one is known."""
+        confirmer = Confirmer(self.recipe, self._outcome, deadline)
+        fits = best_supported(confirmer.causes(first), witnesses)
+        wanted, found = _names(fits), {first.case: first}
+        barred: set[str] = set()
+
+        def fails_alike(case: Case) -> bool:
+            outcome = self._outcome(case)
+            is_alike = outcome.symptom == first.symptom and not explains(outcome, barred)
+            if is_alike and (not wanted or explains(outcome, wanted)):
+                found[case] = outcome
+            return case in found
+
+        def shrink() -> Outcome:
+            fresh_starts = sorted(small, key=lambda case: case.x.size) if wanted else []
+            case = Shrinker(self.recipe, fails_alike, _SHRINK_RUNS[first.kind], deadline).shrink(
+                first.case, fresh_starts
             )
-        return Finding(number, original.x.shape, case, outcome, folder, self.subject.rerun(folder), self.tolerance)
+            return found.get(case) or self._outcome(case)
 
-    def _outcome(self, case: Case, name: str, explain: bool = False) -> Outcome:
-        return judged(case, self.subject.answer(case, name), self.tolerance, explain=explain)
+        shrunk = shrink()
+        if not wanted and shrunk is not first and (barred := _names(confirmer.causes(shrunk))):
+            # The first failure may have been too large or too odd to read its cause off; else this is another fault.
+            wanted = explains(first, barred)
+            shrunk = shrunk if wanted else shrink()
+        return self._told(shrunk, wanted, confirmer, witnesses)
+
+    def _told(self, shrunk: Outcome, causes: set[str], confirmer: Confirmer, witnesses: list[Outcome]) -> Outcome:
+        if shrunk.kind != "timed_out" and not self._outcome(shrunk.case).failed:
+            detail = f"{shrunk.detail}\nThe case passed when run again: the fault comes and goes."
+            return replace(shrunk, detail=detail, report=None)
+        if shrunk.report is None or shrunk.evidence is None:
+            return shrunk
+        fits = Explainer(shrunk.evidence, causes).fits() if causes else []
+        fits = [fit for fit in fits if fit.explanation.cause in causes]
+        dialects = confirmer.dialects(shrunk, witnesses) if fits else []
+        return replace(shrunk, report=explained(shrunk.report, shrunk.evidence, fits, dialects))
+
+    def _store(self, finding: Finding) -> None:
+        finding.save()
+        if self.keep:
+            case = finding.outcome.case
+            tensors = {"x": case.x, **({} if case.dy is None else {"dy": case.dy}), **case.expected}
+            sources = {name: Source.of(tensor, name) for name, tensor in tensors.items()}
+            fixtures.record(self.keep, case.op, folders.SOURCE, sources, once=True)
 
 
-def _confirmed(shrunk: Report, original: Report | None) -> Report:
-    """A tiny case fits some explanations by chance; the true one fits the original case too."""
-    causes = {one.cause for one in original.explanations} if original is not None else set()
-    return replace(
-        shrunk, explanations=[one for one in shrunk.explanations if one.cause in causes] or shrunk.explanations
-    )
+def _names(fits: list[Fit]) -> set[str]:
+    return {fit.explanation.cause for fit in fits}
+
+
+def _general(outcome: Outcome) -> set[str]:
+    """A passed case's cautions, without its own counts."""
+    cautions = outcome.report.cautions if outcome.report is not None and outcome.kind == "passed" else []
+    return {re.sub(r"\d+ elements", "some elements", caution) for caution in cautions}

@@ -1,10 +1,12 @@
 """What came of one case."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from poolcli.errors import PoolError
+from poolcli.explaining.causes.cause import Evidence
 from poolcli.explaining.report import Report
-from poolcli.explaining.verdict import verdict
+from poolcli.explaining.verdict import examined
 from poolcli.fuzzing.subject import Answer
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Tolerance
@@ -16,23 +18,40 @@ OUTCOMES = ("passed", "wrong", "crashed", "timed_out", "unsupported")
 
 @dataclass(frozen=True)
 class Outcome:
+    case: Case
     kind: str
     detail: str = ""
+    tensors: Mapping[str, Source] = field(default_factory=dict)
     report: Report | None = None
+    evidence: Evidence | None = None
 
     @property
     def failed(self) -> bool:
         return self.kind not in ("passed", "unsupported")
 
+    @property
+    def symptom(self) -> tuple[object, ...]:
+        """Failures with different symptoms are taken for different faults."""
+        if self.report is not None and self.kind == "wrong":
+            first = self.report.mismatches[0]
+            return self.kind, first.tensor, first.worst is None
+        lines = self.detail.splitlines() or [""]
+        is_traceback = lines[0].startswith("Traceback")
+        places = [line for line in lines if line.startswith("  File ")]
+        return self.kind, places[-1] if is_traceback and places else lines[0]
 
-def judged(case: Case, answer: Answer, tolerance: Tolerance, *, explain: bool = False) -> Outcome:
-    if answer.trouble:
-        return Outcome(answer.trouble, answer.detail)
+
+def judged(case: Case, answer: Answer, tolerance: Tolerance, answers: Mapping[str, Source] | None = None) -> Outcome:
+    """What a subject gave before it met something unsupported is judged too."""
+    outcome = Outcome(case, answer.trouble or "passed", answer.detail, answer.tensors)
+    if outcome.failed or not answer.tensors:
+        return outcome
+    gradient = case.gradient if "dx" in answer.tensors else replace(case.gradient, dy=None)
     try:
-        report = verdict(
-            Judge(Source.of(case.x, "x"), answer.tensors, case.gradient, tolerance), case.op, explain=explain
+        report, evidence = examined(
+            Judge(Source.of(case.x, "x"), answer.tensors, gradient, tolerance, answers or {}), case.op
         )
     except PoolError as error:
-        return Outcome("crashed", str(error))
+        return replace(outcome, kind="crashed", detail=str(error))
     problems = ", ".join(f"{m.wrong} of {m.total} elements of {m.tensor} differ" for m in report.mismatches)
-    return Outcome("passed" if report else "wrong", problems, report)
+    return Outcome(case, outcome.kind if report else "wrong", problems, answer.tensors, report, evidence)

@@ -1,7 +1,8 @@
 """Makes a failing case smaller for as long as it keeps failing."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,55 +10,60 @@ import numpy as np
 
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
+from poolcli.core.options import options_of
+from poolcli.pool import Pool
 from poolcli.suites.case import Case
-from poolcli.suites.generate import Recipe
+from poolcli.suites.recipe import Recipe
 
 _SMALL = 32  # input elements
-_FRESH_STARTS = 60
 
 
 class Shrinker:
-    """`fails` runs the program, so it is called at most `budget` times and never twice on one case."""
+    """`fails` runs the subject, so it is called at most `budget` times, until a deadline, and never twice alike."""
 
-    def __init__(self, recipe: Recipe, fails: Callable[[Case], bool], budget: int) -> None:
-        self._recipe, self._fails, self._budget = recipe, fails, budget
+    def __init__(self, recipe: Recipe, fails: Callable[[Case], bool], budget: int, deadline: float) -> None:
+        self._recipe, self._fails, self._budget, self._deadline = recipe, fails, budget, deadline
         self._seen: set[tuple[object, ...]] = set()
 
-    def shrink(self, case: Case) -> Case:
+    def shrink(self, case: Case, fresh_starts: Iterable[Case] = ()) -> Case:
         case = self._descend(case, self._smaller)
         if case.x.size > _SMALL:  # stuck: every single step hides the fault, so try another way down
-            fresh = (self._recipe.case(number, tiny=True) for number in range(_FRESH_STARTS))
-            other = next((t for t in fresh if t.x.size < 2 * case.x.size and self._still_fails(t)), case)
-            case = min(case, self._descend(other, self._smaller), key=lambda t: t.x.size)
+            other = next((t for t in fresh_starts if t.x.size < 4 * case.x.size and self._still_fails(t)), case)
+            case = min(case, replace(self._descend(other, self._smaller), name=case.name), key=lambda t: t.x.size)
         return self._descend(case, _plainer_values)
 
     def _descend(self, case: Case, steps: Callable[[Case], Iterator[Case]]) -> Case:
         self._seen.add(_identity(case))
-        while smaller := next(filter(self._still_fails, steps(case)), None):
+        while smaller := next(filter(self._still_fails, itertools.takewhile(self._may_go_on, steps(case))), None):
             case = smaller
         return case
 
+    def _may_go_on(self, _: Case) -> bool:
+        return self._budget > 0 and time.monotonic() < self._deadline
+
     def _still_fails(self, case: Case) -> bool:
         identity = _identity(case)
-        if self._budget <= 0 or identity in self._seen:
+        if not self._may_go_on(case) or identity in self._seen:
             return False
         self._seen.add(identity)
         self._budget -= 1
         return self._fails(case)
 
     def _smaller(self, case: Case) -> Iterator[Case]:
-        for changes, x in itertools.chain(_fewer_planes(case), _fewer_axes(case), _crops(case), _simpler(case)):
-            options = {**case.options, **changes}
-            if x.size and not changes.keys() & self._recipe.pinned.keys() and self._recipe.accepts(options, x.shape):
-                shape = self._recipe.plan_for(options, x.shape).output_shape
-                yield Case(options, x.copy(), None if case.dy is None else np.resize(case.dy, shape))
+        recipe, steps = self._recipe, (_fewer_planes, _fewer_axes, _crops, _simpler, _unquantised)
+        for changes, x in itertools.chain.from_iterable(step(case) for step in steps):
+            options = {**options_of(case.op), **changes}
+            if x.size and not changes.keys() & recipe.pinned.keys() and recipe.accepts(options, x.shape):
+                shape = recipe.plan_for(options, x.shape).output_shape
+                dy = None if case.dy is None else np.resize(case.dy, shape)
+                yield replace(case, op=Pool(**options), x=x.copy(), dy=dy)
 
 
 Step = tuple[Mapping[str, Any], Array]
 
 
 def _identity(case: Case) -> tuple[object, ...]:
-    return case.plan, case.op.ceil_mode, case.x.tobytes(), b"" if case.dy is None else case.dy.tobytes()
+    return case.plan, case.op.ceil_mode, hash(case.x.tobytes()), case.dy is None or hash(case.dy.tobytes())
 
 
 def _cut(x: Array, axis: int, part: slice) -> Array:
@@ -72,8 +78,10 @@ def _pooled_axes(case: Case) -> range:
 def _fewer_planes(case: Case) -> Iterator[Step]:
     for axis, size in enumerate(case.x.shape):
         if axis not in _pooled_axes(case) and size > 1:
-            for part in (slice(1), slice(size // 2), slice(size // 2, None), slice(size - 1)):
-                yield {}, _cut(case.x, axis, part)
+            # Whole vectors go too, which keeps a tail as it is.
+            for count in dict.fromkeys(n for n in (1, size // 2, size % 8 + 8, size - 8, size - 1) if 0 < n < size):
+                yield {}, _cut(case.x, axis, slice(count))
+                yield {}, _cut(case.x, axis, slice(-count, None))
 
 
 def _fewer_axes(case: Case) -> Iterator[Step]:
@@ -95,7 +103,7 @@ def _fewer_axes(case: Case) -> Iterator[Step]:
 def _crops(case: Case) -> Iterator[Step]:
     """Whole strides come first, because they keep the last window's overhang as it is."""
     for axis, geometry in zip(_pooled_axes(case), case.plan.axes, strict=True):
-        strides = (geometry.out - 1, geometry.out // 2, 1)
+        strides = (geometry.out - 1, geometry.out // 2, geometry.out // 8, 8, 1)
         for cells in dict.fromkeys([*(count * geometry.stride for count in strides), geometry.size // 2, 1]):
             if 0 < cells < geometry.size:
                 yield {}, _cut(case.x, axis, slice(-cells))
@@ -105,6 +113,10 @@ def _crops(case: Case) -> Iterator[Step]:
 def _simpler(case: Case) -> Iterator[Step]:
     """Lowers one parameter, on all axes or on one, with and without the cells that this frees."""
     if case.op.kernel is None:
+        outs = [axis.out for axis in case.plan.axes]
+        for number, out in enumerate(outs if case.op.output_size else ()):
+            for fewer in {out // 2, out - 1} - {0}:
+                yield {"output_size": [*outs[:number], fewer, *outs[number + 1 :]]}, case.x
         return
     if case.op.ceil_mode:
         yield {"ceil_mode": False}, case.x
@@ -134,6 +146,12 @@ def _simpler(case: Case) -> Iterator[Step]:
                         x = _cut(x, axis, slice(max(geometry.size - freed, 1)))
                 yield {name: lowered}, x
                 yield {name: lowered}, case.x
+
+
+def _unquantised(case: Case) -> Iterator[Step]:
+    for name in ("activation", "output_scale", "output_zero_point", "zero_point"):
+        if getattr(case.op, name):
+            yield {name: None}, case.x
 
 
 def _plainer_values(case: Case) -> Iterator[Case]:

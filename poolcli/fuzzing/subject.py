@@ -2,24 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal, Protocol
 
 from poolcli.suites.case import Case
 from poolcli.tensors.blocks import Source
 
+UNSUPPORTED_STATUS = 77
+
 
 @dataclass(frozen=True)
 class Answer:
-    """The tensors that a subject gave, or why there are none."""
+    """The tensors that a subject gave, and why any are missing."""
 
     tensors: Mapping[str, Source] = field(default_factory=dict)
     trouble: Literal["unsupported", "crashed", "timed_out"] | None = None
     detail: str = ""
+    seconds: Mapping[str, float] = field(default_factory=dict)  # in its own code, for "y" and "dx"
 
 
 class Subject(Protocol):
-    def answer(self, case: Case, name: str) -> Answer: ...
+    @property
+    def words(self) -> list[str]:
+        """How a command line names it, if it can."""
 
-    def rerun(self, folder: Path) -> list[str]:
-        """The command that runs it on a saved case."""
+    def answer(self, case: Case) -> Answer: ...
+
+
+def timed_out(seconds: float) -> Answer:
+    return Answer(trouble="timed_out", detail=f"no result in {seconds:g} seconds")

@@ -1,8 +1,10 @@
 """How far a correct implementation may be from the float64 reference, for each element.
 
-A sum of n terms, added in any order with unit roundoff u, is off by at most ((1 + u)^n - 1) times the largest
-partial sum there can be. Everything here follows from that.
+With unit roundoff u, an addition is off by at most u times the partial sum that it makes. Everything here follows
+from that.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,80 +13,126 @@ from poolcli.core.dtypes import Array, ElementType
 from poolcli.reference.sums import Sums
 from poolcli.reference.windows import Windows
 
-_OUTPUT_ROUNDINGS = 3  # the sum, and a division by each of two factors, may each be stored narrow
+FEW_TERMS = 32  # up to which every order is allowed for
+_LANES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_OUTPUT_ROUNDINGS = 4  # the sum, and a division by each axis's size, may each be stored narrow
 _POWER_ROUNDINGS = 6  # a power or root by library function, and the scaling around it
 
 
-def forward(pooled: Sums) -> Array:
-    """Sums are taken to be accumulated in float32 or wider."""
+def forward(pooled: Sums, error: Array) -> Array:
+    """What an `error` in each window's sum, and the steps after it, do to the output."""
     stored, y = pooled.plan.element, pooled.y
-    error = sum_error(pooled)
     if pooled.plan.kind != "lp":
-        bound: Array = error / np.abs(pooled.divisor) + _growth(_OUTPUT_ROUNDINGS, stored) * np.abs(y)
-        return bound + _OUTPUT_ROUNDINGS * stored.smallest
+        roundings = _OUTPUT_ROUNDINGS - (len(pooled.plan.axes) < 3)
+        return np.asarray(error / np.abs(pooled.divisor) + growth(roundings, stored) * np.abs(y) + 3 * stored.smallest)
     size, power = np.abs(pooled.total) / pooled.divisor, pooled.plan.power
-    error = error / pooled.divisor
+    error = (error + _power_error(pooled)) / pooled.divisor
     root = size ** (1 / power)
     spread = np.maximum((size + error) ** (1 / power) - root, root - np.maximum(size - error, 0) ** (1 / power))
     spread = np.where(error > size, spread + root + error ** (1 / power), spread)  # the sign is open
     # Rounding the exponent 1/p changes the root in proportion to its logarithm.
-    roundings = _POWER_ROUNDINGS + np.abs(np.log(np.maximum(root, stored.smallest)))
-    return np.asarray(spread + _growth(roundings, stored) * root + stored.smallest)
+    steps = _POWER_ROUNDINGS + np.abs(np.log(np.maximum(root, stored.smallest)))
+    return np.asarray(spread + growth(steps, stored) * root + stored.smallest)
 
 
-def sum_error(pooled: Sums) -> Array:
-    """The most by which a window's sum can be off. Lp's powers may be rounded to the stored type."""
-    stored, wide = pooled.plan.element, pooled.plan.element.wide
-    count, magnitude = pooled.windows.count("real"), pooled.magnitude
-    largest_partial = (magnitude + np.abs(pooled.total)) / 2  # all the terms of one sign
-    error: Array = _growth(count + 2, wide) * largest_partial + count * wide.smallest
-    if pooled.plan.kind == "lp":
-        error += _growth(_POWER_ROUNDINGS + pooled.plan.power, stored) * magnitude
-        error += 2 * count * stored.smallest * (magnitude > 0)
-    return error
+def any_order(pooled: Sums) -> Array:
+    """The error of a window's sum in float32 or wider, in the worst order there is: all terms of one sign first."""
+    wide, count = pooled.plan.element.wide, pooled.windows.count("real")
+    largest_partial = (pooled.magnitude + np.abs(pooled.total)) / 2
+    return np.asarray(growth(count + 2, wide) * largest_partial + count * wide.smallest)
 
 
-def may_overflow(pooled: Sums) -> Array:
-    """Windows of finite cells whose sum a framework cannot hold. Lp's powers may be kept in the stored type."""
-    held_in = pooled.plan.element if pooled.plan.kind == "lp" else pooled.plan.element.wide
-    too_large: Array = pooled.magnitude / np.minimum(np.abs(pooled.divisor), 1) > held_in.largest
-    return too_large & np.isfinite(pooled.cells).all(axis=1) if too_large.any() else too_large
+def pairwise(pooled: Sums) -> Array:
+    """The error of a sum by halves, of terms that may have been scaled first."""
+    wide, count = pooled.plan.element.wide, pooled.windows.count("real")
+    return np.asarray(growth(np.log2(count + 1) + 3, wide) * pooled.magnitude + count * wide.smallest)
 
 
-def group_share(windows: Windows, taps: Array, dy: Array, stored: ElementType, roundings: float) -> Array:
-    """Each cell's part of the error in the total of a group of ties, in which every window counts once."""
-    count = windows.scatter(taps)
-    shares = np.where(taps, np.abs(dy)[:, None] / np.maximum(taps.sum(axis=1, keepdims=True), 1), 0)
-    return np.asarray(_growth(count.max() + roundings, stored) * windows.scatter(shares) + count * stored.smallest)
+def usual_orders(pooled: Sums, chosen: Array) -> Array:
+    """What the `chosen` windows' own partial sums add to that, in the worst of the orders that loops take."""
+    terms, wide = np.moveaxis(pooled.terms, 1, -1)[chosen], pooled.plan.element.wide
+    grid = terms.reshape(len(terms), *(len(axis.place) for axis in pooled.windows.axes))
+    partials = np.max([_partials(lanes) for lanes in _orders(grid)], axis=0)
+    return np.asarray(partials * growth(terms.shape[1], wide) / terms.shape[1])
 
 
-def backward(windows: Windows, gradients: Array, stored: ElementType, roundings: float) -> Array:
-    """`roundings` is how often each term is rounded before it is added.
+def _orders(grid: Array) -> Iterator[Array]:
+    """Each as (window, step, lane)."""
+    by_rows, by_columns = grid.reshape(len(grid), -1), grid.transpose(0, 3, 2, 1).reshape(len(grid), -1)
+    for lanes in sorted({*_LANES, grid.shape[3]}):
+        if lanes == 1 or 4 * lanes <= by_rows.shape[1]:
+            yield np.pad(by_rows, [(0, 0), (0, -by_rows.shape[1] % lanes)]).reshape(len(grid), -1, lanes)
+    yield by_columns[:, :, None]
+    yield by_columns.reshape(len(grid), grid.shape[3], -1)  # each row apart
 
-    Frameworks add into the gradient tensor itself, so here sums may be kept in the stored type.
+
+def _partials(lanes: Array) -> Array:
+    """The sizes of all partial sums together, going forwards or backwards. Adding 0 makes no new one."""
+    running = lanes.cumsum(axis=1)
+    totals, adds = running[:, -1:], lanes != 0
+    sizes = np.maximum(*((np.abs(part) * adds).sum(axis=(1, 2)) for part in (running, totals - running + lanes)))
+    return np.asarray(sizes + _partials(totals.swapaxes(1, 2)) if lanes.shape[2] > 1 else sizes)
+
+
+def _power_error(pooled: Sums) -> Array:
+    """Lp's powers may be rounded to the stored type."""
+    stored, magnitude = pooled.plan.element, pooled.magnitude
+    underflow = 2 * pooled.windows.count("real") * stored.smallest * (magnitude > 0)
+    return np.asarray(growth(_POWER_ROUNDINGS + pooled.plan.power, stored) * magnitude + underflow)
+
+
+def sign_is_open(pooled: Sums) -> Array:
+    """Lp sums that are within their own rounding of 0."""
+    return np.asarray((np.abs(pooled.total) <= any_order(pooled) + _power_error(pooled)) & np.isfinite(pooled.total))
+
+
+def overflows(pooled: Sums) -> tuple[Array, Array]:
+    """Where a framework's sum of finite terms can reach infinity, and where minus infinity.
+
+    Lp's powers may be kept in the stored type.
     """
-    count = windows.scatter(gradients != 0)
-    steps = np.maximum(count - 1, 0) + roundings
-    bound: Array = _growth(steps, stored) * windows.scatter(np.abs(gradients)) + count * roundings * stored.smallest
-    return bound
+    held_in = pooled.plan.element if pooled.plan.kind == "lp" else pooled.plan.element.wide
+    limit = held_in.largest * (1 - 4 * held_in.roundoff) * np.minimum(np.abs(pooled.divisor), 1)
+    if not (pooled.magnitude > limit).any():
+        return (np.zeros(pooled.magnitude.shape, bool),) * 2
+    terms = np.where(np.isfinite(pooled.cells), pooled.terms * np.sign(pooled.divisor), 0)
+    return np.maximum(terms, 0).sum(axis=1) > limit, np.maximum(-terms, 0).sum(axis=1) > limit
+
+
+def backward(windows: Windows, gradients: Array, stored: ElementType, roundings: float) -> tuple[Array, Array]:
+    """For sums kept in float32 or wider, and in the stored type, as when frameworks add into the gradient itself.
+
+    `roundings` is how often each term is rounded before it is added.
+    """
+    count, magnitude = windows.scatter(gradients != 0), windows.scatter(np.abs(gradients))
+    additions = np.maximum(count - 1, 0)
+    terms = growth(roundings, stored) * magnitude + count * roundings * stored.smallest
+    wide = terms + growth(additions, stored.wide) * (magnitude + terms)
+    if stored == stored.wide:
+        return wide, wide
+    wide += stored.roundoff * magnitude * (count > 1)
+    # However many terms a narrow sum absorbs without growing, it keeps its first.
+    most = magnitude * (1 - 0.5 / np.maximum(count, 1))
+    return wide, np.maximum(wide, terms + np.minimum(growth(additions, stored) * (magnitude + terms), most))
 
 
 def lp_backward(pooled: Sums, dy: Array) -> Array:
     """What an lp gradient inherits from the error of its norm. Where that could be 0, anything goes."""
     stored, power, norm = pooled.plan.element, pooled.plan.power, np.abs(pooled.y)
-    near_zero = (np.abs(pooled.total) <= sum_error(pooled)) & np.isfinite(pooled.total)
+    near_zero = sign_is_open(pooled)
     if power == 1:  # a scaled sum of 0 passes through sign(), which may stop the gradient
         stoppable = near_zero[:, None] & (pooled.plan.rules.lp == "scaled")
         return pooled.windows.scatter(np.where(stoppable, np.abs(pooled.gradients(dy)), 0))
-    error = forward(pooled)
+    error = forward(pooled, any_order(pooled))
     drift = np.where(norm > error, (norm / (norm - error)) ** (power - 1) - 1, 0)[:, None]
     underflow = stored.smallest * pooled.windows.count("taps") * power * np.abs(pooled.cells) ** (power - 1)
     per_tap = np.abs(pooled.gradients(dy)) * drift + underflow
-    ill_posed = (near_zero & (pooled.magnitude > 0)) | may_overflow(pooled)
+    ill_posed = (near_zero & (pooled.magnitude > 0)) | np.logical_or(*overflows(pooled))
     return pooled.windows.scatter(np.where(ill_posed[:, None], np.inf, np.where(np.isfinite(per_tap), per_tap, 0)))
 
 
-def _growth(roundings: Array | float, element: ElementType) -> Array:
+def growth(roundings: Array | float, element: ElementType) -> Array:
+    """The relative error of so many roundings."""
     # The reference rounds too, which matters when the stored type is float64 itself.
     unit = element.roundoff + dtypes.TYPES["float64"].roundoff
     return np.asarray(np.expm1(np.minimum(roundings * np.log1p(unit), 20)))

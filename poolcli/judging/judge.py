@@ -1,6 +1,5 @@
 """Compares someone's tensors with the reference, piece by piece."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -9,22 +8,23 @@ import numpy as np
 from poolcli.compute.engine import Gradient
 from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array
-from poolcli.core.pieces import Piece
+from poolcli.core.pieces import Box, Piece
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
-from poolcli.judging import allowance
-from poolcli.judging.faults import Fault
-from poolcli.judging.scenes import Flow, Output
-from poolcli.judging.tolerance import Comparison, Tolerance, finite
+from poolcli.judging import allowance, ties
+from poolcli.judging.scenes import Flow, Model, Output
+from poolcli.judging.tolerance import EXACT, Comparison, Tolerance, finite
 from poolcli.reference.backend import Reference, by_window, gradient_by_window, pooling
 from poolcli.tensors.blocks import Source
+
+_FAULTLESS = Model(results=())
 
 
 @dataclass(frozen=True)
 class Judge:
     """`claims` maps "y", "indices" and "dx" to the tensors on trial.
 
-    `answers` may hold a device's results, which then stand in for the reference's values.
+    `answers` may hold a device's results, or recorded ones, which then stand in for the reference's values.
     """
 
     x: Source
@@ -32,6 +32,9 @@ class Judge:
     gradient: Gradient = field(default_factory=Gradient)
     tolerance: Tolerance = field(default_factory=Tolerance)
     answers: Mapping[str, Source] = field(default_factory=dict)
+    lenient: bool = True  # toward what the rules leave to a framework's code path
+    thorough: bool = True  # else it spares the work that only a report or a rare routing needs
+    _ledger: dict[tuple[Plan, range, Model], Array] = field(default_factory=dict, init=False, repr=False)
 
     def fits(self, plan: Plan, name: str) -> bool:
         dy = self.gradient.dy
@@ -39,47 +42,103 @@ class Judge:
         return dy_fits and self.claims[name].shape == RESULTS[name].shape(plan)
 
     def pieces(self, plan: Plan, name: str) -> Iterator[Piece]:
-        budget = Reference().budget(plan)
-        if name == "dx" and self.tolerance.any_tie and plan.selects:  # ties can link a whole plane
-            plane = (math.prod(plan.input_shape) + math.prod(plan.output_shape) * plan.taps) // max(plan.planes, 1)
-            budget = replace(budget, elements=max(budget.elements, plane))
-        return pieces.split(plan, budget, backward=name == "dx")
+        return pieces.split(plan, Reference().budget(plan), backward=name == "dx")
 
-    def compare(self, plan: Plan, name: str, piece: Piece, fault: Fault | None = None) -> Comparison:
-        """Under a `fault`, what is expected is what a program with that fault gives."""
-        actual = dtypes.numbers(self.claims[name].block(plan, piece.owned))
+    def passes(self, plan: Plan, name: str) -> bool:
+        parts = (self.compare(plan, name, piece) for piece in self.pieces(plan, name))
+        return self.fits(plan, name) and not any(part.wrong(plan.element).any() for part in parts)
+
+    def compare(self, plan: Plan, name: str, piece: Piece, model: Model | None = None) -> Comparison:
+        """Under a `model`, what is expected is what a program with that fault gives."""
+        model = model if model and name in model.results else _FAULTLESS
+        piece = pieces.widened(plan, piece, name == "dx") if model.strays else piece
         with np.errstate(all="ignore"):
-            if name == "dx":
-                expected, bound = self._gradient(plan, piece, actual, fault)
-            else:
-                expected, bound = self._output(plan, name, piece, actual, fault)
+            found = self._gradient(plan, piece, model) if name == "dx" else self._output(plan, name, piece, model)
             if name in self.answers:  # both sides may then be off
-                expected, bound = dtypes.numbers(self.answers[name].block(plan, piece.owned)), 2 * bound
-            if name != "indices":
-                bound = self.tolerance.bound(expected, bound)
-        return Comparison(actual, expected, np.broadcast_to(bound, actual.shape))
+                answer = dtypes.numbers(self.answers[name].block(plan, piece.owned))
+                found = replace(found, expected=np.where(found.waived, found.expected, answer), bound=2 * found.bound)
+            if model.afterwards:
+                found = model.afterwards(found)
+            bound = found.bound if name == "indices" else self.tolerance.bound(found.expected, found.bound)
+        return replace(found, bound=np.broadcast_to(bound, found.actual.shape))
 
-    def _output(self, plan: Plan, name: str, piece: Piece, actual: Array, fault: Fault | None) -> tuple[Array, Array]:
-        scene = Output(pooling(plan, piece, self.x.block(plan, piece.cells)), by_window(actual))
-        expected, bound = allowance.for_output(scene) if name == "y" else allowance.for_indices(scene, self.tolerance)
-        if fault and fault.output and name == "y":
-            expected = fault.output(scene, bound)
-        return expected.reshape(actual.shape), bound.reshape(actual.shape if bound.ndim else ())
+    def _claimed(self, plan: Plan, name: str, box: Box) -> Array:
+        return dtypes.numbers(self.claims[name].block(plan, box))
 
-    def _gradient(self, plan: Plan, piece: Piece, actual: Array, fault: Fault | None) -> tuple[Array, Array]:
+    def _output(self, plan: Plan, name: str, piece: Piece, model: Model) -> Comparison:
+        actual = self._claimed(plan, name, piece.owned)
+        scene = Output((model.pooling or pooling)(plan, piece, self.x.block(plan, piece.cells)), by_window(actual))
+        if name == "indices":
+            found = allowance.for_indices(scene, self.tolerance.any_tie, self.lenient)
+        else:
+            found = allowance.for_output(scene, self.lenient, self.thorough)
+            found = replace(found, expected=model.output(scene, found.bound)) if model.output else found
+        return found.each(lambda array: np.broadcast_to(array, scene.actual.shape).reshape(actual.shape))
+
+    def _gradient(self, plan: Plan, piece: Piece, model: Model) -> Comparison:
+        actual, earlier = self._claimed(plan, "dx", piece.owned), self._earlier(plan, piece)
+        if all(piece.windows):
+            scene = self._flow(plan, piece, model)
+            found = allowance.for_gradient(scene)
+            if model.gradient:
+                found = replace(found, expected=model.gradient(scene))
+            if self.lenient:
+                found = allowance.with_open_cells(found, scene)
+            if self.tolerance.any_tie and plan.selects and not model.gradient:
+                found = self._rerouted(plan, piece, model, scene, found)
+            found = found.each(lambda array: array[piece.crop])
+        else:
+            found = Comparison(actual - earlier, np.zeros(actual.shape), EXACT)
+        if plan.kind == "lp":
+            found = allowance.with_idle_powers(found, plan, dtypes.numbers(self.x.block(plan, piece.owned)))
+        found = replace(found, actual=actual, expected=found.expected + earlier)
+        if not self.gradient.accumulate:
+            return found
+        rounding = 2 * plan.element.roundoff * finite(np.abs(earlier) + np.abs(found.expected))
+        return replace(found, bound=found.bound + rounding)
+
+    def _earlier(self, plan: Plan, piece: Piece) -> Array:
         added = self.gradient.accumulate
-        earlier = dtypes.numbers(added.block(plan, piece.owned)).astype(np.float64) if added else np.zeros(())
-        if not all(piece.windows):
-            return np.zeros(actual.shape) + earlier, allowance.EXACT
-        theirs = np.zeros(pieces.block_shape(plan, piece.cells))
-        theirs[piece.crop] = actual - earlier
-        pooled = pooling(plan, piece, self.x.block(plan, piece.cells))
+        return dtypes.numbers(added.block(plan, piece.owned)).astype(np.float64) if added else np.zeros(())
+
+    def _flow(self, plan: Plan, piece: Piece, model: Model) -> Flow:
+        x, theirs = self.x.block(plan, piece.cells), np.zeros(pieces.block_shape(plan, piece.cells))
+        theirs[piece.crop] = self._claimed(plan, "dx", piece.owned) - self._earlier(plan, piece)
+        pooled = (model.pooling or pooling)(plan, piece, x)
         dy = gradient_by_window(self.gradient.dy_block(plan, piece, lambda: pooled.y))
-        scene = Flow(pooled, dy, theirs, self.gradient.loss)
-        expected, bound = allowance.for_gradient(scene, self.tolerance)
-        if fault and fault.gradient:
-            expected = fault.gradient(scene)
-        expected, bound = expected[piece.crop] + earlier, bound[piece.crop]
-        if added:
-            bound = bound + 2 * plan.element.roundoff * finite(np.abs(earlier) + np.abs(expected))
-        return expected, bound
+        return Flow(pooled, dy, theirs, piece.crop, self.gradient.loss)
+
+    def _rerouted(self, plan: Plan, piece: Piece, model: Model, scene: Flow, own: Comparison) -> Comparison:
+        """Accepts each plane that follows a usual routing or the indices, and else each cell of a legal one."""
+
+        def held_to_tolerance(found: Comparison) -> Comparison:
+            return replace(found, bound=self.tolerance.bound(found.expected, found.bound)).accepting(own.waived)
+
+        indexed = "indices" in self.claims and self.fits(plan, "indices")
+        indices = by_window(self._claimed(plan, "indices", piece.windows)) if indexed else None
+        routings = ties.usual_routings(scene, indices)
+        found, settled = own, np.zeros((), bool)
+        if indexed and plan.rules.one_winner:
+            found = allowance.for_gradient(scene, next(routings)).accepting(own.unjudged, unjudged=True)
+        settled = ties.accepting_planes(found, held_to_tolerance(found), scene, settled)[1]
+        while not settled.all() and (routing := next(routings, None)) is not None:
+            other = held_to_tolerance(allowance.for_gradient(scene, routing))
+            found, settled = ties.accepting_planes(found, other, scene, settled)
+        is_whole = piece.owned[1:] == pieces.all_cells(plan)[1:]
+        if settled.all() or indexed or not (is_whole or self.thorough):
+            return found
+        legal = ties.within_reach(scene, self.tolerance)
+        legal[piece.crop] &= self._balanced(plan, piece, model, scene if is_whole else None)
+        return found.accepting(legal & ~settled)
+
+    def _balanced(self, plan: Plan, piece: Piece, model: Model, whole: Flow | None) -> Array:
+        """Ties can link a whole plane, so a plane that comes in bands is gone through once more."""
+        planes = piece.owned[0]
+        if whole:
+            return ties.balanced(plan, planes, [(piece, whole)], self.tolerance)
+        if (plan, planes, model) not in self._ledger:
+            bands = (band for band in self.pieces(plan, "dx") if band.owned[0] == planes and all(band.windows))
+            scenes = ((band, self._flow(plan, band, model)) for band in bands)
+            self._ledger.clear()
+            self._ledger[plan, planes, model] = ties.balanced(plan, planes, scenes, self.tolerance)
+        return self._ledger[plan, planes, model][(slice(None), *(slice(p.start, p.stop) for p in piece.owned[1:]))]

@@ -9,14 +9,12 @@ from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
+from poolcli.judging import whereabouts
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Comparison
 from poolcli.reference.sums import Sums
 
-_MAP_ROWS, _MAP_COLUMNS = 12, 48
 _SHOWN_CELLS = 8  # per axis of the worst window
-_LOOSE_FROM = 64  # cells in a window
-_AXIS_NAMES = ("slice", "row", "column")
 
 
 @dataclass(frozen=True)
@@ -53,39 +51,24 @@ class Mismatch:
     samples: tuple[int, ...] = ()  # flat offsets of a few wrong elements
 
 
-def examine(judge: Judge, plan: Plan, name: str) -> tuple[Mismatch | None, int]:
-    """What is wrong with a tensor, and how many of its elements rounding leaves too open to judge well."""
-    shape, expected_shape = judge.claims[name].shape, RESULTS[name].shape(plan)
-    total = math.prod(shape)
-    if not judge.fits(plan, name):
-        return Mismatch(name, shape, expected_shape, total, total, samples=(0, total - 1) if total else ()), 0
-    wrong, done, loose, worst, worst_excess = np.zeros(total, bool), 0, 0, None, -1.0
-    can_be_loose = judge.tolerance.is_derived and (plan.kind == "lp" or plan.taps >= _LOOSE_FROM)
-    for piece in judge.pieces(plan, name):
-        comparison = judge.compare(plan, name, piece)
-        found = comparison.wrong(plan.element)
-        if found.any():
-            wrong[done : done + found.size] = found.reshape(-1)
-            excess, element = worst_of(comparison, found, shape, done)
-            if excess > worst_excess:
-                worst, worst_excess = element, excess
-        done += found.size
-        loose += comparison.loose() if can_be_loose else 0
-    return None if worst is None else _described(judge, plan, name, wrong, worst), loose
+def described(judge: Judge, plan: Plan, name: str, wrong: Array, worst: Element) -> Mismatch:
+    """`wrong` marks the elements, with the axes of `whereabouts`."""
+    shape, worst = judge.claims[name].shape, replace(worst, window=_window(judge, plan, name, worst.position))
+    where, picture = whereabouts.describe(wrong), whereabouts.picture(wrong)
+    return Mismatch(name, shape, shape, int(np.count_nonzero(wrong)), wrong.size, worst, where, picture)
 
 
-def _described(judge: Judge, plan: Plan, name: str, wrong: Array, worst: Element) -> Mismatch:
-    shape, total = judge.claims[name].shape, wrong.size
-    samples = (
-        int(np.ravel_multi_index(worst.position, shape)),
-        int(wrong.argmax()),
-        total - 1 - int(wrong[::-1].argmax()),
-    )
-    worst = replace(worst, window=_window(judge, plan, name, worst.position))
-    blocks = wrong.reshape(pieces.block_shape(plan, RESULTS[name].box(plan)))
-    over_space = np.asarray(blocks.any(axis=(0, 4)))
-    where = (*_where_in_space(over_space), *_where_in_batch(plan, blocks))
-    return Mismatch(name, shape, shape, int(np.count_nonzero(wrong)), total, worst, where, _map(over_space), samples)
+def misshapen(judge: Judge, plan: Plan, name: str) -> Mismatch:
+    shape, expected = judge.claims[name].shape, RESULTS[name].shape(plan)
+    total, pooled = math.prod(shape), list(whereabouts.AXES[5 - len(plan.axes) :])
+    nouns = ["sample"] * len(plan.leading) + pooled + ["channel"] * len(plan.trailing)
+    if plan.leading and not plan.trailing:
+        nouns[len(plan.leading) - 1] = "channel"
+    sizes = zip(nouns, shape, expected, strict=False)
+    where = [f"{found} {noun}{'s' * (found != 1)} for {wanted}" for noun, found, wanted in sizes if found != wanted]
+    if len(shape) != len(expected):
+        where = [f"rank {len(shape)} for {len(expected)}, {total} elements for {math.prod(expected)}"]
+    return Mismatch(name, shape, expected, total, total, where=tuple(where))
 
 
 def worst_of(comparison: Comparison, wrong: Array, shape: Shape, offset: int = 0) -> tuple[float, Element]:
@@ -121,39 +104,3 @@ def _window(judge: Judge, plan: Plan, name: str, position: Shape) -> Window | No
     number = (*position[:leading], *(part.start for part in box[3 - dims :]), *position[leading + dims :])
     divisor = float(sums.divisor[0, 0]) if plan.kind == "avg" else None
     return Window(number, [[dtypes.plain(cell) for cell in row] for row in shown], math.prod(counts), divisor)
-
-
-def _where_in_space(wrong: Array) -> list[str]:
-    notes = []
-    for axis, name in enumerate(_AXIS_NAMES):
-        size = wrong.shape[axis]
-        hit = np.flatnonzero(wrong.any(axis=tuple(other for other in range(3) if other != axis)))
-        if size > 1 and len(hit) == 1:
-            notes.append(
-                f"only in {({0: f'the first {name}', size - 1: f'the last {name}'}).get(hit[0], f'{name} {hit[0]}')}"
-            )
-        elif size > 1 and hit[0] > 0 and len(hit) == size - hit[0]:
-            notes.append(f"only in the last {len(hit)} {name}s")
-    inside = wrong[tuple(slice(1, -1) if size > 1 else slice(None) for size in wrong.shape)]
-    return notes or (["only on the border"] if inside.size and not inside.any() else [])
-
-
-def _where_in_batch(plan: Plan, blocks: Array) -> list[str]:
-    wrong = blocks.any(axis=(1, 2, 3)).reshape(-1, plan.planes_per_sample * plan.channels)
-    notes = []
-    for name, axis in (("sample", 1), ("channel", 0)):
-        hit = np.asarray(wrong.any(axis=axis))
-        if hit.size > 1 and hit.sum() == 1:
-            notes.append(f"only in {name} {hit.argmax()}")
-        elif hit.size > 2 and not hit[0] and hit[1:].all():
-            notes.append(f"in every {name} but the first")
-    return notes
-
-
-def _map(wrong: Array) -> tuple[str, ...]:
-    """Rows by columns, over all planes and slices, shrunk to fit a terminal."""
-    picture = np.asarray(wrong.any(axis=0))
-    for axis, most in enumerate((_MAP_ROWS, _MAP_COLUMNS)):
-        size = picture.shape[axis]
-        picture = np.logical_or.reduceat(picture, np.arange(min(size, most)) * size // min(size, most), axis=axis)
-    return tuple("".join("#" if cell else "." for cell in row) for row in picture)

@@ -1,28 +1,36 @@
 """One piece of a tensor on trial, beside the reference's working for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 from poolcli.core.dtypes import Array
+from poolcli.core.pieces import Piece
+from poolcli.core.plan import Plan
+from poolcli.judging.tolerance import Comparison
 from poolcli.reference.extremes import Extremes
 from poolcli.reference.sums import Sums
+
+Pooled: TypeAlias = Extremes | Sums
 
 
 @dataclass(frozen=True)
 class Output:
     """Arrays are (plane, window, channel)."""
 
-    pooled: Extremes | Sums
+    pooled: Pooled
     actual: Array
 
 
 @dataclass(frozen=True)
 class Flow:
-    """`dy` is (plane, window, channel), and `actual` a block of all the piece's cells."""
+    """`dy` is (plane, window, channel). `actual` is a block of all cells, of which `owned` are on trial."""
 
-    pooled: Extremes | Sums
+    pooled: Pooled
     dy: Array
     actual: Array
+    owned: tuple[slice, ...]
     loss: str | None = None
 
     @cached_property
@@ -33,3 +41,15 @@ class Flow:
     @cached_property
     def dx(self) -> Array:
         return self.pooled.windows.scatter(self.gradients)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A fault that no option expresses, as the steps of the reference that it replaces."""
+
+    results: tuple[str, ...]  # that it affects
+    pooling: Callable[[Plan, Piece, Array], Pooled] | None = None
+    output: Callable[[Output, Array], Array] | None = None  # of a scene and its bound
+    gradient: Callable[[Flow], Array] | None = None
+    afterwards: Callable[[Comparison], Comparison] | None = None
+    strays: bool = False  # its windows reach cells that the plan's do not

@@ -1,54 +1,113 @@
 """`any_tie`: the gradients that some routing among equal cells could give."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
 import numpy as np
 
+from poolcli.core import pieces
 from poolcli.core.dtypes import Array
+from poolcli.core.pieces import Piece
+from poolcli.core.plan import Plan
+from poolcli.judging import allowance, bounds
+from poolcli.judging.scenes import Flow
+from poolcli.judging.tolerance import Comparison, Tolerance, finite
 from poolcli.reference.extremes import Extremes
 
 
-def eligible(pooled: Extremes) -> Array:
-    """The taps that could be their window's winner."""
-    if pooled.plan.rules.nan != "propagate":
-        return pooled.hits
-    taps: Array = pooled.hits | np.isnan(pooled.cells)
-    return taps
+def usual_routings(scene: Flow, indices: Array | None) -> Iterator[Array]:
+    """What each tap adds under the other tie rules; or, given indices, under those alone."""
+    pooled = _extremes(scene)
+    if indices is not None:
+        named = pooled.named_by(indices) & allowance.eligible(pooled)
+        yield np.where(np.where(named.any(axis=1, keepdims=True), named, pooled.takers()), scene.dy[:, None], 0.0)
+        return
+    for ties in ("first", "last", "column"):
+        yield np.where(pooled.winners(ties), scene.dy[:, None], 0.0)
+    yield np.where(pooled.hits, scene.dy[:, None], 0.0)
+    yield np.where(pooled.hits, (scene.dy / np.maximum(pooled.hits.sum(axis=1), 1))[:, None], 0.0)
 
 
-def nearest_routing(pooled: Extremes, dy: Array, theirs: Array, own: Array, slack: Array, group_slack: Array) -> Array:
-    """`theirs` where it is a legal routing, and the dialect's `own` gradient where it is not.
-
-    Legal is a plane in which every hit takes the whole gradient; or else cells that hold no more than
-    their windows can give, in groups of tied cells that together hold exactly their windows' gradient.
-    A cell may be off by `slack`, and a group by the sum of its cells' `group_slack`.
-    """
-    windows, taps = pooled.windows, eligible(pooled)
-    offered = np.where(taps, dy[:, None], 0.0)
+def within_reach(scene: Flow, tolerance: Tolerance) -> Array:
+    """The cells that hold no more and no less than their windows can give."""
+    pooled = _extremes(scene)
+    windows, taps = pooled.windows, allowance.eligible(pooled)
+    offered = np.where(taps, scene.dy[:, None], 0.0)
     only_taker = taps.sum(axis=1, keepdims=True) == 1
     least = windows.scatter(np.where(only_taker, offered, np.minimum(offered, 0)))
     most = windows.scatter(np.where(only_taker, offered, np.maximum(offered, 0)))
-    shared_out = windows.scatter(offered / np.maximum(taps.sum(axis=1, keepdims=True), 1))
-
-    group = _groups(pooled, taps)
-    impossible = ~((least - slack <= theirs) & (theirs <= most + slack))
-    held, due, allowed, faults = (
-        np.bincount(group.reshape(-1), cells.reshape(-1))[group]
-        for cells in (theirs, shared_out, group_slack, impossible)
-    )
-    legal = (faults == 0) & ((held == due) | (np.abs(held - due) <= allowed))
-    legal |= (np.abs(theirs - windows.scatter(offered)) <= slack).all(axis=(1, 2, 3), keepdims=True)
-    return np.where(legal, theirs, own)
+    slack = tolerance.bound(scene.dx, allowance.for_gradient(scene, offered).bound)
+    return np.asarray((least - slack <= scene.actual) & (scene.actual <= most + slack))
 
 
-def _groups(pooled: Extremes, taps: Array) -> Array:
-    """Numbers the cells so that those linked by ties, through any chain of windows, share a number."""
-    windows = pooled.windows
-    shape = windows.scatter(taps).shape
-    group = np.arange(np.prod(shape)).reshape(shape)
+def balanced(plan: Plan, planes: range, scenes: Iterable[tuple[Piece, Flow]], tolerance: Tolerance) -> Array:
+    """The cells of these planes whose group of ties, linked by any chain of windows, holds its windows' gradient.
+
+    Only three numbers are kept for each cell, so the pieces may be small.
+    """
+    shape = pieces.block_shape(plan, (planes, *pieces.all_cells(plan)[1:]))
+    leaders, surplus, slack = np.arange(np.prod(shape)), np.zeros(shape), np.zeros(shape)
+    for piece, scene in scenes:
+        pooled, owned = _extremes(scene), _slices(planes, piece.owned)
+        taps = allowance.eligible(pooled)
+        due = pooled.windows.scatter(np.where(taps, (scene.dy / np.maximum(taps.sum(axis=1), 1))[:, None], 0.0))
+        surplus[owned] = np.where(scene.actual == due, 0, scene.actual - due)[scene.owned]
+        slack[owned] = tolerance.bound(due, finite(_rounding(scene, taps)))[scene.owned]
+        places = np.mgrid[(*_slices(planes, piece.cells), slice(plan.channels))]
+        _link(leaders, np.asarray(np.ravel_multi_index(tuple(places), shape)), pooled, taps)
+    group = _leaders_of(leaders, np.arange(leaders.size))
+    excess, allowed = (np.bincount(group, values.reshape(-1)) for values in (surplus, slack))
+    return np.asarray((np.abs(excess) <= allowed)[group].reshape(shape))
+
+
+def accepting_planes(found: Comparison, other: Comparison, scene: Flow, settled: Array) -> tuple[Comparison, Array]:
+    """Takes `other` for each plane that is not `settled` yet and that it fits throughout."""
+    fits = ~other.wrong(scene.pooled.plan.element)[scene.owned].any(axis=(1, 2, 3), keepdims=True) & ~settled
+    taken = np.broadcast_to(fits, found.actual.shape)
+    return replace(found.accepting(taken), narrow=np.where(taken, other.narrow, found.narrow)), settled | fits
+
+
+def _rounding(scene: Flow, taps: Array) -> Array:
+    """Each cell's part of the error in its group's total.
+
+    The worst case, every window adding to every cell, would hide a lost gradient in the narrow types. So this goes
+    by what the cell holds: one window's gradient or nothing has no error, but for terms too small to have changed it.
+    """
+    windows, element = scene.pooled.windows, scene.pooled.plan.element
+    sizes, held = np.where(taps, np.abs(scene.dy)[:, None], 0.0), np.abs(scene.actual)
+    count, sharers = windows.scatter(taps), np.maximum(taps.sum(axis=1, keepdims=True), 1)
+    at_tap = windows.gather(scene.actual, 0.0)
+    is_a_sum = (held > 0) & (windows.scatter(taps & (at_tap == scene.dy[:, None])) == 0)
+    largest = windows.scatter(sizes, np.maximum)
+    additions = np.minimum(count, 1 + held * count / windows.scatter(sizes))
+    summed = (2 * element.roundoff * (held + np.minimum(largest, held * count)) + element.smallest) * additions
+    absorbed = np.where(sizes <= element.roundoff * np.abs(at_tap), sizes * np.minimum(4 / sharers, 1), 0)
+    in_wide = bounds.growth(count + 4, element.wide) * windows.scatter(sizes / sharers)
+    return np.asarray(np.where(is_a_sum, summed, windows.scatter(absorbed)) + in_wide)
+
+
+def _link(leaders: Array, cells: Array, pooled: Extremes, taps: Array) -> None:
+    """Joins the groups of all cells that tie in one window."""
     while True:
-        lowest = np.where(taps, windows.gather(group, 0), np.inf).min(axis=1, keepdims=True)
-        offered = windows.scatter(np.where(taps, lowest, np.inf), np.minimum, np.inf)
-        joined = np.minimum(group, offered).astype(np.int64)
-        joined = joined.reshape(-1)[joined]  # follow the links, which halves every chain
-        if np.array_equal(joined, group):
-            return group
-        group = joined
+        groups = pooled.windows.gather(_leaders_of(leaders, cells), 0)
+        lowest = np.broadcast_to(np.where(taps, groups, leaders.size).min(axis=1, keepdims=True), groups.shape)
+        apart = taps & (groups != lowest)
+        if not apart.any():
+            return
+        np.minimum.at(leaders, groups[apart], lowest[apart])
+
+
+def _leaders_of(leaders: Array, cells: Array) -> Array:
+    while not np.array_equal(further := leaders[leaders[cells]], leaders[cells]):
+        leaders[cells] = further  # which halves every chain
+    return np.asarray(further)
+
+
+def _slices(planes: range, box: pieces.Box) -> tuple[slice, ...]:
+    first = box[0].start - planes.start
+    return (slice(first, first + len(box[0])), *(slice(part.start, part.stop) for part in box[1:]))
+
+
+def _extremes(scene: Flow) -> Extremes:
+    assert isinstance(scene.pooled, Extremes)
+    return scene.pooled

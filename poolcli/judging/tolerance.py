@@ -1,12 +1,16 @@
 """How close is close enough, and one comparison under it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.spelling import quote
 from poolcli.errors import PoolError
+
+EXACT = np.zeros(())
+NOWHERE = np.zeros((), bool)
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,9 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
-            if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < 1e308):
+            if value is not None and not (
+                isinstance(value, int | float | np.number) and not isinstance(value, bool) and 0 <= value < 1e308
+            ):
                 raise PoolError(f"{name} must be a finite number of at least 0, not {quote(value)}")
 
     @property
@@ -39,6 +45,19 @@ class Comparison:
     actual: Array
     expected: Array
     bound: Array
+    narrow: Array = field(default_factory=lambda: NOWHERE)  # right only if sums may be kept in the stored type
+    waived: Array = field(default_factory=lambda: NOWHERE)  # `expected` is theirs, as one of several right answers
+    unjudged: Array = field(default_factory=lambda: NOWHERE)  # and of those, where any answer would do
+
+    def each(self, change: Callable[[Array], Array]) -> "Comparison":
+        return Comparison(*(change(array) if array.ndim else array for array in vars(self).values()))
+
+    def accepting(self, where: Array, *, unjudged: bool = False) -> "Comparison":
+        """The same, with their values taken as right in some places."""
+        if not where.any():
+            return self
+        expected = np.where(where, self.actual, self.expected)
+        return replace(self, expected=expected, waived=self.waived | where, unjudged=self.unjudged | (where & unjudged))
 
     def wrong(self, element: ElementType) -> Array:
         actual, expected = self.actual, self.expected
@@ -53,13 +72,13 @@ class Comparison:
             if element.is_float:  # a sum too large for the dtype is stored as infinity
                 overflows = np.abs(expected) > element.largest
                 right |= overflows & (actual == np.copysign(np.inf, expected))
+                right &= ~(np.isinf(actual) & (actual * expected < 0))
         return wrong & ~right
 
-    def loose(self, scale: float = 0.0) -> int:
-        """How many elements have a bound that is no small part of `scale` or of the largest value."""
-        return int(
-            np.count_nonzero(self.bound > max(scale, finite(np.abs(self.expected.astype(np.float64))).max()) / 4)
-        )
+    def loose(self, share: float, scale: float = 0.0) -> int:
+        """How many elements have a bound above this share of the largest value, or of `scale`."""
+        largest = max(scale, finite(np.abs(self.expected.astype(np.float64))).max())
+        return int(np.count_nonzero(np.broadcast_to(self.bound > share * largest, self.actual.shape)))
 
 
 def finite(bound: Array) -> Array:

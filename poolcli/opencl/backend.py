@@ -14,7 +14,7 @@ from poolcli.core.pieces import Budget, Piece, whole
 from poolcli.core.plan import Plan
 from poolcli.core.spelling import option
 from poolcli.core.tasks import index_beyond_shape, stray_index
-from poolcli.errors import DeviceError
+from poolcli.errors import DeviceError, UnsupportedType
 from poolcli.opencl import defines
 from poolcli.opencl.device.driver import cl
 from poolcli.opencl.device.runtime import Runtime, Session, source_of
@@ -23,7 +23,7 @@ from poolcli.opencl.problem import Launch, Limits, Problem, Role, Winners
 
 Style: TypeAlias = Literal["auto", "general", "cpu", "gpu"]
 
-_COMMON = ("types.cl", "plan.cl", "rules.cl", "indices.cl")
+_COMMON = ("types.cl", "plan.cl", "requantise.cl", "rules.cl", "indices.cl")
 _TUNED_FROM = 2**18  # cells and taps in a job that repay a build of its own
 _MAX_PIECE = 2**30
 _TUNED = {"cpu": cpu.FAMILIES, "gpu": gpu.FAMILIES}
@@ -63,7 +63,7 @@ class OpenCLBackend:
         problem, rules = Problem(plan, piece), plan.rules
         stray = None if indices is None else np.zeros(1, np.int32)
         by_winner = replace(problem, winners=Winners.PLACES if indices is None else Winners.INDICES)
-        takes_whole_share = (rules.ties == "all" and rules.nan != "propagate") if plan.selects else plan.kind != "lp"
+        takes_whole_share = (rules.ties == "all" and not rules.nan_wins) if plan.selects else plan.kind != "lp"
         with self.session(x) as session:
             cells = session.read(x) if indices is None and plan.kind not in ("avg", "sum") else None
             upstream, winners, flag = (session.read(dy), session.read(indices), session.write(stray, upload=True))
@@ -112,7 +112,7 @@ class OpenCLBackend:
 
     def require(self, dtype: DType | None) -> None:
         if dtype == np.float64 and not self.runtime.has_fp64:
-            raise DeviceError(
+            raise UnsupportedType(
                 f"{self.name} has no float64 (fp64); add {option('dtype', 'float32')} "
                 f"or choose another {option('device')}"
             )
@@ -146,7 +146,7 @@ class OpenCLBackend:
         work = math.prod(plan.input_shape) + math.prod(plan.output_shape) * plan.taps
         tuned = problem.fits_int and (self._style in _TUNED or (self._style == "auto" and work >= _TUNED_FROM))
         families = (family for family in _TUNED[self._family] if family.role == role and family.applies(problem))
-        family = next(families, None) if tuned else None
+        family = next(families, None) if tuned and not problem.adds_in_order else None
         launch = family.launch(problem, limits) if family else None
         return launch or general.launch(role, problem, limits, tuned, on_gpu=self._family == "gpu")
 
@@ -164,15 +164,19 @@ class OpenCLBackend:
 def _source(launch: Launch, problem: Problem, family: str) -> str:
     varying = problem.varying() if launch.specialised else problem.numbers
     numbers = {
-        name: f"given.number[{position}]" if name in varying else f"({number})"
+        name: f"given.number[{position}]" if name in varying else _literal(number)
         for position, (name, number) in enumerate(problem.numbers.items())
     }
     coord = "int" if launch.specialised and family == "gpu" else "long"
     macros = (
-        defines.types(problem.plan.element)
+        defines.types(problem.plan)
         | defines.enums()
         | numbers
         | {name: f"({n})" if n < 0 else n for name, n in launch.defines.items()}
         | {"NUMBERS": len(numbers), "COORD": coord}
     )
     return source_of(macros, _COMMON + launch.files)
+
+
+def _literal(number: int) -> str:
+    return f"({number + 1} - 1)" if number == -(2**63) else f"({number})"

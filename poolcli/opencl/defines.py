@@ -1,6 +1,9 @@
 """The kernels' names for element types, kinds and rules, made from their records."""
 
-from poolcli.core.dtypes import ElementType
+from dataclasses import replace
+
+import numpy as np
+
 from poolcli.core.plan import Plan
 from poolcli.core.rules import CHOICES, KINDS, RULES
 
@@ -9,7 +12,8 @@ _KERNEL_RULES = [name for name, rule in RULES.items() if rule.acts_on == "values
 
 
 def choices(plan: Plan) -> dict[str, int]:
-    numbers = {_macro("rule", name): CHOICES[name].index(plan.rules.choice(name)) for name in _KERNEL_RULES}
+    rules = replace(plan.rules, nan="propagate") if plan.rules.nan_wins else plan.rules
+    numbers = {_macro("rule", name): CHOICES[name].index(rules.choice(name)) for name in _KERNEL_RULES}
     return numbers | {"KIND": KINDS.index(plan.kind)}
 
 
@@ -21,13 +25,46 @@ def enums() -> dict[str, str | int]:
     return {**values, "RULE_FIELDS": fields, "RULE_VALUES": ", ".join(_macro("rule", name) for name in _KERNEL_RULES)}
 
 
-def types(element: ElementType) -> dict[str, str | int]:
+def largest_sum(plan: Plan) -> int:
+    """Of an integer average's window, with or without its zero point."""
+    return int(plan.element.largest - plan.element.lowest) * plan.taps
+
+
+def real_bytes(plan: Plan) -> int:
+    """The size of the type that kernels compute in."""
+    return 8 if plan.requantises and largest_sum(plan) >= 2**30 else max(plan.element.size, 4)
+
+
+def quantisation(plan: Plan) -> dict[str, int]:
+    """The numbers of requantise.cl, and the clamp. Floats travel as their bits."""
+    given, (zero_point, output_zero_point) = plan.quantisation, plan.zero_points
+    kind = "f" if plan.element.is_float else "i" if plan.element.lowest else "u"
+    low, high = np.array(plan.bounds, f"{kind}{real_bytes(plan)}").view(f"i{real_bytes(plan)}").tolist()
+    scales = (given.scale, given.output_scale) if plan.requantises and plan.rules.scales_in_floats else (1, 1)
+    scale, output_scale = np.array(scales, np.float32).view(np.int32).tolist()
+    return {
+        "CLAMPS": int(plan.clamp is not None),
+        "LOW_BITS": low,
+        "HIGH_BITS": high,
+        "INPUT_ZERO": zero_point * plan.requantises,
+        "OUTPUT_ZERO": output_zero_point * plan.requantises,
+        "SCALE_BITS": scale,
+        "OUTPUT_SCALE_BITS": output_scale,
+        "RATIO_TOP": given.ratio.numerator,
+        "RATIO_BOTTOM": given.ratio.denominator,
+        "SUM_BITS": largest_sum(plan).bit_length() if plan.requantises else 0,
+    }
+
+
+def types(plan: Plan) -> dict[str, str | int]:
     """The names that types.cl and rules.cl expect."""
-    whole = "long" if element.size == 8 else "int"
+    element, whole = plan.element, "long" if real_bytes(plan) == 8 else "int"
     if not element.is_float:
         sign = "" if element.lowest else "u"
         lowest, highest = f"(-{element.largest}L - 1)" if element.lowest else 0, f"{element.largest}UL"
         defines: dict[str, str | int] = {"CELL": sign + _C_INTEGERS[element.size], "REAL": sign + whole}
+        if plan.requantises:  # sums less their zero point have a sign
+            defines |= {"REQUANTISES": 1} | ({"CELLS_64": 1} if element.size == 8 else {"REAL": whole})
         defines |= {"LOWEST": lowest, "LOWEST_FINITE": lowest, "HIGHEST": highest, "HIGHEST_FINITE": highest}
         return defines | {"WHOLE": whole}
     real = "double" if element.size == 8 else "float"

@@ -131,7 +131,7 @@ class Problem:
         """Depth, height and width. Global axes at the end are merged into one long row."""
         d, h, w = map(Stretch, self.plan.volume, self.piece.cells[1:], self.piece.windows[1:])
         unit = Stretch(UNPOOLED, range(1), range(1))
-        for _ in range(2):
+        for _ in range(0 if "column" in (self.plan.rules.ties, self.plan.rules.index) else 2):
             size = h.axis.size * w.axis.size
             if h.is_global and w.is_global and size < 2**31:
                 d, h, w = unit, d, replace(w, axis=Axis(size, 1, size, size), cells=range(size))
@@ -151,7 +151,13 @@ class Problem:
 
     @property
     def real_bytes(self) -> int:
-        return max(self.plan.element.size, 4)
+        return defines.real_bytes(self.plan)
+
+    @property
+    def adds_in_order(self) -> bool:
+        """Whether it needs more than a window's sum in one number, which is all that tuned kernels keep."""
+        plan = self.plan
+        return plan.requantises and (plan.element.size == 8 or plan.rules.scaling == "dequantise")
 
     @property
     def slides(self) -> bool:
@@ -178,6 +184,7 @@ class Problem:
             "FIRST_PLANE": self.piece.cells[0].start,
             "PLANES_PER_SAMPLE": plan.planes_per_sample,
             **defines.choices(plan),
+            **defines.quantisation(plan),
             "WINNERS": int(self.winners),
             "FIXED_DIVISOR": plan.divisor or 0,
             "LONG_SUMS": int(plan.taps >= LONG_SUM),

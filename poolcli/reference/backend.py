@@ -8,12 +8,13 @@ from poolcli.core.pieces import Budget, Piece, whole
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import index_beyond_shape
 from poolcli.reference.extremes import Extremes
+from poolcli.reference.requantised import Requantised
 from poolcli.reference.sums import Sums
-from poolcli.reference.windows import AxisWindows
+from poolcli.reference.windows import AxisWindows, Windows
 
 
-def pooling(plan: Plan, piece: Piece, x: Array) -> Extremes | Sums:
-    return Extremes(plan, piece, x) if plan.selects else Sums(plan, piece, x)
+def pooling(plan: Plan, piece: Piece, x: Array, windows: Windows | None = None) -> Extremes | Sums:
+    return (Extremes if plan.selects else Requantised if plan.requantises else Sums)(plan, piece, x, windows)
 
 
 def by_window(block: Array) -> Array:
@@ -36,7 +37,7 @@ class Reference:
     def forward(self, plan: Plan, piece: Piece, x: Array, y: Array, indices: Array | None) -> None:
         with np.errstate(all="ignore"):
             pooled = pooling(plan, piece, x)
-            _store(y, pooled.y)
+            _store(y, pooled.output)
             if indices is not None and isinstance(pooled, Extremes):
                 _store(indices, pooled.indices())
 
@@ -68,6 +69,11 @@ class Reference:
                 raise index_beyond_shape()
         elif rule == "tensor":
             plane, channel, *cell = np.unravel_index(index, (plan.planes, plan.channels, *sizes))
+        elif rule == "column":
+            plane, channel, *cell = np.unravel_index(index, (plan.planes, plan.channels, *sizes[::-1]))
+            cell.reverse()
+        elif rule == "stored":
+            plane, *cell, channel = np.unravel_index(index, x.shape)
         elif rule == "sample":
             within, *cell, channel = np.unravel_index(index, (plan.planes_per_sample, *sizes, plan.channels))
             plane = plane - plane % plan.planes_per_sample + within

@@ -9,14 +9,14 @@ from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import stray_index
-from poolcli.reference.windows import windows_of
+from poolcli.reference.windows import Windows, windows_of
 
 
 class Extremes:
     """`y`, `dy` and indices are (plane, window, channel)."""
 
-    def __init__(self, plan: Plan, piece: Piece, x: Array) -> None:
-        self.plan, self.piece, self.windows = plan, piece, windows_of(plan, piece)
+    def __init__(self, plan: Plan, piece: Piece, x: Array, windows: Windows | None = None) -> None:
+        self.plan, self.piece, self.windows = plan, piece, windows or windows_of(plan, piece)
         self._worst = _limit(plan, "inf")
         self.cells = self.windows.gather(dtypes.numbers(x), self._worst)
 
@@ -32,7 +32,7 @@ class Extremes:
     def y(self) -> Array:
         rules = self.plan.rules
         keeps_nan, skips_nan = (np.maximum, np.fmax) if self.plan.kind == "max" else (np.minimum, np.fmin)
-        better = keeps_nan if rules.nan == "propagate" else skips_nan
+        better = keeps_nan if rules.nan_wins else skips_nan
         start = np.array(_limit(self.plan, rules.start), self.cells.dtype)
         begin = np.where(self.begins_from_zero, np.zeros_like(start), start)
         y: Array = better(begin, better.reduce(self.cells, axis=1))
@@ -41,10 +41,14 @@ class Extremes:
             y = np.where(from_first_cell, keeps_nan(self.cells[:, 0], skips_nan.reduce(self.cells, axis=1)), y)
         return y
 
+    @property
+    def output(self) -> Array:
+        return self.y if self.plan.clamp is None else np.clip(self.y, *np.array(self.plan.clamp, self.y.dtype))
+
     @cached_property
     def hits(self) -> Array:
         hits: Array = (self.cells == self.y[:, None]) & self.windows.exists
-        if self.plan.rules.nan == "propagate" and np.isnan(self.y).any():
+        if self.plan.rules.nan_wins and np.isnan(self.y).any():
             hits |= _only(np.isnan(self.cells), "last")
         return hits
 
@@ -53,17 +57,27 @@ class Extremes:
         plan, rule = self.plan, self.plan.rules.index
         plane = np.array(self.piece.cells[0])[:, None, None, None]
         channel = np.arange(plan.channels)
-        place = (self.windows.place_in_window if rule == "window" else self.windows.place_in_plane)[:, :, None]
+        counted = {"window": "place_in_window", "column": "place_by_columns"}.get(rule, "place_in_plane")
+        place = getattr(self.windows, counted)[:, :, None]
         plane_size = np.prod([axis.size for axis in plan.axes])
-        if rule == "tensor":
+        if rule in ("tensor", "column"):
             place = (plane * plan.channels + channel) * plane_size + place
         elif rule == "sample":
             place = (plane % plan.planes_per_sample * plane_size + place) * plan.channels + channel
+        elif rule == "stored":
+            place = (plane * plane_size + place) * plan.channels + channel
         return np.broadcast_to(place, self.cells.shape)
 
+    def winners(self, ties: str) -> Array:
+        """One hit of each window that has any."""
+        if ties != "column":
+            return _only(self.hits, "last" if ties == "last" else "first")
+        order = np.where(self.hits, self.windows.place_by_columns[:, :, None], np.iinfo(np.int64).max)
+        winners: Array = self.hits & (order == order.min(axis=1, keepdims=True))
+        return winners
+
     def indices(self) -> Array:
-        winner = _only(self.hits, "last" if self.plan.rules.ties == "last" else "first")
-        indices: Array = np.where(winner, self.tap_indices(), -1).max(axis=1)
+        indices: Array = np.where(self.winners(self.plan.rules.ties), self.tap_indices(), -1).max(axis=1)
         return indices
 
     def named_by(self, indices: Array) -> Array:
@@ -74,7 +88,7 @@ class Extremes:
     def takers(self, indices: Array | None = None) -> Array:
         """The taps that receive gradient."""
         if indices is None:
-            return _only(self.hits, self.plan.rules.ties) if self.plan.rules.one_winner else self.hits
+            return self.winners(self.plan.rules.ties) if self.plan.rules.one_winner else self.hits
         named = self.named_by(indices)
         if ((indices != -1) & ~named.any(axis=1)).any():
             raise stray_index(self.plan.rules.index)

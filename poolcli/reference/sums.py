@@ -8,14 +8,14 @@ from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
-from poolcli.reference.windows import windows_of
+from poolcli.reference.windows import Windows, windows_of
 
 
 class Sums:
     """`y` and `dy` are (plane, window, channel)."""
 
-    def __init__(self, plan: Plan, piece: Piece, x: Array) -> None:
-        self.plan, self.windows, self._x = plan, windows_of(plan, piece), x
+    def __init__(self, plan: Plan, piece: Piece, x: Array, windows: Windows | None = None) -> None:
+        self.plan, self.windows, self._x = plan, windows or windows_of(plan, piece), x
 
     @cached_property
     def cells(self) -> Array:
@@ -34,16 +34,22 @@ class Sums:
         plan, count = self.plan, self.windows.count
         real = np.maximum(count("real"), 1)
         if plan.kind == "avg" and plan.divisor is None:
-            counted = {"kernel": "taps", "padded": "padded", "real": "real"}[plan.rules.divisor]
-            return np.maximum(count(counted), 1)
+            return np.maximum(count(self.counts), 1)
         if plan.kind == "lp" and plan.rules.lp == "scaled":
             return real / count("taps")
         return np.full_like(real, plan.divisor or 1)
+
+    @property
+    def counts(self) -> str:
+        """What the divisor counts, as `Windows.count` calls it."""
+        return {"kernel": "taps", "padded": "padded", "real": "real"}[self.plan.rules.divisor]
 
     def finish(self, total: Array) -> Array:
         """The outputs that these window sums give."""
         mean: Array = total / self.divisor
         power = self.plan.power
+        if self.plan.kind == "avg" and self.plan.rules.empty == "nan" and self.plan.divisor is None:
+            return np.where(self.windows.count(self.counts) == 0, np.nan, mean)
         if self.plan.kind != "lp" or power == 1:
             return mean
         root: Array = np.abs(mean) ** (1 / power)
@@ -64,6 +70,10 @@ class Sums:
     def y(self) -> Array:
         return self.finish(self.total)
 
+    @property
+    def output(self) -> Array:
+        return self.y if self.plan.clamp is None else np.clip(self.y, *self.plan.clamp)
+
     def gradients(self, dy: Array) -> Array:
         """What each tap adds to its cell."""
         share = (dy / self.divisor)[:, None]
@@ -74,5 +84,7 @@ class Sums:
     def slopes(self, y: Array) -> Array:
         """The derivative of the lp norm `y` by each of its cells, before the divisor."""
         cells, exponent = self.cells, self.plan.power - 1
+        if self.plan.rules.lp == "plain":
+            return np.asarray((cells / y[:, None]) ** exponent)
         rise = np.sign(cells) * np.abs(cells) ** exponent if self.plan.rules.lp == "abs" else cells**exponent
         return np.where((y == 0)[:, None] & (exponent > 0), 0.0, rise / y[:, None] ** exponent)

@@ -1,6 +1,7 @@
 """Lays every window of a piece out as an explicit list of its real cells."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, reduce
 from typing import Any
 
@@ -27,7 +28,7 @@ class AxisWindows:
             counts: Array = np.clip(-((start - place) // axis.dilation), 0, self.taps)
             return counts
 
-        skipped = taps_before(0)
+        self.start, skipped = start, taps_before(0)
         self.real = taps_before(axis.size) - skipped
         self.padded = taps_before(axis.size + axis.hi)
         self.on_rim = (number < axis.lo) | (number >= axis.out - axis.hi)
@@ -43,17 +44,35 @@ class Windows:
     A window with fewer real cells than others points its spare taps at one extra, imaginary cell.
     """
 
-    def __init__(self, volume: tuple[Axis, ...], cells: Box, windows: Box) -> None:
+    def __init__(
+        self,
+        volume: tuple[Axis, ...],
+        cells: Box,
+        windows: Box,
+        lay: Callable[[Axis, range], AxisWindows] = AxisWindows,
+    ) -> None:
         self._volume, self._held = volume, cells
-        self.axes = [AxisWindows(axis, part) for axis, part in zip(volume, windows, strict=True)]
+        self.axes = [lay(axis, part) for axis, part in zip(volume, windows, strict=True)]
         self.cell_count = math.prod(map(len, cells))
         self.exists = _combine(np.logical_and, [axis.exists for axis in self.axes])[:, :, None]
         offsets = [axis.place - part.start for axis, part in zip(self.axes, cells, strict=True)]
         self._cell = np.where(self.exists[:, :, 0], _flat(offsets, [len(part) for part in cells]), self.cell_count)
 
+    def drop(self, tap: Sequence[int]) -> None:
+        """Leaves out the tap with this number along each axis, padding included."""
+        places = (along.start + n * axis.dilation for along, axis, n in zip(self.axes, self._volume, tap, strict=True))
+        dropped = _combine(np.logical_and, [along.place == at for along, at in zip(self.axes, places, strict=True)])
+        self.exists = self.exists & ~dropped[:, :, None]
+        self._cell = np.where(dropped, self.cell_count, self._cell)
+
     def count(self, what: str) -> Array:
         """Per window, as (window, 1): its "taps", its "padded" taps or its "real" cells."""
         return _combine(np.multiply, [getattr(axis, what)[None].astype(np.float64) for axis in self.axes]).T
+
+    def count_by_axis(self, what: str) -> list[Array]:
+        """The three factors of `count`."""
+        grids = np.meshgrid(*(getattr(axis, what) for axis in self.axes), indexing="ij")
+        return [grid.reshape(-1, 1) for grid in grids]
 
     @cached_property
     def on_rim(self) -> Array:
@@ -62,6 +81,11 @@ class Windows:
     @cached_property
     def place_in_plane(self) -> Array:
         return _flat([axis.place for axis in self.axes], [axis.size for axis in self._volume])
+
+    @cached_property
+    def place_by_columns(self) -> Array:
+        steps = np.cumprod([1, *(axis.size for axis in self._volume[:-1])])
+        return _combine(np.add, [axis.place * step for axis, step in zip(self.axes, steps, strict=True)])
 
     @cached_property
     def place_in_window(self) -> Array:

@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from poolcli.core import dtypes, notation
-from poolcli.core.dtypes import DType, Shape
-from poolcli.core.options import Options, axis_counts, rounds_up
+from poolcli.core.dtypes import DType, ElementType, Shape
+from poolcli.core.options import QUANTISING, Options, axis_counts, rounds_up
 from poolcli.core.plan import Axis, Plan
+from poolcli.core.quantisation import clamp_of, quantisation_of
 from poolcli.core.rules import Rules
 from poolcli.core.spelling import option, spell_shape
 from poolcli.core.tasks import Task
@@ -23,7 +24,7 @@ MAX_GROWTH = 64
 
 @lru_cache(maxsize=256)
 def resolve(op: Options, shape: Shape, dtype: DType | None = None, task: Task = "forward") -> Plan:
-    """The plan for an input of this shape, or a refusal. Without a dtype it is for float32."""
+    """The plan for an input of this shape, or a refusal. Without a dtype it is for float32 or the likeliest codes."""
     frame = _frame(op, shape, dtype)
     axes = tuple(_axis(op, frame, number) for number in range(len(frame.axes)))
     plan = _ruled(op, replace(frame, axes=axes), task)
@@ -54,6 +55,12 @@ def resolve_unpool(op: Options, pooled: Shape, dtype: DType, shape: Shape | None
     return plan
 
 
+def window_count(axis: Axis, ceil_mode: bool, rules: Rules) -> int:
+    room = axis.size + axis.lo + axis.hi - axis.span
+    out = (-(-room // axis.stride) if ceil_mode else room // axis.stride) + 1
+    return out - (ceil_mode and rules.last_window == "drop" and (out - 1) * axis.stride >= axis.size + axis.lo)
+
+
 def _frame(op: Options, shape: Shape, dtype: DType | None) -> Plan:
     """Which axes are pooled, and the rules that lay the windows; every window is still a single cell."""
     dialect = DIALECTS[op.dialect]
@@ -75,9 +82,21 @@ def _frame(op: Options, shape: Shape, dtype: DType | None) -> Plan:
     if 0 in sizes:
         raise PoolError(f"{spell_shape(shape)} has an empty pooled axis; only batch and channels may be empty")
     axes = tuple(Axis(size, size, 1) for size in sizes)
-    element = dtypes.TYPES["float32"] if dtype is None else dtypes.element(dtype)
+    element = _likely_element(op) if dtype is None else dtypes.element(dtype)
     frame = Plan(op.kind, shape[: end - dims], axes, shape[end:], dialect.rules, element, op.divisor, op.power or 2.0)
-    return _ruled(op, frame, "forward")
+    quantisation = quantisation_of(op, element)
+    finite = (element.lowest, element.largest) if dialect.clamps_to_finite and element.is_float else None
+    clamp = clamp_of(op, element, quantisation) or finite
+    return _ruled(op, replace(frame, quantisation=quantisation, clamp=clamp), "forward")
+
+
+def _likely_element(op: Options) -> ElementType:
+    """For questions that name no type, such as that of the output's shape."""
+    if all(getattr(op, name) is None for name in QUANTISING):
+        return dtypes.TYPES["float32"]
+    points = (op.zero_point or 0, op.output_zero_point or 0)
+    codes = [dtypes.TYPES[name] for name in ("int8", "uint8", "int16", "int32", "uint32")]
+    return next((code for code in codes if code.lowest <= min(points) <= max(points) <= code.largest), codes[-1])
 
 
 def _ruled(op: Options, plan: Plan, task: Task) -> Plan:
@@ -111,11 +130,7 @@ def _axis(op: Options, frame: Plan, number: int, need_windows: bool = True) -> A
         total = max((out - 1) * axis.stride + axis.span - size, 0)
         lo = total // 2 if op.padding == "same" else total - total // 2
         return replace(axis, out=out, lo=lo, hi=total - lo)
-    room = size + axis.lo + axis.hi - axis.span
-    ceil_mode = rounds_up(op)
-    out = (-(-room // axis.stride) if ceil_mode else room // axis.stride) + 1
-    if ceil_mode and frame.rules.last_window == "drop" and (out - 1) * axis.stride >= size + axis.lo:
-        out -= 1
+    out = window_count(axis, rounds_up(op), frame.rules)
     if out < 1 and need_windows:
         dilated = f" (dilated to {axis.span})" if axis.span != axis.kernel else ""
         raise PoolError(
@@ -165,15 +180,36 @@ def _refuse_growth(given: Shape, result: Shape, allowance: int = 1) -> None:
 def _refuse_task(op: Options, plan: Plan, task: Task) -> None:
     if task in ("indices", "unpool") and not plan.selects:
         raise PoolError(f"{option('kind', plan.kind)} has no winning cells, so no indices; they need max or min")
-    if not plan.element.is_float and (task in ("backward", "mask") or not plan.selects):
-        what = "a gradient" if plan.selects else option("kind", plan.kind)
+    if not plan.element.is_float and (task in ("backward", "mask") or plan.kind in ("sum", "lp")):
+        what = "a gradient" if task in ("backward", "mask") else option("kind", plan.kind)
         raise PoolError(
             f"{what} needs floats, but the input is {plan.element.name}; convert it with {option('dtype', 'float32')}"
         )
+    if task in ("backward", "mask") and (op.clamp or op.activation):
+        given = option("clamp" if op.clamp else "activation")
+        raise PoolError(f"{given} is for forward only; drop it, and zero the gradient of clamped outputs yourself")
+    if plan.requantises:
+        _refuse_integer_average(op, plan)
     if op.strict:
         request = Request(op, plan, task)
-        for limit in DIALECTS[op.dialect].limits:
+        for limit in DIALECTS[op.dialect].all_limits:
             if not limit.holds(request):
                 raise PoolError(
                     f"{op.dialect} accepts only {limit.text}; change the request or give {option('strict', False)}"
                 )
+
+
+def _refuse_integer_average(op: Options, plan: Plan) -> None:
+    if not DIALECTS[op.dialect].integer_averages and "round" not in dict(op.rules):
+        able = ", ".join(name for name, dialect in DIALECTS.items() if dialect.integer_averages)
+        raise PoolError(
+            f"{op.dialect} has no integer averages; choose from {able} with {option('dialect')}, "
+            f"or convert the input with {option('dtype', 'float32')}"
+        )
+    scaling, exact = plan.rules.scaling, option("rules", {"scaling": "exact"})
+    if scaling != "exact" and plan.element.size == 8:
+        raise PoolError(f"scaling={scaling} is for integers of up to 32 bits, not {plan.element.name}; add {exact}")
+    if scaling not in ("exact", "ratio", "dequantise") and plan.quantisation.ratio != 1:
+        raise PoolError(f"scaling={scaling} has no output scale; drop {option('output_scale')}, or add {exact}")
+    if math.prod(axis.kernel for axis in plan.axes) > notation.MAX_PARAMETER:
+        raise PoolError(f"an integer average takes at most {notation.MAX_PARAMETER} taps; use a smaller window")

@@ -1,8 +1,8 @@
 """A resolved request in a few words."""
 
-from poolcli.core.options import Options
+from poolcli.core.options import QUANTISING, Options
 from poolcli.core.plan import Plan
-from poolcli.core.spelling import spell, spell_shape
+from poolcli.core.spelling import spell, spell_bounds, spell_shape
 
 
 def describe(op: Options, plan: Plan) -> str:
@@ -18,4 +18,7 @@ def describe(op: Options, plan: Plan) -> str:
     extras = (
         ["ceil"] * op.ceil_mode + [f"divisor {op.divisor}"] * bool(op.divisor) + ["channels-last"] * len(plan.trailing)
     )
+    for name in (*QUANTISING, "clamp", "activation"):
+        if (value := getattr(op, name)) is not None:
+            extras.append(f"{name.replace('_', ' ')} {spell_bounds(value) if name == 'clamp' else value}")
     return " ".join(words + extras + [f"{name}={choice}" for name, choice in op.rules])

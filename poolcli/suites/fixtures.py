@@ -1,6 +1,8 @@
 """Reads and writes golden cases in fixture format 1."""
 
 import codecs
+import contextlib
+import hashlib
 import json
 import math
 import os
@@ -11,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from poolcli.compute.engine import LOSSES, Gradient
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import Array
 from poolcli.core.options import OPTION_NAMES, options_of
 from poolcli.core.spelling import quote
-from poolcli.errors import PoolError
+from poolcli.errors import DeviceError, PoolError
 from poolcli.pool import Pool
 from poolcli.tensors import reading, writing
 from poolcli.tensors.blocks import Source
@@ -50,6 +53,29 @@ class Fixture:
             if key not in OPTION_NAMES:
                 raise PoolError(f"unknown key {quote(key)} in op; choose from {', '.join(OPTION_NAMES)}")
         return {"dialect": self.need("dialect"), **op}
+
+    def op(self) -> Pool:
+        return Pool(**self.options(self.need("op")))
+
+    def gradient(self) -> Gradient:
+        if "loss" in self.fields and "dy" not in self.fields:
+            return Gradient(loss=notation.choice("loss", self.fields["loss"], LOSSES))
+        return Gradient(self.tensor("dy"))
+
+    @property
+    def files(self) -> list[Path]:
+        """The tensor files that it names."""
+        named = (value.get("npy") for value in self.fields.values() if isinstance(value, dict))
+        return [self.path.parent / name for name in named if isinstance(name, str) and "\0" not in name]
+
+    @contextlib.contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DeviceError:
+            raise
+        except PoolError as error:
+            raise PoolError(f"{self.path}, line {self.line}: {error}") from None
 
     def tensor(self, key: str) -> Source:
         value = self.need(key)
@@ -96,12 +122,19 @@ def encode(array: Array) -> dict[str, Any]:
 
 def op_fields(op: Pool) -> dict[str, Any]:
     options = options_of(op)
+    if op.clamp:  # JSON has no infinity
+        options["clamp"] = [bound if math.isfinite(bound) else None for bound in op.clamp]
     return {"dialect": options.pop("dialect"), "op": options}
 
 
-def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], **extra: str) -> None:
-    """Appends a value case to a file that `require_recordable` has accepted."""
+def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], once: bool = False, **extra: str) -> None:
+    """Appends a value case to a file that `require_recordable` has accepted; with `once`, unless it is there."""
     name = f"recorded-{os.urandom(4).hex()}"
+    if once:
+        content = [repr(op).encode(), *(f"{t.shape}{t.dtype}".encode() + t.whole().tobytes() for t in tensors.values())]
+        name = f"kept-{hashlib.sha256(b''.join(content)).hexdigest()[:12]}"
+        if path.exists() and name.encode() in path.read_bytes():
+            return
     fields: dict[str, Any] = {"id": name, "source": source, **op_fields(op), **extra}
     for key, tensor in tensors.items():
         if math.prod(tensor.shape) <= _INLINE_ELEMENTS:
@@ -115,6 +148,7 @@ def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], **e
 def require_recordable(path: Path) -> None:
     if str(path) == "-" or path.is_dir() or not path.parent.is_dir():
         raise PoolError(f"cannot record to {path}; name a .jsonl file in a folder that exists")
+    writing.require_writable(path)
     if path.is_file():
         with writing.naming_failures(path), open(path, "rb") as file:
             start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1]

@@ -1,203 +1,164 @@
-"""Seeded cases that the dialect accepts, aimed at the faults that pooling kernels really have."""
+"""Plans a run as a covering design over all that real kernels specialise on, and draws its cases."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import statistics
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cache
+from typing import TypeAlias
 
-import numpy as np
-
-from poolcli.core import dtypes, notation
-from poolcli.core.dtypes import Array, DType, Shape
-from poolcli.core.options import axis_counts
-from poolcli.core.plan import Axis, Plan
-from poolcli.core.spelling import option
+from poolcli.core import dtypes
+from poolcli.core.plan import Axis
+from poolcli.core.rules import KINDS
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
-from poolcli.pool import Pool
-from poolcli.request.resolve import resolve
+from poolcli.suites import covering, data
 from poolcli.suites.case import Case
+from poolcli.suites.covering import Combination, Dealer, Row, crossing
+from poolcli.suites.draft import BATCHES, CHANNELS, PLANES, Draft
+from poolcli.suites.folders import case_name
+from poolcli.suites.recipe import Recipe
+from poolcli.suites.windows import WINDOWS, Window
 
-T = TypeVar("T")
+Border: TypeAlias = tuple[int | None, bool, bool | None]  # the sizes' parity, ceil mode and count_include_pad
 
-_VECTOR_TAILS = (3, 5, 17, 33, 48)
-_ATTEMPTS = 200
-_WINDOW_OPTIONS = ("kernel", "global_pool", "output_size")
-# Case n has aim n modulo their number, so that even a short run meets each.
-_AIMS = ("plain", "border", "ties", "negative", "tails", "border", "special", "dilation", "ties", "tails", "large")
+_LEAST_CASES = 600  # in a default run
+_RUN_WORK = 2**29  # cells and taps after which a default run ends, as it does on a large pinned shape
+_USUAL_WORK, _MOST_WORK = 60_000, 1_200_000  # in a case; the latter only where a combination needs it
+_ATTEMPTS = 4
+_PLAINEST: Row = {"plane": "small", "channels": "one", "batch": "one", "border": (None, False, None), "codes": "plain"}
+_USUAL_AXES = (Axis(0, 0, 2, 2),) * 2
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What every case of a run shares. `pinned` holds the options that the user gave."""
+class Design:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._refusals = recipe, Counter[str]()
+        self._axes: dict[tuple[str, Window], tuple[Axis, ...]] = {}  # of what the dialect accepts
+        spans = {"sliding": ("part", "plane"), "global": ("global",), "adaptive": ("adaptive",)}
+        wanted, dims = [span for name in recipe.windows for span in spans[name]], recipe.dims
+        implied = "lp" if "power" in recipe.pinned else "avg" if "divisor" in recipe.pinned else None
+        for kind in recipe.kinds or ([implied] if implied else sorted(KINDS, key=lambda kind: kind == "min")):
+            is_main = recipe.kinds or len({kind for kind, _ in self._axes}) < 2
+            for window in WINDOWS:
+                if window.spans in wanted and dims in (None, window.dims) and (is_main or window.for_all_kinds):
+                    self._admit(kind, window)
+            if recipe.kinds and not any(key[0] == kind for key in self._axes):
+                self._refuse()
+            self._refusals = Counter() if recipe.kinds else self._refusals
+        if not self._axes:
+            self._refuse()
+        kinds, floats = list(dict.fromkeys(kind for kind, _ in self._axes)), dtypes.is_float(recipe.dtype)
+        self._aims = {kind: data.aims_for(kind, floats, recipe.finite) for kind in kinds}
+        self._borders = {kind: self._borders_of(kind) for kind in kinds}
+        self._factors = self._all_factors(kinds)
+        self._work = cache(self._estimate)
+        self.is_covered = False
 
-    pinned: Mapping[str, Any]
-    dtype: DType
-    backward: bool = False
-    finite: bool = False
-    seed: int = 0
+    def cases(self, count: int | None = None) -> Iterator[Case]:
+        """Without a count, enough to cover the design. Whatever the count, the first cases are the same."""
+        number = work = 0
+        for turn in itertools.count():
+            rng, drawn = Dealer((self._recipe.seed, turn)), number
+            for row in covering.cover(self._factors, self._wanted(), self._allows, rng):
+                if number == count or (count is None and (work > _RUN_WORK or (turn and number >= _LEAST_CASES))):
+                    return
+                if draft := self._draft(row, rng):
+                    case = draft.case(case_name(number))
+                    number, work = number + 1, work + case.work
+                    yield case
+            if number == drawn:
+                self._refuse()
+            self.is_covered = True
 
-    def __post_init__(self) -> None:
-        if self.backward and not dtypes.is_float(self.dtype):
-            mend = f"drop {option('backward')} or choose another {option('dtype')}"
-            raise PoolError(f"a gradient needs floats, not {self.dtype}; {mend}")
+    def _refuse(self) -> None:
+        raise PoolError(f"no case fits these options: {self._refusals.most_common(1)[0][0]}")
 
-    def plan_for(self, options: Mapping[str, Any], shape: Shape) -> Plan:
-        op = Pool(**{**options, "strict": self.pinned.get("strict", True)})
-        return resolve(op, shape, self.dtype, "backward" if self.backward else "forward")
-
-    def accepts(self, options: Mapping[str, Any], shape: Shape) -> bool:
-        try:
-            self.plan_for(options, shape)
-        except PoolError:
-            return False
-        return True
-
-    def case(self, number: int, *, tiny: bool = False) -> Case:
-        rng = np.random.default_rng([self.seed, number])
-        refusals: list[str] = []
+    def _draft(self, row: Row, rng: Dealer) -> Draft | None:
         for _ in range(_ATTEMPTS):
-            aim = _AIMS[number % len(_AIMS)]
             try:
-                return _Draft(self, rng, "border" if tiny and aim in ("large", "tails") else aim, tiny).finish()
+                return Draft(self._recipe, row, rng)
             except PoolError as error:
-                refusals.append(str(error))
-        cause = max(refusals, key=refusals.count)
-        raise PoolError(f"no case fits these options: {cause}")
+                self._refusals[str(error)] += 1
+        return None
 
+    def _admit(self, kind: str, window: Window) -> None:
+        rng = Dealer(0)
+        rows = (_PLAINEST | {"kind": kind, "window": window, "plane": plane} for plane in ("small", "tiny"))
+        if draft := next(filter(None, (self._draft(row, rng) for row in rows)), None):
+            samples = [
+                draft,
+                *filter(None, (self._draft(_PLAINEST | {"kind": kind, "window": window}, rng) for _ in range(2))),
+            ]
+            self._axes[kind, window] = max((each.plan for each in samples), key=lambda plan: plan.taps).axes
 
-class _Draft:
-    """Starts from the plainest case, and keeps each complication that the dialect accepts."""
+    def _borders_of(self, kind: str) -> list[Border]:
+        """A flag varies only if the dialect takes it both ways."""
+        window = next(window for each, window in self._axes if each == kind)
 
-    def __init__(self, recipe: Recipe, rng: np.random.Generator, aim: str, tiny: bool) -> None:
-        self._recipe, self._rng, self._aim, self._tiny = recipe, rng, aim, tiny
-        pinned = recipe.pinned
-        window = {} if any(pinned.get(name) for name in _WINDOW_OPTIONS) else {"kernel": 2}
-        said = Pool(**{**window, **pinned, "kind": "lp" if "power" in pinned else "avg", "divisor": None})
-        self._dims = next(iter(axis_counts(said).values()), 0) or self._pick((1, 2, 2, 2, 3))
-        self._channels_last = (said.layout or DIALECTS[said.dialect].layout) == "channels-last"
-        self._options: dict[str, Any] = {"kind": self._kind(), "dims": self._dims, **window, **pinned}
-        self._windows = [self._number(1, 2 if tiny else 4 if self._dims < 3 else 3) for _ in range(self._dims)]
-        self._batch, self._channels = (1, self._number(1, 2)) if tiny else (self._number(1, 2), self._number(1, 3))
+        def takes(name: str, border: Border) -> bool:
+            draft = self._draft(_PLAINEST | {"kind": kind, "window": window, "border": border}, Dealer(0))
+            return name not in self._recipe.pinned and draft is not None and name in draft.options
 
-    def finish(self) -> Case:
-        if self._aim == "tails":
-            self._windows[-1], self._channels = self._pick(_VECTOR_TAILS), self._pick((1, 2, *_VECTOR_TAILS))
-        if "kernel" in self._options:
-            self._draw_windows()
-        self._draw_flags()
-        shape = self._shape(self._options)
-        ragged = self._shape(self._options, [self._number(0, 3) for _ in range(self._dims)])
-        shape = ragged if self._recipe.accepts(self._options, ragged) else shape
-        plan, dtype = self._recipe.plan_for(self._options, shape), self._recipe.dtype
-        dy = self._rng.integers(1, 17, plan.output_shape) * self._rng.choice([-0.25, 0.25, 0.25], plan.output_shape)
-        options = {name: value for name, value in self._options.items() if name != "strict"}
-        return Case(options, self._values(shape), dtypes.convert(dy, dtype) if self._recipe.backward else None)
+        ceil_modes = [False, True] if takes("ceil_mode", (None, True, None)) else [False]
+        has_flag = kind == "avg" and all(takes("count_include_pad", (None, False, flag)) for flag in (False, True))
+        return list(itertools.product((0, 1), ceil_modes, (True, False) if has_flag else (None,)))
 
-    def _kind(self) -> str:
-        pinned = self._recipe.pinned
-        if "power" in pinned or "divisor" in pinned:
-            return "lp" if "power" in pinned else "avg"
-        if self._aim in ("ties", "negative", "special"):
-            return self._pick(("max", "max", "max", "max", "min", "avg"))
-        return self._pick(("avg", "avg", "avg", "max", "sum", "lp") + ("max", "min") * (self._aim != "large"))
+    def _all_factors(self, kinds: list[str]) -> dict[str, Sequence[Hashable]]:
+        recipe, floats = self._recipe, dtypes.is_float(self._recipe.dtype)
+        names = DIALECTS[recipe.said.dialect].names
+        codes = ["plain"] + ["odd", "extreme"] * (not floats and "zero_point" in names)
+        codes += ["rescaled"] * (not floats and "output_zero_point" in names)
+        return {
+            "kind": kinds,
+            "window": list(dict.fromkeys(window for _, window in self._axes)),
+            "plane": list(PLANES),
+            "channels": list(CHANNELS),
+            "batch": list(BATCHES),
+            "border": list(dict.fromkeys(border for kind in kinds for border in self._borders[kind])),
+            "data": list(dict.fromkeys(aim for kind in kinds for aim in self._aims[kind])),
+            "codes": codes + ["clamped"] * ("activation" in names),
+        }
 
-    def _draw_windows(self) -> None:
-        aim, dims = self._aim, self._dims
-        if aim == "large":  # past the 2048 equal terms at which a float16 sum stops growing
-            self._windows, self._batch, self._channels = [self._number(1, 2)] * dims, 1, 1
-            self._try_per_axis("kernel", [math.ceil(self._number(2500, 5000) ** (1 / dims))] * dims)
-        else:
-            self._try_per_axis("kernel", self._distinct(2 if self._chance(0.8) else 1, 3 if self._tiny else 4))
-        self._try("stride", self._options["kernel"])
-        self._try_per_axis("stride", self._distinct(1, 3))
-        if self._chance({"dilation": 1.0, "large": 0.0}.get(aim, 0.15)):
-            self._try_per_axis("dilation", self._distinct(1, 3))
-        if self._chance(0.5 if aim in ("plain", "ties", "tails", "special") else 0.85):
-            self._draw_padding()
-        self._try("ceil_mode", self._chance(0.7 if aim == "border" else 0.3))
+    def _wanted(self) -> list[Combination]:
+        """Every pair, with a kind and a window counting as one feature; and more for the windows that all tune."""
+        factors = self._factors
+        others = [name for name in factors if name not in ("kind", "window")]
+        pairs = itertools.combinations(["kind", *others], 2)
+        wanted = [each for pair in pairs for each in crossing(**{name: factors[name] for name in pair})]
+        for kind, window in self._axes:
+            groups: list[tuple[str, ...]] = [(name,) for name in others]
+            if window.tuned and kind in factors["kind"][:2]:
+                groups += [("plane", "channels"), ("border", "plane"), ("batch", "channels")]
+                groups += [("border", "data")] * (kind in ("max", "min"))
+            for group in groups:
+                wanted += crossing(kind=[kind], window=[window], **{name: factors[name] for name in group})
+        return [each for each in wanted if "countless" not in each[1] or each[0] == ("kind", "batch")]
 
-    def _draw_padding(self) -> None:
-        """From the simplest form to the richest, so that the richest that is accepted stays."""
-        self._try("padding", 1)
-        self._try_per_axis("padding", self._distinct(0, 2))
-        uneven = [tuple(self._rng.permutation(3)[:2].tolist()) for _ in range(self._dims)]
-        if self._chance(0.4):
-            self._try("padding", uneven)
-        lopsided = {**self._options, "kernel": 2, "stride": 1, "dilation": 1, "padding": "same"}
-        if self._chance(0.3) and self._recipe.accepts(lopsided, self._shape(lopsided)):
-            self._try("padding", "same")
-
-    def _draw_flags(self) -> None:
-        if self._options["kind"] == "lp":
-            self._try("power", self._pick((1, 2, 2, 3)))
-        if self._options["kind"] == "avg" and "kernel" in self._options:
-            choices = [{**self._options, "count_include_pad": flag} for flag in (True, False)]
-            if all(self._recipe.accepts(options, self._shape(options)) for options in choices):
-                self._try("count_include_pad", self._chance(0.5))
-
-    def _try_per_axis(self, name: str, values: list[int]) -> None:
-        self._try(name, [values[-1]] * self._dims)
-        self._try(name, values)
-
-    def _try(self, name: str, value: object) -> None:
-        """A pinned option stays. A case that is not acceptable yet takes any change."""
-        options = {**self._options, name: value}
-        accepts = self._recipe.accepts
-        if name not in self._recipe.pinned and (
-            accepts(options, self._shape(options)) or not accepts(self._options, self._shape(self._options))
+    def _allows(self, start: Row, row: Row) -> bool:
+        kind, window, border = row.get("kind"), row.get("window"), row.get("border")
+        if kind and (
+            (window and (kind, window) not in self._axes)
+            or (border and border not in self._borders[kind])
+            or row.get("data", "plain") not in self._aims[kind]
         ):
-            self._options = options
+            return False
+        if window and border and window.spans != "part" and (border[1] or border[2] is False):
+            return False
+        needed, work = (self._work(*map(each.get, ("window", "plane", "channels", "batch"))) for each in (start, row))
+        return needed <= (_MOST_WORK if len(start) < 4 else 2 * _USUAL_WORK) and work <= max(_USUAL_WORK, 1.5 * needed)
 
-    def _shape(self, options: Mapping[str, Any], extra: Sequence[int] = (0, 0, 0)) -> Shape:
-        """The shape that the drawn number of windows fills exactly, plus `extra` cells."""
-        op = Pool(**{**options, "strict": False})
-        if op.kernel is None:
-            large = math.ceil(3000 ** (1 / self._dims)) if self._aim == "large" else 0
-            sizes = [2 * count + large + more for count, more in zip(self._windows, extra, strict=False)]
+    def _estimate(self, window: Window | None, plane: str | None, channels: str | None, batch: str | None) -> float:
+        """Cells and taps, with the least for what is not chosen yet."""
+        axes = next((axes for key, axes in self._axes.items() if key[1] == window), _USUAL_AXES)
+        long, short, cells = (statistics.fmean(sizes or [0]) for sizes in PLANES[plane or "tiny"])
+        counts = [*[2, short][3 - len(axes) :], long]
+        per_window = math.prod(axis.stride for axis in axes) + math.prod(axis.kernel for axis in axes)
+        if window and window.spans != "part" and "kernel" not in self._recipe.pinned:
+            work = 2 * cells
+        elif long:
+            work = math.prod(counts) * per_window
         else:
-            axes = resolve(op, (notation.MAX_PARAMETER,) * (self._dims + self._channels_last)).axes
-            sizes = [_filled_size(axis, count) for axis, count in zip(axes, self._windows, strict=True)]
-            sizes = [size + more for size, more in zip(sizes, extra, strict=False)]
-        if math.prod(sizes) > 2**24:
-            raise PoolError("one window would need an input of over 16 million cells; pin a smaller one")
-        return (self._batch, *sizes, self._channels) if self._channels_last else (self._batch, self._channels, *sizes)
-
-    def _values(self, shape: Shape) -> Array:
-        rng, aim, dtype = self._rng, self._aim, self._recipe.dtype
-        x = np.round(rng.standard_normal(shape) * 3, 2)
-        if aim == "ties":
-            x = self._pick((np.ones(shape), np.maximum(x, 0), rng.integers(-1, 2, shape).astype(float)))
-        elif aim == "large":
-            x = np.abs(x) / 8 + 1
-        elif aim == "negative" or self._chance(0.25):
-            x = (np.abs(x) + 1) * (1 if self._options["kind"] == "min" else -1)
-        if not dtypes.is_float(dtype):
-            limits = np.iinfo(dtype)
-            near_limit = np.array(limits.max, dtype) - np.abs(x).astype(dtype)
-            return near_limit if aim == "special" else np.round(x - min(x.min(), 0) * (limits.min == 0)).astype(dtype)
-        if aim == "special" and not self._recipe.finite:
-            worst = np.inf if self._options["kind"] == "min" else -np.inf
-            special, share = self._pick(((np.nan, 0.15), (np.nan, 0.4), (worst, 0.8), (worst, 1.0), (-worst, 0.15)))
-            x[rng.random(shape) < share] = special
-        return dtypes.convert(x, dtype)
-
-    def _distinct(self, least: int, most: int) -> list[int]:
-        """A different number for each axis, as far as the range allows."""
-        numbers = self._rng.permutation(np.arange(least, most + 1)).tolist()
-        return [numbers[axis % len(numbers)] for axis in range(self._dims)]
-
-    def _number(self, least: int, most: int) -> int:
-        return int(self._rng.integers(least, most + 1))
-
-    def _chance(self, probability: float) -> bool:
-        return bool(self._rng.random() < probability)
-
-    def _pick(self, choices: Sequence[T]) -> T:
-        return choices[self._number(0, len(choices) - 1)]
-
-
-def _filled_size(axis: Axis, windows: int) -> int:
-    """No smaller than the dilation: what a window that steps over the whole input gives is left open."""
-    size = (windows - 1) * axis.stride + axis.span - axis.lo - axis.hi
-    return size + -(-max(axis.dilation - size, 0) // axis.stride) * axis.stride
+            work = cells * per_window / math.prod(axis.stride for axis in axes)
+        planes = statistics.fmean(BATCHES[batch or "one"])
+        return work * planes * (1 if batch == "countless" else statistics.fmean(CHANNELS[channels or "one"]))

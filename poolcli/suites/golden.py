@@ -6,19 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from poolcli.compute.backends import Backend
-from poolcli.compute.engine import LOSSES, Gradient, Job
+from poolcli.compute.engine import Gradient, Job
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import Array
 from poolcli.core.spelling import spell_shape
 from poolcli.core.tasks import RESULTS
 from poolcli.dialects import DIALECTS
-from poolcli.errors import DeviceError, PoolError
+from poolcli.errors import DeviceError, MalformedValue, PoolError
+from poolcli.judging.judge import Judge
 from poolcli.judging.mismatch import Element, worst_of
 from poolcli.judging.tolerance import Comparison, Tolerance
 from poolcli.pool import Pool, edited
 from poolcli.request.resolve import resolve, resolve_unpool
 from poolcli.suites.fixtures import Fixture
 from poolcli.tensors.blocks import ArraySink, Source
+
+_FROM_REFERENCE = ", float64 reference"
 
 
 @dataclass(frozen=True)
@@ -30,27 +33,23 @@ class Failure:
 
 def run_case(case: Fixture, backend: Backend, *, strict: bool = False) -> list[Failure]:
     """What is wrong with the backend's answers. A malformed case is an error, not a failure."""
-    try:
+    with case.naming_errors():
         notation.choice("dialect", case.need("dialect"), DIALECTS)
         if "refused" in case.fields:
             return list(_refusal(case))
         if "ops" in case.fields:
             return list(_shapes(case))
         return list(_values(case, backend, strict))
-    except DeviceError:
-        raise
-    except PoolError as error:
-        raise PoolError(f"{case.path}, line {case.line}: {error}") from None
 
 
 def _refusal(case: Fixture) -> Iterator[Failure]:
     options = case.options(case.need("op"))
     options["strict"] = True
-    # A misspelt name would be refused too, and the case could never fail.
-    Pool(kernel=1, **{key: options[key] for key in ("kind", "layout", "rules") if key in options})
     shape, dtype = notation.shape(case.need("shape")), dtypes.named(case.need("dtype"))
     try:
         resolve(Pool(**options), shape, dtype)
+    except MalformedValue:  # it would be refused whatever the framework does, and the case could never fail
+        raise
     except PoolError:
         return
     yield Failure(f"accepted, but should be refused: {case.fields['refused']}")
@@ -75,13 +74,13 @@ def _shapes(case: Fixture) -> Iterator[Failure]:
 
 
 def _values(case: Fixture, backend: Backend, strict: bool) -> Iterator[Failure]:
-    op = Pool(**case.options(case.need("op")))
+    op = case.op()
     op = edited(op, strict=True) if strict else op
     expected = {name: case.tensor(name) for name in RESULTS if name in case.fields}
     if not any(tensor.array.size for tensor in expected.values()):
         raise PoolError(f"the case has nothing to compare; add one of {', '.join(RESULTS)}")
     x, given = case.tensor("x"), Tolerance(case.fields.get("atol"), case.fields.get("rtol"))
-    gradient, element = _gradient(case) if "dx" in expected else Gradient(), dtypes.element(x.dtype)
+    gradient, element = case.gradient() if "dx" in expected else Gradient(), dtypes.element(x.dtype)
     for name, tensor in expected.items():
         try:
             actual = _compute(name, op, x, gradient, tensor, backend)
@@ -100,7 +99,12 @@ def _values(case: Fixture, backend: Backend, strict: bool) -> Iterator[Failure]:
         comparison = Comparison(
             dtypes.numbers(actual), values, bound if name == "indices" else given.bound(values, bound)
         )
-        if (wrong := comparison.wrong(element)).any():
+        wrong = comparison.wrong(element)
+        if wrong.any() and str(case.fields["source"]).endswith(_FROM_REFERENCE) and given.is_derived:
+            # These hold sums that cancel or overflow, which only a derived bound does justice to.
+            judge = Judge(x, {name: Source.of(actual, name)}, gradient, answers={name: tensor})
+            wrong &= not judge.passes(resolve(op, x.shape, x.dtype), name)
+        if wrong.any():
             worst = worst_of(comparison, wrong, tensor.shape)[1]
             yield Failure(
                 f"{np.count_nonzero(wrong)} of {wrong.size} elements of {name} differ; worst at "
@@ -108,12 +112,6 @@ def _values(case: Fixture, backend: Backend, strict: bool) -> Iterator[Failure]:
                 name,
                 worst,
             )
-
-
-def _gradient(case: Fixture) -> Gradient:
-    if "loss" in case.fields and "dy" not in case.fields:
-        return Gradient(loss=notation.choice("loss", case.fields["loss"], LOSSES))
-    return Gradient(case.tensor("dy"))
 
 
 def _compute(name: str, op: Pool, x: Source, gradient: Gradient, expected: Source, backend: Backend) -> Array:

@@ -13,7 +13,7 @@ from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.pieces import Box, block_shape
 from poolcli.core.plan import Plan
 from poolcli.errors import PoolError
-from poolcli.tensors import memory
+from poolcli.tensors import frameworks, memory
 
 _SLAB_BYTES = 2**25
 
@@ -25,6 +25,7 @@ class Source:
     array: Array
     dtype: DType
     release: Callable[[], None] | None = None  # gives the pages of a mapped file back to the system
+    by_way_of: DType | None = None  # values are rounded to this first
 
     @classmethod
     def of(cls, value: Any, what: str, dtype: DType | None = None) -> "Source":
@@ -33,7 +34,7 @@ class Source:
         if isinstance(value, np.ma.MaskedArray):
             raise PoolError(f"{what} is a masked array, and pooling knows no masks; pass {what}.filled(...)")
         try:
-            array = np.asarray(value)
+            array = np.asarray(frameworks.on_host(value))
         except (TypeError, ValueError, RuntimeError) as error:
             raise PoolError(f"{what} is not an array ({error}); pass a NumPy array") from None
         if dtype is not None and array.dtype.kind in "bf":  # booleans and long doubles can still be converted
@@ -59,7 +60,7 @@ class Source:
             part = self._gather(
                 (array if plan.leading else array[None])[(*[slice(None)] * len(leading), *region)], leading
             )
-        part = dtypes.convert(part, self.dtype)
+        part = dtypes.convert(part if self.by_way_of is None else dtypes.convert(part, self.by_way_of), self.dtype)
         if not (part.flags.c_contiguous and part.flags.aligned):
             part = np.array(part, order="C")
         return part.reshape(block_shape(plan, box))

@@ -57,6 +57,22 @@ def replacing(path: str | Path, size: int = 0) -> Iterator[IO[bytes]]:
                 draft.unlink()
 
 
+def require_writable(path: str | Path, is_folder: bool = False) -> None:
+    """Refuses now what could not be written after a long run. Missing folders above a folder will be made."""
+    if str(path) == "-" and not is_folder:
+        return
+    with naming_failures(path):
+        target = Path(path).absolute()
+        if target.exists() and target.is_dir() != is_folder:
+            raise OSError(0, "that is a folder" if target.is_dir() else "that is a file, not a folder")
+        if is_folder:
+            tempfile.TemporaryFile(dir=next(place for place in (target, *target.parents) if place.exists())).close()
+        elif not target.exists() or target.is_file():
+            file, draft = _draft(path, 0)
+            file.close()
+            draft.unlink(missing_ok=True)
+
+
 def place_of(path: str | Path) -> str:
     """One spelling for each destination."""
     return "-" if str(path) in ("-", "/dev/stdout", "/dev/fd/1") else os.path.realpath(path)

@@ -149,14 +149,11 @@ def test_a_framework_that_sums_narrow_gets_that_answer_and_no_other(rng):
         assert poolcli.check(x, op, y=np.full((1,) * 5, y, np.float16)).passed == passes
 
 
-def test_a_tolerance_that_accepts_anything_explains_nothing_and_is_reported(rng):
+def test_a_tolerance_that_accepts_anything_explains_nothing(rng):
     tiny, op = (rng.standard_normal((2, 8, 8)) * 1e-4).astype(np.float16), Pool("max", 2, 2)
-    assert causes(poolcli.check(tiny, op, y=np.zeros((2, 4, 4)))) == []
+    assert causes(poolcli.check(tiny, op, y=np.zeros((2, 4, 4)))) == ["unwritten"]
     assert causes(poolcli.check(tiny, op, dy=np.ones((2, 4, 4)), dx=rng.standard_normal(tiny.shape))) == []
     assert not poolcli.check(tiny, Pool("lp", 2, 2), y=np.full((2, 4, 4), -1e-4))
-    cancelling = rng.standard_normal((2, 512, 512), np.float32)
-    report = poolcli.check(cancelling, Pool("avg", global_pool=True), y=cancelling.mean((1, 2), keepdims=True))
-    assert (report.passed, report.loosely_judged) == (True, {"y": 2})
 
 
 def test_infinity_passes_only_where_a_sum_can_overflow():

@@ -1,0 +1,41 @@
+"""PaddlePaddle."""
+
+from poolcli.core.rules import Rules
+from poolcli.dialects import conditions as c
+from poolcli.dialects.conditions import Condition
+from poolcli.dialects.dialect import Dialect
+
+PADDLE = Dialect(
+    "paddle",
+    Rules(last_window="keep", start="finite", nan="open", divisor="real", lp="plain", empty="nan"),
+    stride_is_kernel=True,
+    always_batched=True,
+    limits=(
+        c.kinds("max", "avg", "lp"),
+        *(c.BATCHED, c.UNDILATED, c.NO_SAME_LOWER),
+        Condition("floor mode under valid padding", lambda r: not (r.op.ceil_mode and r.op.padding == "valid")),
+        Condition(
+            "indices with equal padding on both sides, channels-first",
+            lambda r: not r.with_indices or (c.EVEN.holds(r) and not r.plan.trailing),
+        ),
+        Condition("lp with a kernel, in 1-D and 2-D", lambda r: r.kind != "lp" or (r.dims < 3 and bool(r.op.kernel))),
+        Condition("a fixed divisor in 2-D and 3-D", lambda r: r.op.divisor is None or r.dims > 1),
+        Condition(
+            "channels-first in 1-D max and avg, and for adaptive max",
+            lambda r: not r.plan.trailing or r.kind == "lp" or (r.dims > 1 and (r.kind != "max" or bool(r.op.kernel))),
+        ),
+    ),
+    names={
+        "kind": "`max_pool2d`, `avg_pool2d`, `lp_pool2d`",
+        "kernel": "`kernel_size`",
+        "stride": "`stride`",
+        "padding": "`padding`",
+        "ceil_mode": "`ceil_mode`",
+        "count_include_pad": "not `exclusive`",
+        "divisor": "`divisor_override`",
+        "power": "`norm_type`",
+        "output_size": "`output_size`",
+        "layout": "`data_format`",
+        "indices": "`return_mask`",
+    },
+)

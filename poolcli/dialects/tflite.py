@@ -1,0 +1,32 @@
+"""TensorFlow Lite (LiteRT), which tflite-micro and CMSIS-NN match."""
+
+from poolcli.core.rules import Rules
+from poolcli.dialects import conditions as c
+from poolcli.dialects.conditions import Condition
+from poolcli.dialects.dialect import Dialect
+
+TFLITE = Dialect(
+    "tflite",
+    Rules(start="finite", divisor="real"),
+    layout="channels-last",
+    always_batched=True,
+    integer_averages=True,
+    clamps_to_finite=True,
+    unshown=("last-window", "ties", "index", "adaptive", "lp", "empty"),
+    limits=(
+        c.kinds("max", "avg"),
+        c.types("float32", "int8", "uint8", "int16"),
+        Condition("same or valid padding", lambda r: not r.explicit_padding and r.op.padding != "same-lower"),
+        *(c.IN_2D, c.FORWARD, c.WITH_KERNEL, c.BATCHED, c.LAST_LAYOUT, c.FLOOR, c.UNDILATED),
+        *(c.NO_INDICES, c.NO_DIVISOR, c.LEAVES_PADDING_OUT),
+    ),
+    names={
+        "kind": "`MAX_POOL_2D`, `AVERAGE_POOL_2D`",
+        "kernel": "`filter_height`, `filter_width`",
+        "stride": "`stride_h`, `stride_w`",
+        "padding": "`SAME`, `VALID`",
+        "zero_point": "`zero_point`",
+        "scale": "`scale`",
+        "activation": "`fused_activation_function`",
+    },
+)

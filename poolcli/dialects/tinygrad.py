@@ -1,0 +1,23 @@
+"""tinygrad."""
+
+from poolcli.core.rules import Rules
+from poolcli.dialects import conditions as c
+from poolcli.dialects.dialect import Dialect
+
+TINYGRAD = Dialect(
+    "tinygrad",
+    Rules(nan="open", ties="split", divisor="padded", empty="nan"),
+    stride_is_kernel=True,
+    unshown=("adaptive", "lp"),
+    limits=(c.kinds("max", "avg"), c.WITH_KERNEL, c.FIRST_LAYOUT, c.NO_NAMED_PADDING, c.KERNEL_FITS, c.NO_DIVISOR),
+    names={
+        "kind": "`max_pool2d`, `avg_pool2d`",
+        "kernel": "`kernel_size`",
+        "stride": "`stride`",
+        "padding": "`padding`, last axis first",
+        "dilation": "`dilation`",
+        "ceil_mode": "`ceil_mode`",
+        "count_include_pad": "`count_include_pad`",
+        "indices": "`return_indices`",
+    },
+)

@@ -1,0 +1,116 @@
+"""Causes in which the values are right, but lie in another shape or order."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from poolcli.core.dtypes import Array, Shape
+from poolcli.core.plan import Plan
+from poolcli.core.tasks import RESULTS
+from poolcli.explaining.causes.cause import Change, Evidence, cause
+from poolcli.judging.judge import Judge
+from poolcli.tensors.blocks import Source
+
+
+@cause("reshaped, transposed", "has the right values in another shape, or with the channel axis moved")
+def rearranged(evidence: Evidence) -> Iterator[Change]:
+    plan, names = evidence.plan, tuple(evidence.failures)
+    if any(evidence.judge.claims[name].shape != RESULTS[name].shape(plan) for name in names):
+        summary = "the values are in order, and only the shape differs"
+        yield Change("reshaped", summary, view=partial(_undone, names, _reshape))
+    summary = f"the result's channel axis comes {'first' if plan.trailing else 'last'}"
+    yield Change("transposed", summary, view=partial(_undone, names, _move_channels))
+
+
+def _undone(
+    names: tuple[str, ...], undo: Callable[[Array, Shape, Plan], Array | None], judge: Judge, plan: Plan
+) -> Judge | None:
+    claims = dict(judge.claims)
+    for name in names:
+        shape, array = RESULTS[name].shape(plan), claims[name].array
+        if array.size != math.prod(shape) or (restored := undo(array, shape, plan)) is None:
+            return None
+        claims[name] = replace(claims[name], array=restored)
+    return replace(judge, claims=claims)
+
+
+def _reshape(array: Array, shape: Shape, _: Plan) -> Array:
+    return array.reshape(shape)
+
+
+def _move_channels(array: Array, shape: Shape, plan: Plan) -> Array | None:
+    """Its shape may show the move, or only its memory."""
+    first = -len(plan.axes) - 1
+    found, wanted = (first, -1) if plan.trailing else (-1, first)
+    if len(shape) < -first:
+        return None
+    moved = np.moveaxis(np.broadcast_to(0, shape), wanted, found).shape
+    is_more_than_a_reshape = shape[wanted] > 1 and any(axis.out > 1 for axis in plan.axes)
+    if array.shape == moved or (is_more_than_a_reshape and (array.shape == shape or array.ndim == 1)):
+        return np.moveaxis(array.reshape(moved), found, wanted)
+    return None
+
+
+@cause("layout=...", "has the right shapes, but indexes memory in the other layout")
+def misread_layout(evidence: Evidence) -> Iterator[Change]:
+    plan = evidence.plan
+    if plan.channels * plan.planes_per_sample > 1 and not evidence.judge.gradient.accumulate:
+        layout = _other_layout(plan).layout
+        summary = f"the shapes are right, but memory is indexed as {layout}"
+        yield Change(f"layout={layout}", summary, replan=_other_layout, view=_same_bytes)
+
+
+def _other_layout(plan: Plan) -> Plan:
+    if plan.trailing:
+        return replace(plan, leading=plan.leading + plan.trailing, trailing=())
+    return replace(plan, leading=plan.leading[:-1], trailing=plan.leading[-1:])
+
+
+def _same_bytes(judge: Judge, plan: Plan) -> Judge | None:
+    if not all(judge.fits(_other_layout(plan), name) for name in judge.claims):
+        return None
+    dy = judge.gradient.dy if "dx" in judge.claims else None
+    return replace(
+        judge,
+        x=_reshaped(judge.x, plan.input_shape),
+        claims={name: _reshaped(claim, RESULTS[name].shape(plan)) for name, claim in judge.claims.items()},
+        gradient=replace(judge.gradient, dy=dy and _reshaped(dy, plan.output_shape)),
+    )
+
+
+def _reshaped(source: Source, shape: Shape) -> Source:
+    return replace(source, array=source.array.reshape(shape))
+
+
+@cause("ignored-dy, transposed-dy", "sends back ones instead of `dy`, or reads `dy` with two axes swapped")
+def misread_dy(evidence: Evidence) -> Iterator[Change]:
+    dy, plan = evidence.judge.gradient.dy, evidence.plan
+    if "dx" not in evidence.failures or dy is None or dy.shape != plan.output_shape:
+        return
+    yield Change("ignored-dy", "the gradient is that of a dy of ones", view=partial(_with_dy, np.ones_like))
+    last, natural = len(dy.shape) - 1 - len(plan.trailing), range(len(dy.shape))
+    swapped = [last - 1 if axis == last else last if axis == last - 1 else axis for axis in natural]
+    moved = list(natural)
+    if len(moved) > len(plan.axes):
+        channel = moved.pop(-1 if plan.trailing else last - len(plan.axes))
+        moved.insert(last + 1 - len(plan.axes) if plan.trailing else len(moved), channel)
+    for order in {tuple(order) for order in (swapped, moved, natural[::-1]) if sorted(order) == list(natural)}:
+        for misread in (partial(_stored_as, order), partial(_indexed_as, order)):
+            summary = "dy is read with its axes in another order"
+            yield Change("transposed-dy", summary, view=partial(_with_dy, misread))
+
+
+def _stored_as(order: tuple[int, ...], dy: Array) -> Array:
+    return dy.transpose(order).reshape(dy.shape)
+
+
+def _indexed_as(order: tuple[int, ...], dy: Array) -> Array:
+    return dy.reshape([dy.shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def _with_dy(misread: Callable[[Array], Array], judge: Judge, _: Plan) -> Judge:
+    dy = judge.gradient.dy
+    return replace(judge, gradient=replace(judge.gradient, dy=dy and replace(dy, array=misread(dy.array))))

@@ -1,0 +1,122 @@
+"""Causes in the window's own numbers, solved for from the output's size where that tells."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poolcli.core.dtypes import Array
+from poolcli.core.options import rounds_up
+from poolcli.core.pieces import Piece, forward_piece
+from poolcli.core.plan import Axis, Plan
+from poolcli.core.spelling import spell
+from poolcli.explaining.causes.cause import ALL_RESULTS, GUESS, Change, Evidence, Stage, cause
+from poolcli.judging.scenes import Model, Pooled
+from poolcli.reference.backend import pooling
+from poolcli.reference.windows import Windows
+from poolcli.request.resolve import window_count
+
+_NEARBY = 8  # how far a number is looked for where the output's size says nothing
+_MOST_TRIED = 150  # settings of each parameter
+_FEW_TAPS = 27
+
+
+@cause("kernel=, stride=, padding=, dilation=", "uses other numbers, on any one axis or side too, or a named padding")
+def other_numbers(evidence: Evidence) -> Iterator[Change]:
+    if evidence.op.kernel is None:
+        return
+    for name, asked in evidence.plan.window_numbers().items():
+        for step in (1, -1):
+            yield _setting(name, [np.add(value, step).tolist() for value in asked], Stage.PLAIN)
+    for named in ("same", "same-lower"):
+        yield Change(f"padding={named}", f"the padding is {named}", {"padding": named}, doubt=1, stage=Stage.SOLVED)
+    if counts := evidence.window_counts:
+        for name, asked in evidence.plan.window_numbers().items():
+            yield from (_setting(name, values, Stage.SOLVED) for values in _settings(evidence, name, asked, counts))
+
+
+def _setting(name: str, values: Sequence[Any], stage: Stage) -> Change:
+    numbers = tuple(tuple(value) if name == "padding" else value for value in values)
+    spelled = spell(numbers).rstrip(",")
+    return Change(f"{name}={spelled}", f"the {name} is {spelled}", {name: numbers}, doubt=GUESS, stage=stage)
+
+
+def _settings(evidence: Evidence, name: str, asked: tuple[Any, ...], counts: Sequence[int]) -> list[tuple[Any, ...]]:
+    """The nearest first: those that give these window counts, then those that need them handed in."""
+    plan, ceil_mode = evidence.plan, rounds_up(evidence.op)
+
+    def giving(axis: Axis, count: int) -> list[Any]:
+        options = _values(axis, name, far=count != axis.out)
+        return [value for value in options if window_count(_with(axis, name, value), ceil_mode, plan.rules) == count]
+
+    def distance(values: tuple[Any, ...]) -> tuple[int, int]:
+        gaps = np.abs(np.subtract(values, asked))
+        return int(np.count_nonzero(gaps)), int(gaps.sum())
+
+    per_axis = [giving(axis, count)[: 2 * _NEARBY] for axis, count in zip(plan.axes, counts, strict=True)]
+    found = sorted(itertools.product(*per_axis), key=distance)[:_MOST_TRIED]
+    if evidence.output_shape == plan.output_shape:
+        handed = set()
+        for number, axis in enumerate(plan.axes):
+            for value in _values(axis, name, far=False):
+                if name != "padding" or (value[0] != axis.lo and value[1] in (axis.hi, value[0])):
+                    handed |= {(*asked[:number], value, *asked[number + 1 :]), (value,) * len(asked)}
+        found += sorted(handed - set(found), key=lambda values: (distance(values), values))[:_MOST_TRIED]
+    return [values for values in found if values != asked]
+
+
+def _values(axis: Axis, name: str, far: bool) -> list[Any]:
+    reach = min(axis.size + axis.span, 512) if far else _NEARBY
+    if name != "padding":
+        asked = getattr(axis, name)
+        return sorted(range(max(asked - reach, 1), asked + reach + 1), key=lambda value: abs(value - asked))
+    sides = (range(max(side - _NEARBY, 0), side + _NEARBY // (1 if far else 2) + 1) for side in (axis.lo, axis.hi))
+    return sorted(itertools.product(*sides), key=lambda pair: abs(pair[0] - axis.lo) + abs(pair[1] - axis.hi))
+
+
+def _with(axis: Axis, name: str, value: Any) -> Axis:
+    return replace(axis, lo=value[0], hi=value[1]) if name == "padding" else replace(axis, **{name: value})
+
+
+@cause("dropped-tap=ROW,COLUMN", "skips the same tap in every window")
+def dropped_tap(evidence: Evidence) -> Iterator[Change]:
+    plan = evidence.plan
+    sizes = [axis.kernel for axis in plan.volume]
+    if plan.taps < 2 or evidence.output_shape != plan.output_shape or any(axis.adaptive for axis in plan.axes):
+        return
+    for tap in np.ndindex(*sizes) if np.prod(sizes) <= _FEW_TAPS else _suspects(evidence):
+        spelled = ",".join(map(str, tap[3 - len(plan.axes) :]))
+        summary = f"every window skips its tap {spelled}, counting from 0"
+        yield Change(f"dropped-tap={spelled}", summary, model=_without(tap), doubt=GUESS, stage=Stage.SOLVED)
+
+
+def _suspects(evidence: Evidence) -> list[tuple[int, ...]]:
+    """The taps of the worst window whose loss would come nearest to its output, and the last."""
+    plan, taps = evidence.plan, [tuple(axis.kernel - 1 for axis in evidence.plan.volume)]
+    mismatch = evidence.failures["y"].mismatch if "y" in evidence.failures else None
+    if not mismatch or not (worst := mismatch.worst):
+        return taps
+    shape = (plan.planes, *(axis.out for axis in plan.volume), plan.channels)
+    *box, channel = (int(at) for at in np.unravel_index(mismatch.samples[0], shape))
+    piece = forward_piece(plan, tuple(range(at, at + 1) for at in box))
+    pooled = pooling(plan, piece, evidence.judge.x.block(plan, piece.cells)[..., channel, None])
+    divisor = worst.window.divisor if worst.window and worst.window.divisor else 1
+    lost = worst.expected if plan.selects else (worst.expected - worst.actual) * divisor
+    with np.errstate(all="ignore"):
+        nearest = np.argsort(np.abs(pooled.cells.reshape(-1).astype(np.float64) - lost))[:_NEARBY]
+    axes = pooled.windows.axes
+    for ranks in zip(*np.unravel_index(nearest, [len(along.place) for along in axes]), strict=True):
+        steps = zip(axes, ranks, plan.volume, strict=True)
+        taps.append(tuple(int(along.place[rank, 0] - along.start[0]) // axis.dilation for along, rank, axis in steps))
+    return list(dict.fromkeys(taps))
+
+
+def _without(tap: Sequence[int]) -> Model:
+    def pool(plan: Plan, piece: Piece, x: Array) -> Pooled:
+        windows = Windows(plan.volume, piece.cells[1:], piece.windows[1:])
+        windows.drop(tap)
+        return pooling(plan, piece, x, windows)
+
+    return Model(ALL_RESULTS, pool)

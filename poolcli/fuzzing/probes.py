@@ -1,0 +1,65 @@
+"""Small requests on which the choices of a rule could give different results."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from poolcli.errors import PoolError
+from poolcli.pool import Pool
+from poolcli.request.resolve import resolve
+from poolcli.suites import data
+from poolcli.suites.case import Case
+from poolcli.suites.recipe import Recipe
+
+_PER_AIM = 24
+_SEARCH_AIMS = ("negative", "ties", "negative", "infinite", "NaN")  # in this order, so that odd NaN spoils least
+_SUM_AIMS = ("plain", "plain", "positive")
+_INTEGER_AIMS = ("plain", "halves", "halves", "negative", "ties")
+
+
+def probes(recipe: Recipe, kind: str, dims: int, style: str) -> Iterator[Case]:
+    """`style` is "plain", "sliding", "flagged", "adaptive" or "wild". Nearly every framework takes all but the last."""
+    rng, floats = random.Random(f"{recipe.seed} {kind} {dims} {style}"), recipe.dtype.kind not in "iu"
+    aims = (_SEARCH_AIMS if kind in ("max", "min") else _SUM_AIMS) if floats else _INTEGER_AIMS
+    aims_used = (
+        ["positive" if floats else "plain"]
+        if style == "plain"
+        else aims[: 1 if style in ("adaptive", "wild") else None]
+    )
+    layout = recipe.layout
+    for aim in (aim for aim in aims_used for _ in range(_PER_AIM) if not (recipe.finite and aim in data.NOT_FINITE)):
+        options: dict[str, Any] = {"dialect": "torch", "kind": kind, "dims": dims, "layout": layout}
+        options |= _options(rng, recipe, kind, dims, style)
+        try:
+            options.update(recipe.pinned, strict=False)
+            op = Pool(**options)
+            spans = resolve(op, (0, *[2**20] * dims, *[1] * (layout == "channels-last")), recipe.dtype).axes
+            sizes = [(axis.span if op.kernel else 5) + rng.randint(0, 5) for axis in spans]
+            shape = recipe.nearest((2, *sizes, 3) if layout == "channels-last" else (2, 3, *sizes))
+            plan = resolve(op, shape, recipe.dtype)
+        except PoolError:
+            continue
+        numbers = np.random.default_rng(rng.getrandbits(64))
+        x = data.draw_x(numbers, plan, aim)
+        x = np.abs(x) if style == "plain" and floats and kind != "min" else x
+        yield Case(op, x, data.draw_dy(numbers, plan) if floats else None, "probe", aim)
+
+
+def _options(rng: random.Random, recipe: Recipe, kind: str, dims: int, style: str) -> dict[str, Any]:
+    options: dict[str, Any] = {"power": 2 if style == "plain" else rng.choice((1, 2, 3))} if kind == "lp" else {}
+    if kind == "avg" and recipe.dtype.kind in "iu" and recipe.dtype.itemsize == 1:
+        options |= {"zero_point": rng.choice((0, 1, 3, 10, 77)), "scale": 0.0625}
+    if style == "adaptive":
+        return options | {"output_size": [rng.randint(2, 4) for _ in range(dims)]}
+    if recipe.said.kernel is None:
+        return options
+    kernel = [rng.randint(2, 5 if dims < 3 else 4) for _ in range(dims)]
+    options |= {"kernel": kernel, "stride": [rng.randint(1, 3) for _ in kernel]}
+    if style == "plain":
+        return options
+    padding: Any = [size + 1 if style == "wild" else rng.choice((0, size // 2, size // 2)) for size in kernel]
+    padding = 0 if kind == "lp" and style != "wild" else "same" if rng.random() < 0.15 and style != "wild" else padding
+    options |= {"padding": padding, "ceil_mode": padding != "same" and rng.random() < 0.6}
+    return options | ({"count_include_pad": True} if style == "flagged" else {})

@@ -1,0 +1,105 @@
+"""The windows that cases are drawn with: those of real networks, and lopsided ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from poolcli.suites.covering import Dealer
+
+Steps: TypeAlias = list[tuple[str, Any]]  # options, plainest first; each is kept if the dialect accepts it
+
+
+@dataclass(frozen=True)
+class Window:
+    name: str
+    dims: int
+    steps: Callable[[Dealer, int], Steps]
+    spans: Literal["part", "plane", "global", "adaptive"] = "part"  # "plane" is a kernel as large as the input
+    tuned: bool = False  # by nearly every kernel writer, so it is crossed with more
+    for_all_kinds: bool = False
+
+
+def _named(name: str, dims: int, *settings: tuple[Any, ...], **more: Any) -> Window:
+    """A setting is kernel, stride, padding and perhaps dilation."""
+
+    def steps(rng: Dealer, _: int) -> Steps:
+        kernel, stride, padding, *dilation = rng.deal(settings)
+        padded = [("padding", "same"), ("padding", padding)] if padding else []
+        return [("kernel", kernel), ("stride", stride), *padded, *(("dilation", step) for step in dilation)]
+
+    return Window(name, dims, steps, **more)
+
+
+def _square(rng: Dealer, dims: int) -> Steps:
+    kernel = rng.randint(2, 13 if dims < 3 else 5)
+    padding = rng.deal((0, kernel // 2, rng.randint(0, kernel // 2)))
+    return [("kernel", kernel), ("stride", rng.randint(1, kernel + 1)), ("padding", padding)]
+
+
+def _lopsided(padded: float, dilated: float) -> Callable[[Dealer, int], Steps]:
+    """Every axis differs from the others in every number."""
+
+    def steps(rng: Dealer, dims: int) -> Steps:
+        def uneven(name: str, least: int, most: int) -> Steps:
+            values = rng.sample(range(least, most + 1), dims)
+            return [(name, values[-1]), (name, values)]
+
+        found = uneven("kernel", 1 if rng.random() < 0.2 else 2, 5)
+        found += [("stride", found[0][1]), ("stride", found[1][1]), *uneven("stride", 1, 3)]
+        found += uneven("dilation", 1, 3) if rng.random() < dilated else []
+        if rng.random() < padded:
+            found += [("padding", "same"), ("padding", 1), *uneven("padding", 0, 2)]
+            found += [("padding", [rng.sample(range(3), 2) for _ in range(dims)])] * (rng.random() < 0.4)
+            found += [("padding", "same")] * (rng.random() < 0.3)
+        return found
+
+    return steps
+
+
+def _large(rng: Dealer, dims: int) -> Steps:
+    """Past the 256 cells that a byte counts, and often the 2,048 equal terms at which a float16 sum stops growing."""
+    cells = rng.deal((270, 300, 600, 1100, 2600, 4500))
+    kernel = [round(cells ** (1 / dims)) + rng.randint(1, 3) for _ in range(dims)]
+    stride = [max(size // rng.randint(1, 3), 1) for size in kernel]
+    found: Steps = [("kernel", kernel[0]), ("stride", kernel[0]), ("kernel", kernel), ("stride", stride)]
+    return found + [("padding", rng.randint(1, kernel[0] // 2 - 1))] * (rng.random() < 0.3)
+
+
+def _in_any(dims: int) -> list[Window]:
+    return [
+        Window("lopsided", dims, _lopsided(padded=0.5, dilated=0.1), for_all_kinds=True),
+        Window("lopsided at the border", dims, _lopsided(padded=1, dilated=0.1), for_all_kinds=dims == 2),
+        Window("lopsided and dilated", dims, _lopsided(padded=0.8, dilated=1)),
+        Window("large", dims, _large),
+        Window("kernel = input", dims, lambda *_: [], "plane", tuned=dims == 2, for_all_kinds=dims == 2),
+        Window("global", dims, lambda *_: [], "global", for_all_kinds=True),
+        Window("adaptive", dims, lambda *_: [], "adaptive", tuned=dims == 2, for_all_kinds=True),
+    ]
+
+
+WINDOWS = (
+    _named("VGG", 2, (2, 2, 0), tuned=True, for_all_kinds=True),
+    _named("ResNet", 2, (3, 2, 1), tuned=True, for_all_kinds=True),
+    _named("AlexNet", 2, (3, 2, 0), tuned=True),
+    _named("Inception", 2, (3, 1, 1), tuned=True),
+    _named("Inception's auxiliary head", 2, (5, 3, 0)),
+    _named("SPP 5", 2, (5, 1, 2)),
+    _named("SPP 9", 2, (9, 1, 4)),
+    _named("SPP 13", 2, (13, 1, 6)),
+    _named("unpadded stride 1", 2, (2, 1, 0), (3, 1, 0), (7, 1, 0)),
+    _named("tiles", 2, (3, 3, 0), (4, 4, 0), (8, 8, 0), ((2, 1), (2, 1), 0), ((1, 2), (1, 2), 0)),
+    _named("1x1", 2, (1, 1, 0), (1, 2, 0), (1, (2, 1), 0), (1, (1, 3), 0)),
+    _named("stride above the kernel", 2, (2, 3, 0), (3, 4, 1), (2, 5, 0), (3, 9, 0)),
+    _named("long strides and pads", 2, (9, 4, 4), (11, 5, 5), (12, 10, 6), (13, 9, 4)),
+    _named("dilated", 2, (3, 1, 1, 2), (3, 2, 1, 2), (2, 1, 0, 3), (3, 1, 1, 4), (2, 2, 0, 2), (3, 3, 1, 3)),
+    _named("round counts", 2, *((size, size, 0) for size in ((8, 16), 16, (15, 17), (32, 16), 32))),
+    Window("square", 2, _square),
+    *_in_any(2),
+    _named("audio tiles", 1, (2, 2, 0), (3, 3, 0), (4, 4, 0), (8, 8, 0)),
+    _named("audio", 1, (3, 2, 1), (3, 1, 1), (5, 2, 2), (10, 5, 4), (2, 5, 0), (9, 12, 4)),
+    _named("frames", 1, *((size, size // 2, 0) for size in (32, 64, 128, 255, 256, 257, 400, 1024))),
+    *_in_any(1),
+    _named("C3D", 3, (2, 2, 0), ((1, 2, 2), (1, 2, 2), 0)),
+    _named("I3D", 3, (3, 2, 1), (3, 1, 1), ((1, 3, 3), (1, 2, 2), (0, 1, 1))),
+    *_in_any(3),
+)
