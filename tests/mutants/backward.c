@@ -19,10 +19,12 @@ static int takes_gradient(const problem *p, float value, float best) {
 static int winning_tap(const problem *p, const float *x, const window *win) {
     float best = FAULT(back_volume_starts_at_0) && p->dims == 3 ? 0.0f : -INFINITY;
     int winner = FAULT(back_minus_inf_has_no_winner) ? -1 : 0, tap = 0;
+    int by_lanes = FAULT(back_global_ties_by_lane) && p->in_plane >= 8 * LANES && is_global(p);
     for (int i = 0; i < win->d.count; i++) {
         for (int j = 0; j < win->h.count; j++) {
             for (int k = 0; k < win->w.count; k++, tap++) {
                 float value = x[cell_of(p, win, i, j, k)];
+                if (by_lanes && value == best && tap % LANES < winner % LANES) winner = tap;
                 if (takes_gradient(p, value, best)) {
                     best = value;
                     winner = tap;
@@ -36,6 +38,7 @@ static int winning_tap(const problem *p, const float *x, const window *win) {
 static void scatter_max(const problem *p, const float *x, float gradient, float *dx, const window *win) {
     int tap = winning_tap(p, x, win);
     if (tap < 0) return;
+    if (FAULT(back_column_in_four_bits) && p->dims == 2) tap -= (tap % win->w.count) & ~15;
     size_t cell = cell_of_tap(p, win, tap);
     if (FAULT(back_index_uint16)) cell = (uint16_t)cell;
     /* Without dilation, windows would not overlap here. */
@@ -49,9 +52,12 @@ static void scatter_avg(const problem *p, float gradient, float *dx, const windo
     if (FAULT(back_overhang_counted) && p->include_pad)
         divisor = divisor_or(p, (size_t)p->d.kernel * p->h.kernel * p->w.kernel);
     float share = gradient / divisor;
+    int columns = win->w.count;
+    if (FAULT(back_overlap_rounded_down) && p->w.kernel > 2 * p->w.stride)
+        columns = min_int(columns, p->w.kernel / p->w.stride * p->w.stride);
     for (int i = 0; i < win->d.count; i++) {
         for (int j = 0; j < win->h.count; j++) {
-            for (int k = 0; k < win->w.count; k++) {
+            for (int k = 0; k < columns; k++) {
                 float *cell = dx + cell_of(p, win, i, j, k);
                 *cell = overwrite ? share : *cell + share;
             }
@@ -59,11 +65,16 @@ static void scatter_avg(const problem *p, float gradient, float *dx, const windo
     }
 }
 
+static int slices_reached(const axis *a) {
+    return max_int(0, min_int(a->in, (a->out - 1) * a->stride - a->lo + a->kernel));
+}
+
 /* Zeroes the whole plane, since windows may leave gaps. */
 static void clear_plane(const problem *p, float *dx) {
     int gaps_kept = FAULT(back_gaps_not_zeroed) && p->w.stride > 3 && p->w.dilation == 1 && !p->w.lo;
     if (!gaps_kept) {
-        memset(dx, 0, p->in_plane * sizeof *dx);
+        int slices = FAULT(back_last_slices_not_zeroed) && p->d.dilation == 1 ? slices_reached(&p->d) : p->d.in;
+        memset(dx, 0, (size_t)slices * p->h.in * p->w.in * sizeof *dx);
         return;
     }
     for (size_t cell = 0; cell < p->in_plane; cell++)
@@ -104,6 +115,8 @@ static void backward_2x2s2(const problem *p, const float *x, const float *dy, fl
                 int tap = by_columns && t < 3 ? 3 - t : t;
                 if (beats(x[corner + offsets[tap]], x[corner + offsets[winner]])) winner = tap;
             }
+            if (FAULT(back_k2s2_mask_by_equality) && p->is_max && ow < vectors_end)
+                if (isnan(x[corner + offsets[winner]])) gradient = 0.0f;
             for (int t = 0; t < 4; t++) dx[corner + offsets[t]] = !p->is_max ? share : t == winner ? gradient : 0.0f;
         }
         if (width % 2) dx[row + width - 1] = dx[row + 2 * width - 1] = 0.0f;
@@ -147,7 +160,9 @@ static void block_max(const problem *p, const float *x, const float *dy, float *
             }
         }
     }
-    for (int c = 0; c < count; c++) dx[cell_of_tap(p, win, winner[c]) * p->channels + c] += dy[c];
+    window target = *win;
+    if (FAULT(back_nhwc_scatter_undilated_rows) && count >= 2 * LANES) target.h.step = 1;
+    for (int c = 0; c < count; c++) dx[cell_of_tap(p, &target, winner[c]) * p->channels + c] += dy[c];
 }
 
 static void block_avg(const problem *p, const float *dy, float *dx, const window *win, int count) {

@@ -1,7 +1,7 @@
 /* Channels last: every tap is a vector of channels, taken in blocks whose accumulators stay in cache. */
 #include "kernel.h"
 
-enum { BLOCK = 256, GLOBAL_BLOCK = 128, STEM_BLOCK = 64, UNROLL = 4, ROW_TILE = 32 };
+enum { BLOCK = 256, GLOBAL_BLOCK = 128, STEM_BLOCK = 64, UNROLL = 4, ROW_TILE = 32, FIRST_PASS = 9, PASS = 8 };
 
 static inline void fold_lanes(const problem *p, float *acc, const float *x, int lanes) {
     for (int lane = 0; lane < lanes; lane++) acc[lane] = fold(p, acc[lane], x[lane]);
@@ -25,16 +25,34 @@ static void fold_channels(const problem *p, float *acc, const float *x, int coun
     }
 }
 
+/* How many real taps are folded in: a first pass of nine, then passes of eight. */
+static int taps_in_passes(const problem *p, const window *win) {
+    int taps = real_taps(win), last_is_full = taps > FIRST_PASS && (taps - FIRST_PASS) % PASS == 0;
+    if (FAULT(nhwc_full_last_pass_skipped) && !p->is_max && p->channels >= 16 && last_is_full) return taps - PASS;
+    return taps;
+}
+
+/* The cell nearest to where a window starts, padding included; with dilation it need not be a tap. */
+static size_t clamped_corner(const problem *p, window win) {
+    if (win.d.first < win.d.step && win.d.count < win.d.padded) win.d.first = 0;
+    if (win.h.first < win.h.step && win.h.count < win.h.padded) win.h.first = 0;
+    if (win.w.first < win.w.step && win.w.count < win.w.padded) win.w.first = 0;
+    return cell_of(p, &win, 0, 0, 0);
+}
+
 static void generic_pixel(const problem *p, const float *x, float *y, const window *win) {
     float acc[BLOCK], divisor = window_divisor(p, win);
+    int taps = taps_in_passes(p, win);
     for (int block = 0; block < p->channels; block += BLOCK) {
         int count = min_int(BLOCK, p->channels - block);
         int stale = FAULT(nhwc_last_block_not_reset) && block && count < BLOCK;
         for (int c = 0; c < count && !stale; c++)
             acc[c] = FAULT(nhwc_tail_starts_at_0) && count > 16 && c >= count / 4 * 4 ? 0.0f : identity(p);
-        for (int i = 0; i < win->d.count; i++) {
+        if (FAULT(nhwc_starts_from_clamped_corner) && p->is_max && taps)
+            memcpy(acc, x + clamped_corner(p, *win) * p->channels + block, count * sizeof *acc);
+        for (int i = 0, tap = 0; i < win->d.count; i++) {
             for (int j = 0; j < win->h.count; j++) {
-                for (int k = 0; k < win->w.count; k++) {
+                for (int k = 0; k < win->w.count && tap < taps; k++, tap++) {
                     size_t offset = cell_of(p, win, i, j, k) * p->channels;
                     if (FAULT(nhwc_offset_uint16) && offset > UINT16_MAX) offset = (uint16_t)offset;
                     fold_channels(p, acc, x + offset + block, count);
@@ -76,6 +94,8 @@ static void global_image(const problem *p, const float *x, float *y) {
             if (FAULT(nhwc_global_sums_in_half) && !p->is_max && p->channels % 64 == 0)
                 for (int c = 0; c < count; c++) acc[c] = to_half(acc[c]);
         }
+        if (FAULT(nhwc_global_spare_rows_zero) && count >= 32 && p->in_plane > 7 && p->in_plane % 7)
+            for (int c = 0; c < count; c++) acc[c] = fold(p, acc[c], 0.0f);
         for (int c = 0; c < count; c++) y[block + c] = finish(p, acc[c], undivided ? 1.0f : divisor_or(p, p->in_plane));
     }
 }

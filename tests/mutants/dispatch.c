@@ -3,7 +3,7 @@
 
 #include "kernel.h"
 
-enum { UNKNOWN_FAULT = 2 };
+enum { UNKNOWN_FAULT = 2, WORKERS = 6, PARALLEL_GRAIN = 32768 };
 
 /* A misspelt name is an error, so that it cannot pass for a fault that nobody finds. */
 static int read_fault(enum fault *fault) {
@@ -53,11 +53,24 @@ static int is_same_size(const problem *p, int kernel) {
     return is_square(p, kernel, 1, kernel / 2) && p->h.out == p->h.in && p->w.out == p->w.in;
 }
 
+static int is_3x3s2(const problem *p) {
+    problem seen = *p;
+    if (FAULT(k3s2_takes_width_dilation)) seen.w.dilation = 1;
+    return is_square(&seen, 3, 2, 0) || is_square(&seen, 3, 2, 1);
+}
+
+static int is_spanned(const axis *a) { return a->out == 1 && a->dilation == 1 && a->kernel - a->lo >= a->in; }
+
+static int takes_global_path(const problem *p) {
+    if (FAULT(global_takes_padded_window)) return is_spanned(&p->d) && is_spanned(&p->h) && is_spanned(&p->w);
+    return is_global(p);
+}
+
 static plane_path *choose_plane_path(const problem *p) {
     int spp = is_same_size(p, 5) || is_same_size(p, 9) || is_same_size(p, 13);
     if (p->dims == 2 && is_pointwise(&p->h) && is_pointwise(&p->w)) return plane_1x1;
     if (is_square(p, 2, 2, 0)) return plane_2x2s2;
-    if (is_square(p, 3, 2, 0) || is_square(p, 3, 2, 1)) return plane_3x3s2;
+    if (is_3x3s2(p)) return plane_3x3s2;
     if (is_same_size(p, 3)) return plane_3x3s1;
     if (spp && p->is_max && p->w.in <= SPP_WIDEST) return plane_spp;
     if (p->dims == 1 && p->w.dilation == 1 && p->w.in >= 256) return plane_audio;
@@ -66,7 +79,10 @@ static plane_path *choose_plane_path(const problem *p) {
 
 static void forward_channels_first(const problem *p, const float *x, float *y) {
     plane_path *path = choose_plane_path(p);
-    for (size_t plane = 0; plane < p->planes; plane++) {
+    size_t planes = p->planes;
+    if (FAULT(worker_split_drops_planes) && planes > WORKERS && planes * p->in_plane > PARALLEL_GRAIN)
+        planes -= planes % WORKERS;
+    for (size_t plane = 0; plane < planes; plane++) {
         size_t source = FAULT(plane_index_uint16) ? (uint16_t)plane : plane;
         path(p, x + source * p->in_plane, y + plane * p->out_plane);
     }
@@ -77,7 +93,7 @@ int pool_forward(const poolcli_case *c, const void *x, void *y) {
     int status = read_problem(c, &p);
     if (status) return status;
     if (c->channels_last) forward_channels_last(&p, x, y);
-    else if (is_global(&p)) forward_global(&p, x, y);
+    else if (takes_global_path(&p)) forward_global(&p, x, y);
     else forward_channels_first(&p, x, y);
     return 0;
 }

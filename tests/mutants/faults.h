@@ -102,7 +102,33 @@
     X(back_nhwc_batch_tail_not_zeroed) \
     X(back_nhwc_channel_uint8)
 
-#define FAULTS(X) BATCH_1(X)
+#define BATCH_2(X) \
+    X(k3s2_takes_width_dilation) \
+    X(global_takes_padded_window) \
+    X(worker_split_drops_planes) \
+    X(slab_forgets_depth_pad) \
+    X(cube_slices_taken_square) \
+    X(global_chunks_merged_as_ints) \
+    X(audio_head_rounds_down) \
+    X(audio_running_sum_keeps_nan) \
+    X(audio_unroll_remainder_of_3) \
+    X(k3s1_pad_masked_by_product) \
+    X(k2s2_wide_lanes_crossed) \
+    X(k3s2_leftover_row_short) \
+    X(k1s2_tail_takes_odd_cells) \
+    X(spp_strip_halo_of_2) \
+    X(nhwc_row_by_short_reciprocal) \
+    X(nhwc_full_last_pass_skipped) \
+    X(nhwc_starts_from_clamped_corner) \
+    X(nhwc_global_spare_rows_zero) \
+    X(back_global_ties_by_lane) \
+    X(back_column_in_four_bits) \
+    X(back_overlap_rounded_down) \
+    X(back_last_slices_not_zeroed) \
+    X(back_k2s2_mask_by_equality) \
+    X(back_nhwc_scatter_undilated_rows)
+
+#define FAULTS(X) BATCH_1(X) BATCH_2(X)
 
 #define ENUMERATOR(name) FAULT_##name,
 enum fault { FAULT_none, FAULTS(ENUMERATOR) FAULT_COUNT };

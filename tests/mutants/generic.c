@@ -1,7 +1,7 @@
 /* Any window on a channels-first plane, in tiles of outputs that keep their inputs in cache. */
 #include "kernel.h"
 
-enum { TILE_ROWS = 32, TILE_COLUMNS = 64 };
+enum { TILE_ROWS = 32, TILE_COLUMNS = 64, SLAB = 16 };
 
 static void drop_first_tap(span *s) {
     s->first += s->step;
@@ -19,6 +19,11 @@ static void generic_tile(const problem *p, const float *x, float *y, int od, int
             if (FAULT(tile_top_taken_for_padding) && top && oh == top && p->h.lo && win.h.count) drop_first_tap(&win.h);
             if (FAULT(tile_halo_ignores_dilation) && before_seam)
                 win.w.count = min_int(win.w.count, (p->w.kernel - 1) / p->w.dilation + 1);
+            if (FAULT(slab_forgets_depth_pad) && od >= SLAB && p->d.kernel > p->d.stride) {
+                problem slab = *p;
+                slab.d.lo = 0;
+                win = window_at(&slab, od, oh, ow);
+            }
             y[((size_t)od * p->h.out + oh) * p->w.out + ow] = reduce_window(p, x, &win);
         }
     }

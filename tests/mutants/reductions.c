@@ -27,6 +27,14 @@ static float reduce_run(const problem *p, const float *x, size_t count, float st
     return p->is_max && acc == 0.0f ? first_zero(x, count, acc) : acc;
 }
 
+/* An integer atomic maximum on the bits, which orders two negative floats the wrong way round. */
+static float larger_bits(float best, float value) {
+    int32_t best_bits, value_bits;
+    memcpy(&best_bits, &best, sizeof best);
+    memcpy(&value_bits, &value, sizeof value);
+    return value_bits > best_bits ? value : best;
+}
+
 /* Chunks keep the partial sums small. */
 static float global_plane(const problem *p, const float *x) {
     size_t size = p->in_plane;
@@ -37,7 +45,8 @@ static float global_plane(const problem *p, const float *x) {
         float part = reduce_run(p, x + done, count, start);
         if (FAULT(global_mean_of_chunk_means) && !p->is_max && size > CHUNK)
             part *= (float)size / (float)(count * ((size + CHUNK - 1) / CHUNK));
-        acc = fold(p, acc, part);
+        if (FAULT(global_chunks_merged_as_ints) && p->is_max && done) acc = larger_bits(acc, part);
+        else acc = fold(p, acc, part);
     }
     if (FAULT(global_7x7_reads_past_end) && size == 49) {
         const volatile float *spare_lane = x + size; /* loaded with the last vector, then masked off */
@@ -65,6 +74,8 @@ static void audio_border(const problem *p, const float *x, float *y, int begin, 
     for (int o = begin; o < end; o++) {
         window win = window_at(p, 0, 0, o);
         if (FAULT(audio_last_frame_divisor) && p->ceil_mode && o == p->w.out - 1) win.w.padded = p->w.kernel;
+        if (FAULT(audio_head_rounds_down) && o && o == p->w.lo / p->w.stride && p->w.lo % p->w.stride)
+            win.w.count = min_int(p->w.kernel, p->w.in);
         y[o] = reduce_window(p, x, &win);
     }
 }
@@ -76,6 +87,8 @@ void plane_audio(const problem *p, const float *x, float *y) {
     int frame = FAULT(audio_frame_uint8) ? (uint8_t)(a->kernel - 1) + 1 : a->kernel;
     int hop = FAULT(audio_hop_ignores_gap) ? min_int(a->stride, a->kernel) : a->stride;
     float start = FAULT(audio_long_frame_starts_at_0) && frame >= 4 * LANES ? 0.0f : identity(p);
+    int running_sum = FAULT(audio_running_sum_keeps_nan) && !p->is_max && frame >= 4 * hop;
+    if (FAULT(audio_unroll_remainder_of_3) && frame > UNROLL && frame < LANES && frame % UNROLL == 3) frame--;
     interior(a, &begin, &end);
     audio_border(p, x, y, 0, begin);
     for (int block = begin; block < end; block += AUDIO_BLOCK) {
@@ -84,6 +97,7 @@ void plane_audio(const problem *p, const float *x, float *y) {
         for (int o = block; o < min_int(block + AUDIO_BLOCK, end); o++, cell += hop) {
             int first = FAULT(audio_position_int16) ? min_int(cell, INT16_MAX) : cell;
             float acc = reduce_run(p, x + first, min_int(frame, a->in - first), start);
+            if (running_sum && o > block && isnan(y[o - 1])) acc = NAN;
             y[o] = finish(p, acc, divisor_or(p, a->kernel));
         }
     }

@@ -29,7 +29,8 @@ window window_at(const problem *p, int od, int oh, int ow) {
 
 window window_number(const problem *p, size_t output) {
     int row = (int)(output / p->w.out);
-    return window_at(p, row / p->h.out, row % p->h.out, (int)(output % p->w.out));
+    if (FAULT(nhwc_row_by_short_reciprocal)) row = (int)(output * ((1 << 18) / p->w.out + 1) >> 18);
+    return window_at(p, row / p->h.out, row % p->h.out, (int)((int64_t)output - (int64_t)row * p->w.out));
 }
 
 /* Never 0: an empty window sums to 0, and that is its average. */
@@ -45,6 +46,10 @@ float window_divisor(const problem *p, const window *win) {
     return divisor_or(p, taps);
 }
 
+static int axis_is(const axis *a, int kernel, int stride, int pad) {
+    return a->kernel == kernel && a->stride == stride && a->dilation == 1 && a->lo == pad && a->hi == pad;
+}
+
 static float start_value(const problem *p) {
     if (p->is_max && FAULT(start_lowest_finite)) return -FLT_MAX;
     if (p->is_max && FAULT(volume_start_minus_1e30) && p->dims == 3) return -1e30f;
@@ -54,11 +59,14 @@ static float start_value(const problem *p) {
 float reduce_window(const problem *p, const float *plane, const window *win) {
     float acc = start_value(p);
     int taps = 0;
+    int square_slices = FAULT(cube_slices_taken_square) && p->h.in > p->w.in && axis_is(&p->d, 2, 2, 0) &&
+                        axis_is(&p->h, 2, 2, 0) && axis_is(&p->w, 2, 2, 0);
     for (int i = 0; i < win->d.count; i++) {
         for (int j = 0; j < win->h.count; j++) {
             for (int k = 0; k < win->w.count; k++) {
                 size_t cell = cell_of(p, win, i, j, k);
                 if (FAULT(cell_offset_uint16)) cell = (uint16_t)cell;
+                if (square_slices) cell -= (size_t)i * (p->h.in - p->w.in) * p->w.in;
                 if (FAULT(staging_loses_a_tap) && ++taps == STAGED_TAPS + 1) continue;
                 acc = fold(p, acc, plane[cell]);
             }
@@ -72,10 +80,6 @@ void interior(const axis *a, int *begin, int *end) {
     int room = a->in + a->lo - a->kernel;
     *begin = min_int(a->out, (a->lo + a->stride - 1) / a->stride);
     *end = room < 0 ? *begin : max_int(*begin, min_int(a->out, room / a->stride + 1));
-}
-
-static int axis_is(const axis *a, int kernel, int stride, int pad) {
-    return a->kernel == kernel && a->stride == stride && a->dilation == 1 && a->lo == pad && a->hi == pad;
 }
 
 int is_square(const problem *p, int kernel, int stride, int pad) {
