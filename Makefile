@@ -4,6 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: setup demo test lint docs oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files
+.PHONY: test-lowest test-families test-mutants test-quantised
 
 setup: .venv/.runtime
 
@@ -14,7 +15,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/.dev .venv/.peers: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.dev .venv/.peers .venv/.litert: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
 
@@ -43,8 +44,20 @@ test-wheel: .venv/.dev
 test-huge: .venv/.dev
 	$(BIN)/python -m pytest --quiet -m huge
 
-test-torch: .venv/.peers
-	$(BIN)/python -m tests.bench.false_alarms
+test-lowest: .venv/.dev
+	$(BIN)/python -m tests.from_wheel --lowest
+
+test-families: .venv/.dev
+	$(BIN)/python -m pytest --quiet --numprocesses auto -m families
+
+test-mutants: .venv/.dev
+	$(BIN)/python -m tests.mutants.hunt $(ARGS)
+
+test-torch: .venv/.dev .venv/.peers
+	$(BIN)/python -m pytest --quiet -m torch
+
+test-quantised: .venv/.dev .venv/.peers .venv/.litert
+	$(BIN)/python -m pytest --quiet -m quantised
 
 bench: .venv/.peers
 	$(BIN)/python -m tests.bench.race $(ARGS)

@@ -1,5 +1,7 @@
-// The health check: a device that can build, link and run this is worth using.
+// The health check: a device that can build and link this, and that gets a long loop right, may be given real jobs.
 
-kernel void probe(global const int *numbers, global int *result) {
-    result[get_global_id(0)] = numbers[get_global_id(0)] + SALT;
+kernel void probe(global const uint *steps, global uint *result) {
+    uint state = SALT;
+    for (uint step = 0; step < *steps; step++) state = (state ^ (state >> 7)) + step;
+    *result = state;
 }

@@ -53,7 +53,7 @@ INLINE vec root_of(const Plan *p, vec total) {
     if (p->power == 1) return total;
     const vec root = p->power == 2 ? sqrt(fabs(total)) : lanewise_pow(fabs(total), 1 / p->power);
     const bool keeps_sign = p->lp == LP_SIGNED && fmod(p->power, (real)2) == 1;
-    return total < 0 ? (keeps_sign ? -root : (vec)NAN) : root;
+    return total < 0 ? (keeps_sign ? -root : total == -INFINITY ? root : (vec)NAN) : root;  // as pow has it
 }
 
 #else

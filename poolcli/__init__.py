@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from poolcli import testing
-from poolcli.api import backward, cases, check, forward, fuzz, identify, mask, unpool
+from poolcli.api import audit, backward, cases, check, forward, fuzz, identify, mask, translate, unpool
 from poolcli.errors import DeviceError, PoolError, PoolWarning
 from poolcli.explaining.report import Explanation, Report
 from poolcli.pool import Pool
@@ -32,6 +32,7 @@ __all__ = [
     "PoolWarning",
     "Report",
     "__version__",
+    "audit",
     "backward",
     "cases",
     "check",
@@ -40,5 +41,6 @@ __all__ = [
     "identify",
     "mask",
     "testing",
+    "translate",
     "unpool",
 ]

@@ -1,6 +1,6 @@
 """The library's functions: arrays in, arrays out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -20,6 +20,8 @@ from poolcli.request.resolve import resolve, resolve_unpool
 from poolcli.tensors.blocks import ArraySink, Source
 
 if TYPE_CHECKING:  # these load on first use, which keeps small jobs quick
+    from poolcli.converting.audit import Audit
+    from poolcli.converting.translation import Translation
     from poolcli.fuzzing.identify import Identity
     from poolcli.fuzzing.report import FuzzReport
     from poolcli.suites.case import Case
@@ -203,6 +205,30 @@ def identify(
 
     function = Function.of(subject, backward, tensors, tensor_device, timeout)
     return Identifier(function, Recipe.of(backward=bool(backward), **drawing)).identity()
+
+
+def translate(
+    op: Pool, shape: Sequence[int], to: str, *, dtype: DTypeLike | None = None, backward: bool = False
+) -> "Translation":
+    """The simplest way to get the same `y`, and with `backward` the same `dx`, in the dialect `to`, for this shape."""
+    from poolcli.converting.target import Target
+    from poolcli.converting.translation import Translation
+
+    target = Target.named(to, notation.flag("backward", backward))
+    element = None if dtype is None else dtypes.named(dtype)
+    return Translation.of(require_pool(op), notation.shape(shape), element, target)
+
+
+def audit(
+    model: str | PathLike[str], *, to: str | Sequence[str] = (), shape: Mapping[str, Sequence[int]] | None = None
+) -> "Audit":
+    """Every pooling node of an ONNX model, with its hazards and its translation into each dialect in `to`.
+
+    `shape` gives the sizes of inputs, or of any other values, by name.
+    """
+    from poolcli.converting.audit import Audit
+
+    return Audit.of(model, to, {} if shape is None else shape)
 
 
 def _input(value: ArrayLike, name: str, dtype: DTypeLike | None) -> Source:

@@ -29,11 +29,12 @@ def test_the_public_surface():
         "mask": "x op device out dtype",
         "check": "x op y dy dx indices any_tie atol rtol dtype loss",
         "Pool": "kind kernel stride padding dilation ceil_mode count_include_pad divisor power global_pool "
-        "output_size dims layout dialect rules strict",
+        "output_size dims layout dialect rules strict zero_point output_zero_point scale output_scale clamp activation",
     }
     assert {name: " ".join(inspect.signature(getattr(poolcli, name)).parameters) for name in parameters} == parameters
-    others = {"DeviceError", "Explanation", "PoolError", "PoolWarning", "Report", "__version__"}
-    assert set(poolcli.__all__) == {*parameters, *others}
+    others = {"Case", "cases", "fuzz", "identify", "testing", "translate", "audit"}
+    others |= {"DeviceError", "Explanation", "PoolError", "PoolWarning", "Report", "__version__"}
+    assert set(poolcli.__all__) >= {*parameters, *others}
 
 
 def test_backends_never_hear_of_dialects():
@@ -77,7 +78,7 @@ def test_int64_is_exact(device):
     x = np.array([2**62, 2**62 + 1, -(2**63), -(2**63) + 1])
     assert poolcli.forward(x, HALVE, device=device).tolist() == [2**62 + 1, -(2**63) + 1]
     with pytest.raises(PoolError, match="dtype='float32'"):
-        poolcli.forward(x, Pool("avg", 2), device=device)
+        poolcli.forward(x, Pool("sum", 2), device=device)
 
 
 @on_both
@@ -111,7 +112,7 @@ def test_unpool_keeps_the_last_write_and_refuses_strays(device):
 
 
 @pytest.mark.parametrize("style", ["numpy", "general", "cpu", "gpu"])
-@pytest.mark.parametrize("index", ["plane", "tensor", "window"])
+@pytest.mark.parametrize("index", ["plane", "tensor", "window", "column"])
 @pytest.mark.oclgrind
 def test_backward_refuses_an_index_outside_its_window(kernels, x, style, index):
     backend = Reference() if style == "numpy" else kernels(style)

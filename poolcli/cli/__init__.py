@@ -31,6 +31,7 @@ _MODULES = {
     "check": "judging",
     "golden": "replaying",
     **dict.fromkeys(("cases", "header"), "fuzzing"),
+    **dict.fromkeys(("translate", "audit"), "converting"),
     **dict.fromkeys(("forward", "backward", "unpool", "mask", "shape"), "compute"),
     **dict.fromkeys(("bench", "devices", "dialects"), "machine"),
 }

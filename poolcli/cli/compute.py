@@ -160,11 +160,13 @@ class _Run:
 def forward(x_path: str, indices: str | None, **settings: Any) -> int:
     """Pool the tensor in X.
 
-    X is a .npy file, FILE.npz:NAME, or - for standard input.
+    X is a .npy file, FILE.npz:NAME, or - for standard input; printed text in .txt or .json; a raw .bin or .raw;
+    FILE.safetensors:NAME; or an ONNX tensor in .pb.
     """
     run = _Run(**settings)
-    x, expected = run.reader.input(x_path), run.reader.companion(run.expect)
-    plan = resolve(run.op, x.shape, x.dtype, "forward" if indices is None else "indices")
+    x = run.reader.input(x_path)
+    plan = run.reader.plan(run.op, x, "forward" if indices is None else "indices")
+    expected = run.reader.companion(run.expect, plan.output_shape, x.dtype)
     paths = {"y": run.path} if indices is None else {"y": run.path, "indices": indices}
     with run.job(plan, x, plan.output_shape, paths) as (job, sinks):
         job.forward(x, *sinks)
@@ -187,10 +189,11 @@ def backward(
     if accumulate and run.record:
         raise PoolError("a fixture cannot hold an accumulated gradient; drop --record or --accumulate")
     reader = run.reader
-    x, expected = reader.input(x_path), reader.companion(run.expect)
-    plan = resolve(run.op, x.shape, x.dtype, "backward")
-    gradient = Gradient(reader.companion(dy_path), loss, reader.indices(indices), reader.companion(accumulate))
-    gradient = gradient.checked(plan)
+    x = reader.input(x_path)
+    plan = run.reader.plan(run.op, x, "backward")
+    expected, earlier = (reader.companion(path, x.shape, x.dtype) for path in (run.expect, accumulate))
+    dy = reader.companion(dy_path, plan.output_shape, x.dtype)
+    gradient = Gradient(dy, loss, reader.indices(indices, plan.output_shape), earlier).checked(plan)
     with run.job(plan, x, x.shape, {"dx": run.path}) as (job, sinks):
         job.backward(x, gradient, *sinks)
     return run.conclude({"x": x, "dy": gradient.dy} if gradient.dy else {"x": x}, expected, gradient)
@@ -204,7 +207,8 @@ def backward(
 def unpool(y_path: str, indices_path: str, target: str | None, **settings: Any) -> int:
     """Write Y into zeros at the places that the indices I name."""
     run = _Run(**settings)
-    y, indices = run.reader.input(y_path), run.reader.indices(indices_path)
+    y = run.reader.input(y_path)
+    indices = run.reader.indices(indices_path, y.shape)
     assert indices is not None
     plan = resolve_unpool(run.op, y.shape, y.dtype, None if target is None else notation.shape(target))
     with run.job(plan, y, plan.input_shape, {"unpooled": run.path}) as (job, sinks):
@@ -219,7 +223,7 @@ def mask(x_path: str, **settings: Any) -> int:
     """Compute ETL's derivative mask; elsewhere, backward of ones."""
     run = _Run(**settings)
     x = run.reader.input(x_path)
-    with run.job(resolve(run.op, x.shape, x.dtype, "mask"), x, x.shape, {"mask": run.path}) as (job, sinks):
+    with run.job(run.reader.plan(run.op, x, "mask"), x, x.shape, {"mask": run.path}) as (job, sinks):
         job.mask(x, *sinks)
     return run.conclude({})
 
@@ -232,6 +236,9 @@ def shape(sizes: str, as_json: bool, given: dict[str, Any]) -> None:
     """Print the output shape for an input SHAPE."""
     plan = resolve(Pool(**given), notation.shape(sizes))
     if as_json:
-        output.print_json({"shape": plan.input_shape, "output_shape": plan.output_shape, "resolved": plan.as_json()})
+        resolved = plan.as_json()
+        for name in ("kernel", "stride"):  # adaptive windows have no one size or step
+            resolved[name] = [None if axis.adaptive else getattr(axis, name) for axis in plan.axes]
+        output.print_json({"shape": plan.input_shape, "output_shape": plan.output_shape, "resolved": resolved})
     else:
         output.say(",".join(map(str, plan.output_shape)))

@@ -18,6 +18,8 @@ from poolcli.pool import Pool
 @command(
     "check x.npy -k 3 -s 2 -p 1 --kind avg --dialect torch --y mine.npy",
     "check x.npy -k 2 --dialect torch --dy dy.npy --dx mine.npy --any-tie",
+    "check x.txt -k 2 --dialect torch --y pasted.txt",
+    "check x.bin --read-as int8 --input-shape 1,8,8,3 -k 2 -s 2 --dialect tflite --y y.bin",
     "check pack/",
 )
 @click.argument("x_path", metavar="X_OR_FOLDER", type=PATH)
@@ -57,9 +59,15 @@ def check(
             raise PoolError(f"{x_path} is a folder, whose cases name their own options and files; drop the others")
         return replaying.check_folders(Path(x_path), Tolerance(**tolerance), min_passed, as_json, quiet)
     op, x = Pool(**given), reader.input(x_path)
-    tensors = {"y": reader.companion(y), "indices": reader.indices(indices), "dx": reader.companion(dx)}
+    pooled = reader.plan(op, x, "backward" if dx else "forward").output_shape
+    tensors = {
+        "y": reader.companion(y, pooled, x.dtype),
+        "indices": reader.indices(indices, pooled),
+        "dx": reader.companion(dx, x.shape, x.dtype),
+    }
     claims = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    report = verdict(Judge(x, claims, Gradient(reader.companion(dy), loss), Tolerance(**tolerance)), op)
+    gradient = Gradient(reader.companion(dy, pooled, x.dtype), loss)
+    report = verdict(Judge(x, claims, gradient, Tolerance(**tolerance)), op)
     if as_json:
         output.print_json(report.as_json())
     elif not (quiet and report):

@@ -37,7 +37,9 @@ def select(device: str | int | None, dtype: DType | None = None, *, fall_back: b
     from poolcli.opencl.selection import open_device
 
     try:
-        return open_device(name, dtype)
+        backend = open_device(name, dtype)
+        backend.require(dtype)
+        return backend
     except DeviceError as error:
         if name.lower() != "auto" or not fall_back:
             raise

@@ -13,6 +13,7 @@ from poolcli.core.spelling import option, spell_bounds
 from poolcli.errors import PoolError
 
 ACTIVATIONS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu-1-1": (-1.0, 1.0)}
+_ONE = Fraction(1)
 _MAX_RATIO = 2**32  # between the two scales
 
 
@@ -27,18 +28,20 @@ class Quantisation:
 
     @property
     def ratio(self) -> Fraction:
-        return Fraction(self.scale) / Fraction(self.output_scale)
+        return _ONE if self.scale == self.output_scale else Fraction(self.scale) / Fraction(self.output_scale)
 
 
 def quantisation_of(op: Options, element: ElementType) -> Quantisation:
-    for name in QUANTISING:
-        value = getattr(op, name)
-        if value is not None and (element.is_float or element.size == 8):
+    given = {name: value for name in QUANTISING if (value := getattr(op, name)) is not None}
+    if not given:
+        return Quantisation()
+    for name, value in given.items():
+        if element.is_float or element.size == 8:
             raise PoolError(
                 f"{option(name)} is for integers of up to 32 bits, but the input is {element.name}; "
                 f"drop it, or give the codes themselves, as with {option('dtype', 'int8')}"
             )
-        if value is not None and name.endswith("zero_point") and not element.lowest <= value <= element.largest:
+        if name.endswith("zero_point") and not element.lowest <= value <= element.largest:
             raise PoolError(
                 f"{option(name, value)} is outside {element.name}, which runs from {element.lowest} to "
                 f"{element.largest}; check the zero point and the dtype"

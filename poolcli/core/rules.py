@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 EXTREMES = ("max", "min")
@@ -193,12 +194,17 @@ class Rules:
         return {name: self.choice(name) for name in CHOICES}
 
     def overridden(self, changes: Mapping[str, Any]) -> "Rules":
-        return replace(self, **{name.replace("-", "_"): choice for name, choice in changes.items()})
+        return _overridden(self, tuple(changes.items())) if changes else self
 
     def affecting(self, kind: str, result: str, floats: bool) -> "Rules":
         """The same, with the default for every rule that cannot change this result once the windows are laid."""
         kept = (rule for rule in RULES.values() if rule.affects(kind, result, floats) and rule.acts_on != "windows")
         return Rules().overridden({rule.name: self.choice(rule.name) for rule in kept})
+
+
+@lru_cache(maxsize=1024)
+def _overridden(rules: Rules, changes: tuple[tuple[str, Any], ...]) -> Rules:
+    return replace(rules, **{name.replace("-", "_"): choice for name, choice in changes})
 
 
 RULES = {rule.name: rule for rule in (Rule(each.name.replace("_", "-"), **each.metadata) for each in fields(Rules))}

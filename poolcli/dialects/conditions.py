@@ -98,6 +98,11 @@ FORWARD = Condition("forward pooling", lambda r: r.task not in ("backward", "mas
 KERNEL_FITS = Condition("a kernel within the padded input", lambda r: r.every(lambda a: a.span <= a.size + a.lo + a.hi))
 FIRST_LAYOUT = Condition("channels-first", lambda r: not r.plan.trailing)
 LAST_LAYOUT = Condition("channels-last", lambda r: bool(r.plan.trailing))
+NO_NEGATIVE_PADDING = Condition(
+    "named padding whose last window reaches the end of the input",
+    lambda r: not r.named_padding or r.every(lambda a: (a.out - 1) * a.stride + a.span >= a.size),
+)
+NO_EMPTY_WINDOWS = Condition("windows that hold a cell", lambda r: r.every(lambda a: not a.may_have_empty_windows))
 
 # What a framework that has no name for an option accepts.
 WITHOUT = {

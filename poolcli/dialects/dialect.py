@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from poolcli.core.rules import CHOICES, EXTREMES, RULES, Rules
 from poolcli.dialects.conditions import WITHOUT, Condition, Request
@@ -39,6 +39,9 @@ class Dialect:
     integer_averages: bool = False
     clamps_to_finite: bool = False  # floats, where no clamp is given
     unshown: tuple[str, ...] = ()  # rules that the framework has no way to show
+    trusted: tuple[Condition, ...] = ()  # outside these it is known to depart from its rules; translations stay inside
+    other_last_windows: tuple[Literal["drop", "keep"], ...] = ()  # what a second ceil mode of its own does
+    unsteady: tuple[str, ...] = ()  # rules in which some of its code paths depart from the row
 
     @cached_property
     def all_limits(self) -> tuple[Condition, ...]:

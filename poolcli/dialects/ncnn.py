@@ -12,6 +12,10 @@ NCNN = Dialect(
     flag_divisors=("real", "kernel"),
     unshown=("ties", "index", "lp"),
     limits=(c.kinds("max", "avg"), c.FIRST_LAYOUT, c.FORWARD, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR),
+    trusted=(
+        c.NO_NEGATIVE_PADDING,
+        Condition("same-lower in 1-D and 2-D", lambda r: r.dims < 3 or c.NO_SAME_LOWER.holds(r)),
+    ),
     names={
         "kind": "`pooling_type`",
         "kernel": "`kernel_w`, `kernel_h`, `kernel_d`",

@@ -20,6 +20,7 @@ ONNX = Dialect(
         Except(_WHOLE_PLANE, {"zero-point": "after", "scaling": "ratio"}),
     ),
     integer_averages=True,
+    unsteady=("nan", "start"),
     always_batched=True,
     limits=(
         c.kinds("max", "avg", "lp"),
@@ -28,6 +29,11 @@ ONNX = Dialect(
         Condition("whole powers", lambda r: r.plan.power % 1 == 0),
         Condition("floats for global max", lambda r: r.floats or not (r.op.global_pool and r.kind == "max")),
         Condition("dilation 1 in integer averages", lambda r: not r.plan.requantises or c.UNDILATED.holds(r)),
+    ),
+    trusted=(
+        c.NO_NEGATIVE_PADDING,
+        Condition("named padding without dilation", lambda r: not r.named_padding or c.UNDILATED.holds(r)),
+        Condition("max windows that hold a cell", lambda r: r.kind != "max" or c.NO_EMPTY_WINDOWS.holds(r)),
     ),
     names={
         "kind": "`MaxPool`, `AveragePool`, `LpPool`",

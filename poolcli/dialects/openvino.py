@@ -24,6 +24,7 @@ OPENVINO = Dialect(
             lambda r: r.kind != "avg" or bool(r.op.count_include_pad) or c.SMALL_PADDING.holds(r),
         ),
     ),
+    other_last_windows=("drop",),
     names={
         "kind": "`MaxPool`, `AvgPool`",
         "kernel": "`kernel`",

@@ -25,6 +25,14 @@ PADDLE = Dialect(
             lambda r: not r.plan.trailing or r.kind == "lp" or (r.dims > 1 and (r.kind != "max" or bool(r.op.kernel))),
         ),
     ),
+    trusted=(
+        Condition(
+            "a fixed divisor on whole windows",
+            lambda r: r.op.divisor is None or (not r.padded and r.every(lambda a: not a.overhangs)),
+        ),
+        Condition("counted padding that is even", lambda r: not r.op.count_include_pad or c.EVEN.holds(r)),
+        Condition("gradients of windows that hold a cell", lambda r: c.FORWARD.holds(r) or c.NO_EMPTY_WINDOWS.holds(r)),
+    ),
     names={
         "kind": "`max_pool2d`, `avg_pool2d`, `lp_pool2d`",
         "kernel": "`kernel_size`",

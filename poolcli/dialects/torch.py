@@ -65,6 +65,10 @@ TORCH = Dialect(
             lambda r: r.dims < 3 or r.kind == "max" or r.op.kernel is None or r.plan.element.size != 2,
         ),
     ),
+    trusted=(
+        Condition("gradients of windows that hold a cell", lambda r: c.FORWARD.holds(r) or c.NO_EMPTY_WINDOWS.holds(r)),
+        Condition("lp gradients for powers above 1", lambda r: c.FORWARD.holds(r) or r.plan.power > 1),
+    ),
     names={
         "kind": "`max_pool2d`, `avg_pool2d`, `lp_pool2d`",
         "kernel": "`kernel_size`",

@@ -17,6 +17,7 @@ from poolcli.judging import whereabouts
 from poolcli.judging.examination import examine
 
 _PAIR_DOUBT = 3
+_STAGE_TAPS = 2**22  # after which a stage leaves out its guesses and pairs
 _SHOWN_HINTS = 6
 
 
@@ -98,8 +99,11 @@ class Explainer:
 
     def _whole(self, groups: Iterable[Iterable[Change]]) -> list[Fit]:
         fits: dict[object, Fit] = {}
+        limit = self._trial.screened + _STAGE_TAPS
         for theory in (theory for group in groups for theory in self._trial.theories(tuple(group))):
             family = _family(theory)
+            if self._trial.screened > limit and (len(theory.changes) > 1 or theory.is_a_guess):
+                continue
             if family in fits and len(fits[family].names) == len(self._claims):
                 continue
             if not self._trial.holds(theory, self._faulty):

@@ -13,8 +13,9 @@ from poolcli.core.plan import Plan
 from poolcli.core.spelling import flags_for
 from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
-from poolcli.explaining.causes.cause import Change, Evidence
+from poolcli.explaining.causes.cause import GUESS, Change, Evidence
 from poolcli.explaining.report import Explanation
+from poolcli.judging.bounds import FEW_TERMS
 from poolcli.judging.judge import Judge
 from poolcli.judging.scenes import Model
 from poolcli.pool import Pool, edited
@@ -32,6 +33,11 @@ class Theory:
     @property
     def model(self) -> Model | None:
         return next((change.model for change in self.changes if change.model), None)
+
+    @property
+    def is_a_guess(self) -> bool:
+        """At the request's numbers, of which many are tried."""
+        return any(change.doubt >= GUESS and change.options.keys() - {"divisor"} for change in self.changes)
 
     @property
     def view(self) -> Change | None:
@@ -69,6 +75,7 @@ def essence(plan: Plan, name: str, is_finite: bool) -> Plan:
 class Trial:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._judge = evidence, replace(evidence.judge, answers={}, thorough=False)
+        self.screened = 0  # taps so far, since one window can be all of a huge plane
         self._verdicts: dict[object, bool] = {}
         self._views: dict[object, Judge | None] = {}
 
@@ -149,9 +156,10 @@ class Trial:
             plan, mismatch = theory.plan, failure and failure.mismatch
             offsets = (mismatch and mismatch.samples) or (0, math.prod(RESULTS[name].shape(plan)) - 1)
             near = dict.fromkeys(self._around(plan, name, offset, _SCREEN_TAPS) for offset in offsets)
+            self.screened += 0 if everywhere else plan.taps * plan.channels
             worst = mismatch and mismatch.worst
             error = abs(worst.actual - worst.expected) if worst else 0
-            parts = judge.pieces(plan, name) if everywhere else near
+            parts = (part for part in judge.pieces(plan, name) if part not in near) if everywhere else near
             self._verdicts[key, everywhere] = all(_agrees(judge, theory, name, part, error) for part in parts)
         return self._verdicts[key, everywhere]
 
@@ -173,6 +181,8 @@ def _agrees(judge: Judge, theory: Theory, name: str, piece: pieces.Piece, error:
     """A theory whose tolerance would accept almost anything explains nothing."""
     found = judge.compare(theory.plan, name, piece, theory.model)
     if found.wrong(theory.plan.element).any():
+        return False
+    if theory.is_a_guess and theory.plan.taps > FEW_TERMS and 0 < error < 20 * found.bound.min():
         return False
     return theory.plan.kind != "lp" or 2 * found.loose(0.25, error if math.isfinite(error) else 0) <= found.bound.size
 

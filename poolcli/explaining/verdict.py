@@ -54,6 +54,9 @@ def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
         if name != "indices" and claim.dtype != judge.x.dtype
     ]
     judge = _validated(judge, plan)
+    for name in judge.claims:
+        if printing := judge.printing(name):
+            cautions += [text for text in printing.cautions(plan, name, judge.gradient.loss) if text not in cautions]
     found = {name: examine(judge, plan, name) for name in judge.claims}
     counts = {doubt: {name: e.doubts[doubt] for name, e in found.items() if e.doubts[doubt]} for doubt in _DOUBTS}
     for doubt, text in _DOUBTS.items():

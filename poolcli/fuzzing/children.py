@@ -1,5 +1,6 @@
 """Child processes whose output is capped, and which end when poolcli does."""
 
+import atexit
 import contextlib
 import os
 import signal
@@ -75,11 +76,18 @@ def _tell_watchdog() -> None:
 
 
 @cache
-def _watchdog(_owner: int) -> tuple[int, subprocess.Popen[bytes]]:
+def _watchdog(owner: int) -> tuple[int, subprocess.Popen[bytes]]:
     reading, writing = os.pipe()
     with open(reading, "rb") as orders:
         quiet = subprocess.DEVNULL
         dog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG], stdin=orders, stdout=quiet, stderr=quiet, start_new_session=True
         )
+
+    @atexit.register
+    def dismiss() -> None:
+        if os.getpid() == owner:
+            dog.kill()
+            dog.wait()
+
     return writing, dog

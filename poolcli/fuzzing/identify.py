@@ -19,13 +19,14 @@ from poolcli.dialects import DIALECTS
 from poolcli.dialects.conditions import Request
 from poolcli.errors import PoolError
 from poolcli.explaining.theories import essence
-from poolcli.fuzzing.probes import probes
+from poolcli.fuzzing.probes import RARE_STYLES, probes
 from poolcli.fuzzing.subject import Answer, Subject
 from poolcli.judging.judge import Judge
 from poolcli.pool import Pool, edited
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
 from poolcli.suites.case import Case
+from poolcli.suites.data import NOT_FINITE
 from poolcli.suites.recipe import Recipe
 from poolcli.tensors.blocks import Source
 
@@ -117,7 +118,11 @@ class Identifier:
             for probe in self._probes(kind, dims, style):
                 pairs = itertools.combinations(_DEFINITE[rule.name], 2)
                 wanted = [pair for pair in pairs if shown[pair] < _SHOWINGS and {*pair} & {*self._possible[rule.name]}]
-                if not wanted or refusals >= _MAX_REFUSALS or (style == "wild" and len(self._possible[rule.name]) == 1):
+                if (
+                    not wanted
+                    or refusals >= _MAX_REFUSALS
+                    or (style in RARE_STYLES[1:] and len(self._possible[rule.name]) == 1)
+                ):
                     break
                 if not (told_apart := self._told_apart(probe, rule, result, wanted)):
                     continue
@@ -125,22 +130,24 @@ class Identifier:
                 refusals = 0 if sighting else refusals + 1
                 if sighting and self._learn(rule, sighting):
                     shown.update(told_apart)
-                elif sighting and style not in ("wild", "adaptive") and probe.op.padding != "same":
+                elif sighting and style not in RARE_STYLES and probe.op.padding != "same":
                     self._irregular.append(rule.name)
                     self._possible[rule.name], self._sightings[rule.name] = list(_DEFINITE[rule.name]), []
                     return
             if shown and style == "sliding" and len(self._possible[rule.name]) == 1:
                 return
+        left, transposed = self._possible[rule.name], self._probes(kind, dims, "transposed")[:_SHOWINGS]
+        if shown and len(left) == 2 and rule.results == ("indices",):
+            # Two ways to count that are one and the same in the only layout that it takes.
+            same = any(self._told_apart(probe, rule, result, [(left[0], left[1])]) for probe in transposed)
+            self._possible[rule.name] = left[:1] if same and not shown[left[0], left[1]] else left
 
     def _styles(self, rule: Rule) -> list[str]:
         """Which probes matter to a rule is found by trying them; only the requests that they are made of differ."""
         is_free = not any(self._recipe.pinned.get(name) for name in ("kernel", "global_pool", "output_size"))
-        return [
-            "sliding",
-            *["flagged"] * (rule.kinds == ("avg",)),
-            *["adaptive"] * (is_free and rule.acts_on == "windows"),
-            "wild",
-        ]
+        styles = ["sliding", *["flagged"] * (rule.kinds == ("avg",))]
+        styles += ["adaptive"] * (is_free and rule.acts_on == "windows") + ["wild"]
+        return styles + ["transposed"] * (rule.results == ("indices",) and "layout" not in self._recipe.pinned)
 
     def _told_apart(self, probe: Case, rule: Rule, result: str, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
         likeliest, x = {name: left[0] for name, left in self._possible.items()}, Source.of(probe.x, "x")
@@ -190,8 +197,7 @@ class Identifier:
         return answer
 
     def _dialects(self) -> list[str]:
-        sightings = [sighting for each in self._sightings.values() for sighting in each]
-        distances = {name: _distance(name, sightings) for name in DIALECTS}
+        distances = {name: _distance(name, self._sightings) for name in DIALECTS}
         return sorted(
             (name for name, distance in distances.items() if distance), key=lambda name: distances[name] or ()
         )
@@ -239,18 +245,19 @@ def _alike(a: dtypes.Array, b: dtypes.Array) -> bool:
         return a.shape == b.shape and np.allclose(a, b, 1e-2 * (a.dtype.kind == "f"), 0, equal_nan=True)
 
 
-def _distance(dialect: str, sightings: list[_Sighting]) -> tuple[int, int] | None:
-    """None if the dialect does not give them. Else how many it leaves open, and how many it would refuse."""
+def _distance(dialect: str, sightings: Mapping[str, list[_Sighting]]) -> tuple[int, int] | None:
+    """None if the dialect does not give them. Else how many it would refuse, and how many it leaves open."""
     left_open = refused = 0
-    for sighting in sightings:
+    for rule, sighting in ((rule, sighting) for rule, each in sightings.items() for sighting in each):
         case, task = sighting.probe, RESULTS[sighting.name].task
         op = edited(case.op, dialect=dialect)
         try:
             plan = resolve(op, case.x.shape, case.x.dtype, task)
         except PoolError:
             return None
-        if not sighting.fits(plan, lenient=True):
+        is_unsteady = rule in DIALECTS[dialect].unsteady and case.aim in NOT_FINITE
+        if not (is_unsteady or sighting.fits(plan, lenient=True)):
             return None
         left_open += not sighting.fits(plan) or (plan.rules.nan == "open" and case.aim == "NaN")
         refused += not all(limit.holds(Request(op, plan, task)) for limit in DIALECTS[dialect].all_limits)
-    return left_open, refused
+    return refused, left_open

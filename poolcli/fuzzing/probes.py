@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from poolcli.core.rules import LAYOUTS
 from poolcli.errors import PoolError
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
@@ -13,6 +14,7 @@ from poolcli.suites import data
 from poolcli.suites.case import Case
 from poolcli.suites.recipe import Recipe
 
+RARE_STYLES = ("adaptive", "wild", "transposed")
 _PER_AIM = 24
 _SEARCH_AIMS = ("negative", "ties", "negative", "infinite", "NaN")  # in this order, so that odd NaN spoils least
 _SUM_AIMS = ("plain", "plain", "positive")
@@ -20,15 +22,11 @@ _INTEGER_AIMS = ("plain", "halves", "halves", "negative", "ties")
 
 
 def probes(recipe: Recipe, kind: str, dims: int, style: str) -> Iterator[Case]:
-    """`style` is "plain", "sliding", "flagged", "adaptive" or "wild". Nearly every framework takes all but the last."""
+    """`style` is "plain", "sliding", "flagged", "adaptive", "wild" or "transposed". The last three are rare."""
     rng, floats = random.Random(f"{recipe.seed} {kind} {dims} {style}"), recipe.dtype.kind not in "iu"
     aims = (_SEARCH_AIMS if kind in ("max", "min") else _SUM_AIMS) if floats else _INTEGER_AIMS
-    aims_used = (
-        ["positive" if floats else "plain"]
-        if style == "plain"
-        else aims[: 1 if style in ("adaptive", "wild") else None]
-    )
-    layout = recipe.layout
+    aims_used = ["positive" if floats else "plain"] if style == "plain" else aims[: 1 if style in RARE_STYLES else None]
+    layout = LAYOUTS[recipe.layout == LAYOUTS[0]] if style == "transposed" else recipe.layout
     for aim in (aim for aim in aims_used for _ in range(_PER_AIM) if not (recipe.finite and aim in data.NOT_FINITE)):
         options: dict[str, Any] = {"dialect": "torch", "kind": kind, "dims": dims, "layout": layout}
         options |= _options(rng, recipe, kind, dims, style)

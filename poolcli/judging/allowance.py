@@ -117,7 +117,7 @@ def _sum_bound(pooled: Sums, found: Comparison, thorough: bool) -> Array:
         doubtful.flat[np.where(off > widest, off, 0).argmax()] = True
     if not doubtful.any():
         return tightest
-    error[doubtful] += bounds.usual_orders(pooled, doubtful)
+    error[doubtful] += bounds.usual_orders(pooled, doubtful, most=None if thorough else 1)
     return finite(bounds.forward(pooled, np.fmin(error, worst_case)))
 
 

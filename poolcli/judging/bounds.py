@@ -4,6 +4,7 @@ With unit roundoff u, an addition is off by at most u times the partial sum that
 from that.
 """
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -48,11 +49,11 @@ def pairwise(pooled: Sums) -> Array:
     return np.asarray(growth(np.log2(count + 1) + 3, wide) * pooled.magnitude + count * wide.smallest)
 
 
-def usual_orders(pooled: Sums, chosen: Array) -> Array:
+def usual_orders(pooled: Sums, chosen: Array, most: int | None = None) -> Array:
     """What the `chosen` windows' own partial sums add to that, in the worst of the orders that loops take."""
     terms, wide = np.moveaxis(pooled.terms, 1, -1)[chosen], pooled.plan.element.wide
     grid = terms.reshape(len(terms), *(len(axis.place) for axis in pooled.windows.axes))
-    partials = np.max([_partials(lanes) for lanes in _orders(grid)], axis=0)
+    partials = np.max([_partials(lanes) for lanes in itertools.islice(_orders(grid), most)], axis=0)
     return np.asarray(partials * growth(terms.shape[1], wide) / terms.shape[1])
 
 
@@ -120,8 +121,8 @@ def lp_backward(pooled: Sums, dy: Array) -> Array:
     """What an lp gradient inherits from the error of its norm. Where that could be 0, anything goes."""
     stored, power, norm = pooled.plan.element, pooled.plan.power, np.abs(pooled.y)
     near_zero = sign_is_open(pooled)
-    if power == 1:  # a scaled sum of 0 passes through sign(), which may stop the gradient
-        stoppable = near_zero[:, None] & (pooled.plan.rules.lp == "scaled")
+    if power == 1:  # a scaled sum passes through sign(), which may stop the gradient of 0 and of NaN
+        stoppable = (near_zero | ~np.isfinite(pooled.total))[:, None] & (pooled.plan.rules.lp == "scaled")
         return pooled.windows.scatter(np.where(stoppable, np.abs(pooled.gradients(dy)), 0))
     error = forward(pooled, any_order(pooled))
     drift = np.where(norm > error, (norm / (norm - error)) ** (power - 1) - 1, 0)[:, None]
@@ -135,4 +136,5 @@ def growth(roundings: Array | float, element: ElementType) -> Array:
     """The relative error of so many roundings."""
     # The reference rounds too, which matters when the stored type is float64 itself.
     unit = element.roundoff + dtypes.TYPES["float64"].roundoff
-    return np.asarray(np.expm1(np.minimum(roundings * np.log1p(unit), 20)))
+    exponent = np.asarray(roundings * np.log1p(unit))
+    return np.asarray(exponent * (1 + 2**-10) if exponent.max() < 2**-10 else np.expm1(np.minimum(exponent, 20)))

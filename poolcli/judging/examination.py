@@ -72,5 +72,7 @@ def _doubts(judge: Judge, plan: Plan, comparison: Comparison, wrong: Array) -> C
     if judge.tolerance.is_derived and comparison.narrow.any():
         doubts["narrow"] = int(np.count_nonzero(comparison.narrow & ~wrong & ~comparison.unjudged))
     if judge.tolerance.is_derived and not plan.selects and (plan.kind == "lp" or plan.taps > bounds.FEW_TERMS):
-        doubts["loose"] = comparison.loose(max(_LOOSE_SHARE, 24 * plan.element.roundoff))
+        doubts["loose"] = replace(comparison, bound=np.where(wrong, 0, comparison.bound)).loose(
+            max(_LOOSE_SHARE, 24 * plan.element.roundoff)
+        )
     return doubts

@@ -12,6 +12,7 @@ from poolcli.core.pieces import Box, Piece
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
 from poolcli.judging import allowance, ties
+from poolcli.judging.printing import Printing
 from poolcli.judging.scenes import Flow, Model, Output
 from poolcli.judging.tolerance import EXACT, Comparison, Tolerance, finite
 from poolcli.reference.backend import Reference, by_window, gradient_by_window, pooling
@@ -57,10 +58,29 @@ class Judge:
             if name in self.answers:  # both sides may then be off
                 answer = dtypes.numbers(self.answers[name].block(plan, piece.owned))
                 found = replace(found, expected=np.where(found.waived, found.expected, answer), bound=2 * found.bound)
+            if printing := self.printing(name):
+                found = self._as_printed(plan, name, piece, model, found, printing)
             if model.afterwards:
                 found = model.afterwards(found)
             bound = found.bound if name == "indices" else self.tolerance.bound(found.expected, found.bound)
         return replace(found, bound=np.broadcast_to(bound, found.actual.shape))
+
+    def printing(self, name: str) -> Printing | None:
+        return Printing.of(self.x, name, self.claims[name], self.gradient, self.tolerance)
+
+    def _as_printed(
+        self, plan: Plan, name: str, piece: Piece, model: Model, found: Comparison, printing: Printing
+    ) -> Comparison:
+        if name == "dx":
+            scene = self._flow(plan, piece, model) if all(piece.windows) else None
+            indices = self._indices(plan, piece) if scene else None
+            return printing.for_gradient(found, scene, self._earlier(plan, piece), indices)
+        pooled = (model.pooling or pooling)(plan, piece, self.x.block(plan, piece.cells))
+        return printing.for_output(found, pooled) if name == "y" else printing.for_indices(found, pooled)
+
+    def _indices(self, plan: Plan, piece: Piece) -> Array | None:
+        indexed = "indices" in self.claims and self.fits(plan, "indices")
+        return by_window(self._claimed(plan, "indices", piece.windows)) if indexed else None
 
     def _claimed(self, plan: Plan, name: str, box: Box) -> Array:
         return dtypes.numbers(self.claims[name].block(plan, box))
@@ -110,12 +130,14 @@ class Judge:
 
     def _rerouted(self, plan: Plan, piece: Piece, model: Model, scene: Flow, own: Comparison) -> Comparison:
         """Accepts each plane that follows a usual routing or the indices, and else each cell of a legal one."""
+        is_whole, printing = piece.owned[1:] == pieces.all_cells(plan)[1:], self.printing("dx")
+        tolerance = printing.tolerance(scene, is_whole) if printing else self.tolerance
 
         def held_to_tolerance(found: Comparison) -> Comparison:
-            return replace(found, bound=self.tolerance.bound(found.expected, found.bound)).accepting(own.waived)
+            return replace(found, bound=tolerance.bound(found.expected, found.bound)).accepting(own.waived)
 
-        indexed = "indices" in self.claims and self.fits(plan, "indices")
-        indices = by_window(self._claimed(plan, "indices", piece.windows)) if indexed else None
+        indices = self._indices(plan, piece)
+        indexed = indices is not None
         routings = ties.usual_routings(scene, indices)
         found, settled = own, np.zeros((), bool)
         if indexed and plan.rules.one_winner:
@@ -124,21 +146,20 @@ class Judge:
         while not settled.all() and (routing := next(routings, None)) is not None:
             other = held_to_tolerance(allowance.for_gradient(scene, routing))
             found, settled = ties.accepting_planes(found, other, scene, settled)
-        is_whole = piece.owned[1:] == pieces.all_cells(plan)[1:]
         if settled.all() or indexed or not (is_whole or self.thorough):
             return found
-        legal = ties.within_reach(scene, self.tolerance)
-        legal[piece.crop] &= self._balanced(plan, piece, model, scene if is_whole else None)
+        legal = ties.within_reach(scene, tolerance)
+        legal[piece.crop] &= self._balanced(plan, piece, model, scene if is_whole else None, tolerance)
         return found.accepting(legal & ~settled)
 
-    def _balanced(self, plan: Plan, piece: Piece, model: Model, whole: Flow | None) -> Array:
+    def _balanced(self, plan: Plan, piece: Piece, model: Model, whole: Flow | None, tolerance: Tolerance) -> Array:
         """Ties can link a whole plane, so a plane that comes in bands is gone through once more."""
         planes = piece.owned[0]
         if whole:
-            return ties.balanced(plan, planes, [(piece, whole)], self.tolerance)
+            return ties.balanced(plan, planes, [(piece, whole)], tolerance)
         if (plan, planes, model) not in self._ledger:
             bands = (band for band in self.pieces(plan, "dx") if band.owned[0] == planes and all(band.windows))
             scenes = ((band, self._flow(plan, band, model)) for band in bands)
             self._ledger.clear()
-            self._ledger[plan, planes, model] = ties.balanced(plan, planes, scenes, self.tolerance)
+            self._ledger[plan, planes, model] = ties.balanced(plan, planes, scenes, tolerance)
         return self._ledger[plan, planes, model][(slice(None), *(slice(p.start, p.stop) for p in piece.owned[1:]))]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 import threading
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -23,16 +26,18 @@ if TYPE_CHECKING:
 STYLES = ("auto", "general", "cpu", "gpu")
 _PREFERENCE = ("gpu", "cpu", "other")
 
+_FORKED = (
+    "OpenCL hangs in a process forked after its first use; start workers with multiprocessing.get_context('spawn')"
+)
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/PID/stat
+
 _lock = threading.Lock()
 _loaded_in: int | None = None  # the process that started the driver's threads
 
 
 def open_device(name: str, dtype: DType | None = None) -> OpenCLBackend:
     if _loaded_in not in (None, os.getpid()):
-        raise DeviceError(
-            "OpenCL hangs in a process forked after its first use; "
-            "start workers with multiprocessing.get_context('spawn')"
-        )
+        raise DeviceError(_FORKED)
     style = notation.choice("POOLCLI_KERNELS value", os.environ.get("POOLCLI_KERNELS") or "auto", STYLES)
     with _lock:
         report = choose(name, _survey(), needs_fp64=dtype == np.float64)
@@ -67,6 +72,12 @@ def _matches(wanted: str, device: DeviceReport) -> bool:
     return wanted in f"{device.name} {device.platform}".lower()
 
 
+def _is_a_fork() -> bool:
+    with contextlib.suppress(OSError):
+        return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+    return False
+
+
 @cache
 def _survey() -> health.Survey:
     return health.survey()
@@ -75,7 +86,7 @@ def _survey() -> health.Survey:
 @cache
 def _runtime(report: DeviceReport) -> Runtime | None:
     global _loaded_in
-    _loaded_in = os.getpid()
+    _loaded_in, is_suspect = os.getpid(), "pyopencl" in sys.modules and _is_a_fork()
     from poolcli.opencl.device.driver import cl, list_devices
     from poolcli.opencl.device.runtime import Runtime, first_cause
 
@@ -83,7 +94,13 @@ def _runtime(report: DeviceReport) -> Runtime | None:
     if report.index >= len(devices) or devices[report.index].name.strip() != report.name:
         return None
     try:
-        return Runtime(devices[report.index])
+        runtime = Runtime(devices[report.index])
+        if (
+            is_suspect and not runtime.answers()
+        ):  # the parent used pyopencl itself, and the driver's threads stayed there
+            _loaded_in = -1
+            raise DeviceError(_FORKED)
+        return runtime
     except cl.Error as error:
         raise DeviceError(f"{report.name} cannot be opened: {first_cause(error)}; run `poolcli devices`") from error
 

@@ -54,7 +54,8 @@ class Sums:
             return mean
         root: Array = np.abs(mean) ** (1 / power)
         keeps_sign = self.plan.rules.lp == "signed" and power % 2 == 1
-        return np.where(mean < 0, -root if keeps_sign else np.nan, root)
+        # As pow has it, minus infinity is the one negative number with a root.
+        return np.where(mean < 0, -root if keeps_sign else np.where(np.isinf(mean), root, np.nan), root)
 
     @cached_property
     def total(self) -> Array:

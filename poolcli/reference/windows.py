@@ -102,7 +102,8 @@ class Windows:
         """The reverse of `gather`: every cell combines the taps that lie on it."""
         planes, channels = taps.shape[0], taps.shape[-1]
         cells = np.full((planes, self.cell_count + 1, channels), start, np.float64)
-        target = np.arange(cells.size).reshape(cells.shape).take(self._cell, axis=1)
+        is_one = planes == channels == 1
+        target = self._cell if is_one else np.arange(cells.size).reshape(cells.shape).take(self._cell, axis=1)
         combine.at(cells.reshape(-1), target.reshape(-1), taps.astype(np.float64, copy=False).reshape(-1))
         return cells[:, :-1].reshape(planes, *map(len, self._held), channels)
 

@@ -83,11 +83,15 @@ def _frame(op: Options, shape: Shape, dtype: DType | None) -> Plan:
         raise PoolError(f"{spell_shape(shape)} has an empty pooled axis; only batch and channels may be empty")
     axes = tuple(Axis(size, size, 1) for size in sizes)
     element = _likely_element(op) if dtype is None else dtypes.element(dtype)
-    frame = Plan(op.kind, shape[: end - dims], axes, shape[end:], dialect.rules, element, op.divisor, op.power or 2.0)
     quantisation = quantisation_of(op, element)
-    finite = (element.lowest, element.largest) if dialect.clamps_to_finite and element.is_float else None
-    clamp = clamp_of(op, element, quantisation) or finite
-    return _ruled(op, replace(frame, quantisation=quantisation, clamp=clamp), "forward")
+    clamp = clamp_of(op, element, quantisation)
+    if dialect.clamps_to_finite and element.is_float and op.clamp is None:
+        low, high = clamp or (-math.inf, math.inf)
+        clamp = (max(low, element.lowest), min(high, element.largest))
+    numbers = (op.divisor, op.power or 2.0, quantisation, clamp)
+    return _ruled(
+        op, Plan(op.kind, shape[: end - dims], axes, shape[end:], dialect.rules, element, *numbers), "forward"
+    )
 
 
 def _likely_element(op: Options) -> ElementType:
@@ -100,7 +104,8 @@ def _likely_element(op: Options) -> ElementType:
 
 
 def _ruled(op: Options, plan: Plan, task: Task) -> Plan:
-    return replace(plan, rules=DIALECTS[op.dialect].rules_for(Request(op, plan, task)))
+    rules = DIALECTS[op.dialect].rules_for(Request(op, plan, task))
+    return plan if rules is plan.rules else replace(plan, rules=rules)
 
 
 def _along(value: Any, number: int) -> Any:
@@ -111,7 +116,7 @@ def _sides(op: Options, number: int) -> tuple[int, int]:
     return (0, 0) if op.padding in notation.NAMED_PADDINGS else notation.sides(_along(op.padding, number))
 
 
-def _sliding(op: Options, size: int, number: int) -> Axis:
+def sliding_axis(op: Options, size: int, number: int) -> Axis:
     """The window's own numbers; `out` is not yet known."""
     kernel = _along(op.kernel, number)
     stride = _along(op.stride, number) or (kernel if DIALECTS[op.dialect].stride_is_kernel else 1)
@@ -124,7 +129,7 @@ def _axis(op: Options, frame: Plan, number: int, need_windows: bool = True) -> A
         return Axis(size, 1, size)
     if op.output_size is not None:
         return _adaptive(size, _along(op.output_size, number) or size, frame.rules)
-    axis = _sliding(op, size, number)
+    axis = sliding_axis(op, size, number)
     if op.padding in ("same", "same-lower"):
         out = -(-size // axis.stride)
         total = max((out - 1) * axis.stride + axis.span - size, 0)
@@ -159,7 +164,7 @@ def _unpooled_size(op: Options, frame: Plan, number: int) -> int:
     if op.kernel is None:
         raise PoolError(f"global and adaptive pooling do not tell the input's size; give it with {option('shape')}")
     windows = frame.axes[number].size
-    axis = _sliding(op, windows, number)
+    axis = sliding_axis(op, windows, number)
     if op.padding in ("same", "same-lower"):
         return windows * axis.stride
     size = (windows - 1) * axis.stride + axis.span - axis.lo - axis.hi

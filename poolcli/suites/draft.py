@@ -14,7 +14,7 @@ from poolcli.core.spelling import spell_shape
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
 from poolcli.pool import Pool
-from poolcli.request.resolve import resolve
+from poolcli.request.resolve import sliding_axis
 from poolcli.suites import data
 from poolcli.suites.case import Case
 from poolcli.suites.covering import Dealer, Row
@@ -37,7 +37,7 @@ PLANES = {
     "small": ((3, 4, 5, 7), (2, 3, 4, 5), (36, 49, 49, 49, 64)),
     "wide": ((8, 9, 15, 16, 17, 23, 31, 32, 33, 41, 48), (2, 3, 4), (100, 196, 225, 256)),
     "wider": ((63, 65, 66, 71, 127, 129, 258, 261), (1, 2, 3), (289, 324, 784, 1089)),
-    "tall": ((65, 66, 69, 130, 258), (3, 5, 9), (2500, 3136, 5000)),
+    "tall": ((258, 259, 261, 264), (2, 3, 5), (2500, 3136, 5000)),
     "large": ((65, 66, 67, 70), (65, 66, 67, 70), (12_544, 20_000)),
     "vast": ((), (), (70_000, 76_000, 90_000)),  # more cells in a plane than 16 bits count
 }
@@ -140,32 +140,33 @@ class Draft:
 
     def _plan(self) -> Plan:
         shape = self._shape(self.options, ragged=True)
-        fitting = shape if self._recipe.accepts(self.options, shape) else self._shape(self.options, ragged=False)
-        plan = self._recipe.plan_for(self.options, fitting)
-        if math.prod(fitting) + math.prod(plan.output_shape) * plan.taps > _MAX_WORK:
+        try:
+            plan = self._recipe.plan_for(self.options, shape)
+        except PoolError:
+            plan = self._recipe.plan_for(self.options, shape := self._shape(self.options, ragged=False))
+        if math.prod(shape) + math.prod(plan.output_shape) * plan.taps > _MAX_WORK:
             raise PoolError(
-                f"an input of {spell_shape(fitting)} would have over {_MAX_WORK} cells and taps; "
+                f"an input of {spell_shape(shape)} would have over {_MAX_WORK} cells and taps; "
                 "pin a smaller window, padding or shape"
             )
+        if self._recipe.backward and not plan.selects and plan.taps > plan.element.largest:
+            raise PoolError(f"{plan.element.name} cannot hold a divisor of {plan.taps}; pin a smaller window")
         return plan
 
     def _shape(self, options: dict[str, Any], ragged: bool) -> Shape:
         """Unless it is `ragged`, the drawn number of windows fills it exactly."""
         sizes = self._cells
         if options.get("kernel") and (self._window.spans == "part" or "kernel" in self._recipe.pinned):
-            windows: dict[str, Any] = {
-                name: options.get(name) for name in ("kernel", "stride", "padding", "dilation", "dims", "layout")
-            }
-            endless = (2**22,) * len(sizes) + (1,) * self._channels_last
-            axes = resolve(Pool(dialect=self._dialect.name, **windows), (0, *endless)).axes
+            op = Pool(**options)
+            axes = [sliding_axis(op, size, number) for number, size in enumerate(sizes)]
+            if op.padding in ("same", "same-lower"):
+                axes = [replace(axis, hi=axis.span - 1) for axis in axes]
             counts = self._counts or [-(-size // axis.stride) for size, axis in zip(sizes, axes, strict=True)]
             sizes = [self._size(*each, ragged) for each in zip(axes, counts, self._slack, strict=True)]
         return self._within(sizes)
 
     def _size(self, axis: Axis, windows: int, slack: int, ragged: bool) -> int:
         """No smaller than the dilation: what a window that steps over the whole input gives is left open."""
-        if self.options.get("padding") == "same":
-            axis = replace(axis, lo=0, hi=axis.span - 1)
         size = (windows - 1) * axis.stride + axis.span - axis.lo - axis.hi
         size += -(-max(axis.dilation - size, 0) // axis.stride) * axis.stride
         sizes = [n for n in range(size, size + max(min(axis.stride, 16), 2)) if self._parity in (None, n % 2)]

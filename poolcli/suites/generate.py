@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from poolcli.core import dtypes
 from poolcli.core.plan import Axis
-from poolcli.core.rules import KINDS
+from poolcli.core.rules import EXTREMES, KINDS
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
 from poolcli.suites import covering, data
@@ -127,12 +127,13 @@ class Design:
         pairs = itertools.combinations(["kind", *others], 2)
         wanted = [each for pair in pairs for each in crossing(**{name: factors[name] for name in pair})]
         for kind, window in self._axes:
-            groups: list[tuple[str, ...]] = [(name,) for name in others]
-            if window.tuned and kind in factors["kind"][:2]:
-                groups += [("plane", "channels"), ("border", "plane"), ("batch", "channels")]
-                groups += [("border", "data")] * (kind in ("max", "min"))
-            for group in groups:
-                wanted += crossing(kind=[kind], window=[window], **{name: factors[name] for name in group})
+            groups = [{name: factors[name]} for name in others]
+            if kind in factors["kind"][:2] and (window.tuned or window.varied):
+                groups.append({"border": factors["border"], "plane": ["small", "wide", "wider"]})
+            if kind in factors["kind"][:2] and window.tuned:
+                more = [("plane", "channels"), ("batch", "channels"), *[("border", "data")] * (kind in EXTREMES)]
+                groups += [{name: factors[name] for name in pair} for pair in more]
+            wanted += [each for group in groups for each in crossing(kind=[kind], window=[window], **group)]
         return [each for each in wanted if "countless" not in each[1] or each[0] == ("kind", "batch")]
 
     def _allows(self, start: Row, row: Row) -> bool:

@@ -83,7 +83,7 @@ def _values(case: Fixture, backend: Backend, strict: bool) -> Iterator[Failure]:
     gradient, element = case.gradient() if "dx" in expected else Gradient(), dtypes.element(x.dtype)
     for name, tensor in expected.items():
         try:
-            actual = _compute(name, op, x, gradient, tensor, backend)
+            actual = _compute(name, op, x, gradient, tensor, backend, with_indices="indices" in expected)
         except DeviceError:
             raise
         except PoolError as error:
@@ -114,10 +114,15 @@ def _values(case: Fixture, backend: Backend, strict: bool) -> Iterator[Failure]:
             )
 
 
-def _compute(name: str, op: Pool, x: Source, gradient: Gradient, expected: Source, backend: Backend) -> Array:
+def _compute(
+    name: str, op: Pool, x: Source, gradient: Gradient, expected: Source, backend: Backend, with_indices: bool
+) -> Array:
     if name != "unpooled":
-        return Job(resolve(op, x.shape, x.dtype, RESULTS[name].task), backend).result(name, x, gradient)
-    y, indices = (Source.of(_compute(part, op, x, gradient, expected, backend), part) for part in ("y", "indices"))
+        task = RESULTS["indices" if name == "y" and with_indices else name].task  # some frameworks take more then
+        return Job(resolve(op, x.shape, x.dtype, task), backend).result(name, x, gradient)
+    y, indices = (
+        Source.of(_compute(part, op, x, gradient, expected, backend, True), part) for part in ("y", "indices")
+    )
     result = ArraySink.new(expected.shape, x.dtype)
     Job(resolve_unpool(op, y.shape, y.dtype, expected.shape), backend).unpool(y, indices, result)
     return result.array

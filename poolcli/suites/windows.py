@@ -1,5 +1,6 @@
 """The windows that cases are drawn with: those of real networks, and lopsided ones."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -16,6 +17,7 @@ class Window:
     steps: Callable[[Dealer, int], Steps]
     spans: Literal["part", "plane", "global", "adaptive"] = "part"  # "plane" is a kernel as large as the input
     tuned: bool = False  # by nearly every kernel writer, so it is crossed with more
+    varied: bool = False  # it stands for many windows, so it needs more cases
     for_all_kinds: bool = False
 
 
@@ -31,9 +33,18 @@ def _named(name: str, dims: int, *settings: tuple[Any, ...], **more: Any) -> Win
 
 
 def _square(rng: Dealer, dims: int) -> Steps:
-    kernel = rng.randint(2, 13 if dims < 3 else 5)
-    padding = rng.deal((0, kernel // 2, rng.randint(0, kernel // 2)))
-    return [("kernel", kernel), ("stride", rng.randint(1, kernel + 1)), ("padding", padding)]
+    kernel = rng.deal(range(2, 14 if dims > 1 else 17))
+    padding = rng.choice((0, kernel // 2, rng.randint(0, kernel // 2)))
+    return [("kernel", kernel), ("stride", rng.deal((1, 2, 0)) or rng.randint(3, kernel + 1)), ("padding", padding)]
+
+
+def _nearly_tuned(rng: Dealer, dims: int) -> Steps:
+    """One number is off on one axis, which the test for a fast path may overlook."""
+    names, bases = ("kernel", "stride", "padding", "dilation"), ((2, 2, 0, 1), (3, 2, 1, 1), (3, 1, 1, 1))
+    base, name, axis = rng.deal(list(itertools.product(bases, names, range(dims))))
+    steps = dict(zip(names, base, strict=True))
+    other = 1 - steps[name] if name == "padding" else steps[name] + 1
+    return [*steps.items(), (name, [other if number == axis else steps[name] for number in range(dims)])]
 
 
 def _lopsided(padded: float, dilated: float) -> Callable[[Dealer, int], Steps]:
@@ -88,16 +99,19 @@ WINDOWS = (
     _named("SPP 13", 2, (13, 1, 6)),
     _named("unpadded stride 1", 2, (2, 1, 0), (3, 1, 0), (7, 1, 0)),
     _named("tiles", 2, (3, 3, 0), (4, 4, 0), (8, 8, 0), ((2, 1), (2, 1), 0), ((1, 2), (1, 2), 0)),
-    _named("1x1", 2, (1, 1, 0), (1, 2, 0), (1, (2, 1), 0), (1, (1, 3), 0)),
+    _named("1x1", 2, (1, 1, 0), (1, (2, 1), 0), (1, (1, 3), 0)),
+    _named("ResNet's shortcut", 2, (1, 2, 0), varied=True),
     _named("stride above the kernel", 2, (2, 3, 0), (3, 4, 1), (2, 5, 0), (3, 9, 0)),
     _named("long strides and pads", 2, (9, 4, 4), (11, 5, 5), (12, 10, 6), (13, 9, 4)),
     _named("dilated", 2, (3, 1, 1, 2), (3, 2, 1, 2), (2, 1, 0, 3), (3, 1, 1, 4), (2, 2, 0, 2), (3, 3, 1, 3)),
     _named("round counts", 2, *((size, size, 0) for size in ((8, 16), 16, (15, 17), (32, 16), 32))),
-    Window("square", 2, _square),
+    Window("square", 2, _square, varied=True),
+    Window("nearly tuned", 2, _nearly_tuned, tuned=True),
     *_in_any(2),
     _named("audio tiles", 1, (2, 2, 0), (3, 3, 0), (4, 4, 0), (8, 8, 0)),
     _named("audio", 1, (3, 2, 1), (3, 1, 1), (5, 2, 2), (10, 5, 4), (2, 5, 0), (9, 12, 4)),
     _named("frames", 1, *((size, size // 2, 0) for size in (32, 64, 128, 255, 256, 257, 400, 1024))),
+    Window("any frame", 1, _square, tuned=True),
     *_in_any(1),
     _named("C3D", 3, (2, 2, 0), ((1, 2, 2), (1, 2, 2), 0)),
     _named("I3D", 3, (3, 2, 1), (3, 1, 1), ((1, 3, 3), (1, 2, 2), (0, 1, 1))),

@@ -14,6 +14,7 @@ from poolcli.core.pieces import Box, block_shape
 from poolcli.core.plan import Plan
 from poolcli.errors import PoolError
 from poolcli.tensors import frameworks, memory
+from poolcli.tensors.digits import Digits
 
 _SLAB_BYTES = 2**25
 
@@ -26,6 +27,7 @@ class Source:
     dtype: DType
     release: Callable[[], None] | None = None  # gives the pages of a mapped file back to the system
     by_way_of: DType | None = None  # values are rounded to this first
+    digits: Digits | None = None  # if it was read from text that printing had rounded
 
     @classmethod
     def of(cls, value: Any, what: str, dtype: DType | None = None) -> "Source":

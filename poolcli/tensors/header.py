@@ -47,7 +47,7 @@ class Header:
 def read(start: bytes, rest: IO[bytes], name: str) -> Header:
     """Parses a header whose first bytes, as many as MAGIC has, were already read."""
     if start != MAGIC:
-        raise PoolError(f"{name} {_what_instead(start, rest)}")
+        raise PoolError(f"{name} {_what_instead(start, rest, name)}")
 
     def take(count: int) -> bytes:
         data = rest.read(count)
@@ -77,7 +77,12 @@ def encode(dtype: DType, shape: Shape) -> bytes:
     return header.getvalue()
 
 
-def _what_instead(start: bytes, rest: IO[bytes]) -> str:
+def untyped(size: int) -> DType:
+    """Stands for the `<?1` and `<?2` that cnpy writes for a type that it does not know."""
+    return np.dtype([("?", f"V{size}")])
+
+
+def _what_instead(start: bytes, rest: IO[bytes], name: str) -> str:
     if not start:
         return "is empty; check the step that wrote it"
     if MAGIC.startswith(start):
@@ -86,11 +91,15 @@ def _what_instead(start: bytes, rest: IO[bytes]) -> str:
     for signature, story in _OTHER_FORMATS.items():
         if sample.startswith(signature) and (signature != b"versio" or b"git-lfs" in sample):
             return story
-    if re.fullmatch(rb"(\xef\xbb\xbf)?[\t\n\r -~]+", sample):
-        return "is text, not a .npy file; convert it with numpy.loadtxt and numpy.save"
+    if name.lower().endswith(".onnx"):
+        return "is an ONNX model, not a tensor; give a tensor as .pb or .npy, or the model to `poolcli audit`"
+    if sample[5:10] == b'\0\0\0{"':
+        return "is a safetensors file; give it as a file whose name ends in .safetensors"
+    if re.fullmatch(rb"(\xef\xbb\xbf)?[\t\n\r -~]+|\xff\xfe([\t\n\r -~]\0)+", sample):
+        return "is text, not a .npy file; give it as a file whose name ends in .txt"
     return (
-        "is not a .npy file: it has no header, so it may be a raw dump; "
-        "convert it with numpy.fromfile, reshape and numpy.save"
+        "is not a .npy file: it has no header; if it is a raw dump, name it .bin and add --read-as and "
+        "--input-shape; if it is an ONNX tensor, name it .pb"
     )
 
 
@@ -116,6 +125,8 @@ def _fields(text: str, name: str) -> dict[str, Any]:
 def _dtype(descr: object, name: str) -> DType:
     if isinstance(descr, list):
         raise PoolError(f"{name} has a structured dtype; save the one field to pool as a plain array")
+    if isinstance(descr, str) and re.fullmatch(r"[<|]\?[1248]", descr):
+        return untyped(int(descr[2]))
     if isinstance(descr, str) and re.fullmatch(r"[<>|=]?[A-Za-z?][a-z]*\d{0,4}(\[\w+\])?", descr, re.ASCII):
         try:
             with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Opens a tensor in a file, a pipe or a .npz archive without loading it whole."""
+"""Opens a tensor in a file, a pipe or an archive. Arrays and raw dumps are never loaded whole."""
 
 import mmap
 import os
@@ -8,66 +8,33 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
-from poolcli.core import dtypes
-from poolcli.core.dtypes import Array, DType
+from poolcli.core.dtypes import Array
 from poolcli.errors import PoolError
 from poolcli.tensors import header
-from poolcli.tensors.blocks import Source
+from poolcli.tensors.stored import Assumed, Stored
 
 _IN_MEMORY_BYTES = 2**24  # larger data is mapped; from a pipe, by way of a temporary file
-_ZIP_MAGIC = b"PK"
+_ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 
 
-@dataclass(frozen=True)
-class Stored:
-    """A tensor as its file has it."""
-
-    name: str
-    array: Array
-    release: Callable[[], None] | None = None
-
-    def source(self, read_as: DType | None = None, dtype: DType | None = None) -> Source:
-        """`read_as` reinterprets the bytes; `dtype` then converts the values."""
-        array = self.array
-        if read_as is not None:
-            if read_as.itemsize != array.itemsize:
-                raise PoolError(
-                    f"{self.name} has {array.itemsize}-byte elements and cannot be read as "
-                    f"{read_as.name}; to convert the values use --dtype"
-                )
-            if array.dtype.isnative or not dtypes.is_opaque(read_as):
-                array = array.view(read_as if array.dtype.isnative else read_as.newbyteorder())
-            else:
-                array = array.astype(np.uint16).view(read_as)
-        elif array.dtype == dtypes.OPAQUE:
-            raise PoolError(
-                f"{self.name} holds opaque 2-byte elements (V2); if they are bfloat16, add --read-as bfloat16"
-            )
-        return Source(array, dtypes.native(array.dtype, self.name) if dtype is None else dtype, self.release)
-
-    def as_labelled(self) -> Source:
-        """For files that poolcli wrote or asked for, in which opaque elements can only be bfloat16."""
-        return Source.of(self.array, self.name) if self.array.dtype == dtypes.OPAQUE else self.source()
-
-
-def open_tensor(path: str) -> Stored:
-    """`path` is a file, `-` for standard input, or `archive.npz:name`."""
-    name, member = "standard input" if path == "-" else path, None
-    if ":" in path and not os.path.lexists(path) and os.path.exists(path.rpartition(":")[0]):
-        path, _, member = path.rpartition(":")
+def open_tensor(path: str, assumed: Assumed | None = None) -> Stored:
+    """`path` is a file, `-` for standard input, or `archive:name`."""
+    name, assumed = "standard input" if path == "-" else path, assumed or Assumed()
+    path, member = _split_member(path)
     try:
         if path != "-":
             with open(path, "rb") as file:
-                return _open(file, name, member)
+                return _open(file, path, name, member, assumed)
         if sys.stdin is None or sys.stdin.isatty():
             raise PoolError("standard input is not a pipe or a file; pipe a .npy file in, or give its path")
-        return _open(sys.stdin.buffer, name, member)
+        return _open(sys.stdin.buffer, path, name, member, assumed)
     except OSError as error:
         raise PoolError(f"cannot read {name}: {error.strerror or error}; check the path") from None
     except ValueError as error:  # a NUL in the path, or an empty array too large to describe
@@ -80,25 +47,77 @@ def mapped(file: IO[bytes], layout: header.Header, name: str, offset: int) -> St
     return Stored(name, _array(mapping, layout, offset), release)
 
 
-def _open(file: IO[bytes], name: str, member: str | None) -> Stored:
+def _split_member(path: str) -> tuple[str, str | None]:
+    """Both a file's name and a tensor's may have colons."""
+    file = path
+    while ":" in file and not os.path.lexists(file):
+        file = file.rpartition(":")[0]
+    return (file, path[len(file) + 1 :]) if file != path and os.path.isfile(file) else (path, None)
+
+
+def _open(file: IO[bytes], path: str, name: str, member: str | None, assumed: Assumed) -> Stored:
+    """A .npy or .npz file is known by its content, and any other by its suffix. Rarer readers are imported late."""
     status = os.fstat(file.fileno())
     size = status.st_size if stat.S_ISREG(status.st_mode) and file.tell() == 0 else None
     start = file.read(len(header.MAGIC))
-    if start.startswith(_ZIP_MAGIC) and start[2:4] in (b"\x03\x04", b"\x05\x06"):
-        if size is not None:
-            return _open_member(file, name, member)
-        with tempfile.TemporaryFile() as spool:
-            spool.write(start)
-            shutil.copyfileobj(file, spool)
-            return _open_member(spool, name, member)
+    if start.startswith(_ZIP_MAGICS):
+        with _seekable(file, start, size) as whole:
+            return _open_member(whole, name, member)
+    suffix = "" if start == header.MAGIC or not start else os.path.splitext(path)[1].lower()
+    if suffix == ".safetensors":
+        from poolcli.tensors import containers
+
+        return Stored(name, containers.safetensor(path, member))
     if member is not None:
         raise PoolError(f"{name} names an array in an archive, but the file is no .npz; drop the :{member}")
+    if suffix in (".txt", ".json"):
+        from poolcli.tensors import text
+
+        return text.read(start + file.read(text.MAX_BYTES), name, assumed)
+    if suffix == ".pb":
+        from poolcli.tensors import containers
+
+        return Stored(name, containers.onnx_tensor(start + file.read(), name))
+    if suffix in (".bin", ".raw"):
+        with _seekable(file, start, size) as whole:
+            return _open_raw(whole, name, assumed)
     layout = header.read(start, file, name)
     if size is not None:
         _require_size(layout, size - layout.length, name)
         if layout.data_bytes > _IN_MEMORY_BYTES:
             return mapped(file, layout, name, layout.length)
     return _drain(file, layout, name)
+
+
+@contextmanager
+def _seekable(file: IO[bytes], start: bytes, size: int | None) -> Iterator[IO[bytes]]:
+    """The file itself, or a copy of what has no `size`, such as a pipe."""
+    if size is not None:
+        yield file
+        return
+    with tempfile.TemporaryFile() as spool:
+        spool.write(start)
+        shutil.copyfileobj(file, spool)
+        spool.flush()
+        yield spool
+
+
+def _open_raw(file: IO[bytes], name: str, assumed: Assumed) -> Stored:
+    dtype = assumed.dtype if assumed.beside_input else assumed.read_as
+    if dtype is None:
+        raise PoolError(f"{name} is a raw dump, which does not say its type; add --read-as, as in --read-as float32")
+    size = file.seek(0, os.SEEK_END)
+    if size % dtype.itemsize:
+        raise PoolError(
+            f"{name} has {size} bytes, which is no whole number of {dtype.name} values; "
+            "check the type, and that the dump is complete"
+        )
+    layout = header.Header(
+        dtype if sys.byteorder == "little" else dtype.newbyteorder(), (size // dtype.itemsize,), False, 0
+    )
+    file.seek(0)
+    stored = mapped(file, layout, name, 0) if size > _IN_MEMORY_BYTES else _drain(file, layout, name)
+    return replace(stored, names_type=False, is_flat=True)
 
 
 def _open_member(file: IO[bytes], name: str, member: str | None) -> Stored:

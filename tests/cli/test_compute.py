@@ -105,7 +105,7 @@ def test_recorded_runs_replay_on_the_reference(x):
         ("forward x.npy -k 2 --global", "contradict"),
         ("forward x.npy -k 2 --rule ties", "NAME=VALUE"),
         ("forward x.npy -k 2 --colour", "No such option"),
-        ("forward x.npy -k 2 --kind avg --dtype int16", "--dtype float32"),
+        ("forward x.npy -k 2 --kind sum --dtype int16", "--dtype float32"),
         ("forward x.npy -k 2 --dtype uint8", "do not fit uint8"),
         ("backward x.npy x.npy -k 2", "DY has shape 2x3x6x8, but the output has 2x3x5x7"),
         ("backward x.npy -k 2", "DY or --loss"),

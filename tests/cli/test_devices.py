@@ -1,5 +1,6 @@
 """A broken OpenCL gets a diagnosis. Each test breaks a private copy of the installation."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,7 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyopencl
 import pytest
+from click.testing import CliRunner
 
+from poolcli import Pool, PoolWarning, forward
+from poolcli.cli import cli
 from poolcli.opencl import selection
 from poolcli.opencl.device import health
 from poolcli.opencl.device.health import DeviceReport, Survey
@@ -106,3 +110,42 @@ def test_auto_prefers_a_working_gpu_that_can_do_the_job():
     assert selection.choose("4090", survey).index == 0
     with pytest.raises(selection.DeviceError, match="broken"):
         selection.choose("1", survey)
+
+
+@pytest.mark.parametrize(("parent", "printed"), [("pyopencl.get_platforms()[0].get_devices()", "spawn"), ("", "[2.]")])
+def test_a_fork_is_refused_only_if_its_parent_used_pyopencl(parent, printed):
+    script = f"""
+import os, pyopencl
+{parent}
+if os.fork():
+    os.wait()
+else:
+    import poolcli
+    try:
+        print(poolcli.forward([1.0, 2.0], poolcli.Pool(kernel=2), device="cpu"))
+    except poolcli.DeviceError as error:
+        print(error)
+"""
+    command = [sys.executable, "-c", script]
+    assert printed in subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=120).stdout
+
+
+def test_a_driver_that_cuts_loops_short_is_not_listed_as_working(x, isolated):
+    for folder in ("poolcli", "kernels_cl"):
+        shutil.copytree(ROOT / folder, Path("copy", folder))
+    probe = Path("copy/kernels_cl/probe.cl")
+    probe.write_text(probe.read_text().replace("step < *steps", "step < min(*steps, 65535u)"))
+    assert "computes wrongly in a loop" in poolcli("devices", env=isolated | {"PYTHONPATH": "copy"}, status=3).out
+
+
+def test_golden_skips_what_a_device_has_no_type_for(monkeypatch):
+    monkeypatch.setattr(selection.open_device("cpu").runtime, "has_fp64", False)
+    words = ["golden", str(ROOT / "fixtures/flax.jsonl"), "--device", "cpu", "--json"]
+    report = json.loads(CliRunner().invoke(cli, words, catch_exceptions=False).output)
+    assert (report["passed"], report["failed"], report["skipped"]) == (105, 0, 9)
+
+
+def test_auto_takes_float64_to_the_reference_if_no_device_has_it(monkeypatch):
+    monkeypatch.setattr(selection.open_device("cpu").runtime, "has_fp64", False)
+    with pytest.warns(PoolWarning, match="no float64"):
+        assert forward([1.0, 2.0], Pool(kernel=2), device="auto").tolist() == [2.0]

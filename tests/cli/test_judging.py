@@ -1,13 +1,15 @@
 import json
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from tests.support.command import ROOT, poolcli, refused
+from poolcli import PoolError
+from tests.support.command import COMMAND, ROOT, environment, invoked, poolcli, refused
 
 LITERALS = (ROOT / "fixtures/dfdx_literals.jsonl").read_text().splitlines()
 
@@ -38,8 +40,9 @@ def test_a_changed_value_is_pointed_at_and_can_be_replayed(x):
     assert "y[0, 0, 2]: expected 1.25, got 1.2" in out
     suite = ElementTree.parse("report.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
-    replay = poolcli("golden", "my cases.jsonl", "--json", status=1).json["failures"][0]["replay"]
-    assert "0 passed, 1 failed" in poolcli(*shlex.split(replay)[1:], status=1).out
+    replay = out.partition("replay: poolcli")[2].splitlines()[0]
+    again = subprocess.run(shlex.join(COMMAND) + replay, shell=True, env=environment(), capture_output=True, text=True)
+    assert "0 passed, 1 failed" in again.stdout
 
 
 def test_a_fault_planted_in_a_kernel_is_caught(x):
@@ -89,3 +92,33 @@ def test_a_failure_shows_its_map_and_worst_window(x):
         "--rule divisor=real",
     ):
         assert words in out
+
+
+def test_junit_spares_a_fixtures_tensor_and_names_its_class(x):
+    case = json.loads(LITERALS[0])
+    Path("my.cases.jsonl").write_text(json.dumps(case | {"unread": {"npy": "x.npy"}}))
+    with pytest.raises(PoolError, match="would overwrite"):
+        invoked("golden", "my.cases.jsonl", "--junit", "x.npy")
+    invoked("golden", Path("my.cases.jsonl").absolute(), "--junit", "report.xml")
+    assert ElementTree.parse("report.xml").find("*/testcase").get("classname") == "my_cases"
+
+
+def test_fixture_values_are_read_by_what_they_mean(x):
+    case = json.loads(LITERALS[0])
+    refusal = {
+        "id": "a",
+        "source": "test",
+        "dialect": "torch",
+        "shape": [1, 4, 4],
+        "dtype": "float32",
+        "refused": "why",
+    }
+    for fields, words in (
+        (case | {"atol": True}, "atol must be"),
+        (refusal | {"op": {"kernel": "two"}}, "whole numbers"),
+    ):
+        Path("cases.jsonl").write_text(json.dumps(fields))
+        with pytest.raises(PoolError, match=words):
+            invoked("golden", "cases.jsonl")
+    Path("cases.jsonl").write_text(json.dumps(case | {"op": case["op"] | {"kernel": 2.0}}))
+    assert invoked("golden", "cases.jsonl", "--json").json["passed"] == 1

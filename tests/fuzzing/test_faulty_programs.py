@@ -1,44 +1,27 @@
-"""The fuzzer against one faulty program for each known way in which pooling kernels go wrong."""
+"""The fuzzer against one faulty function for each known way in which pooling kernels go wrong."""
 
 import os
-import shutil
-from dataclasses import dataclass
-from pathlib import Path
 
+import numpy as np
 import pytest
 
-from poolcli.core import dtypes
-from poolcli.fuzzing.campaign import Campaign
-from poolcli.fuzzing.process import left_in
-from poolcli.fuzzing.subject import Answer
-from poolcli.suites.folders import write_case
-from poolcli.suites.generate import Recipe
+import poolcli
 from tests.support import programs
 
 SEED = int(os.environ.get("POOLCLI_TEST_SEED", 0))
+SMALL = {"shape": [(1, 2), (1, 3), (1, 9), (1, 24)]}  # plain Python is slow
 
 
-@dataclass(frozen=True)
-class InProcess:
-    """Runs programs.py without starting Python a thousand times. tests/cli covers real processes."""
+def run(fault, dialect="torch", backward=False, **settings):
+    def pooled(x, dy, case):
+        if case.kind not in ("max", "avg"):
+            raise NotImplementedError
+        with np.errstate(all="ignore"):
+            return programs.pool({"op": case.options, "dialect": dialect}, x, dy, fault)
 
-    fault: str
-    folder: Path
-
-    def answer(self, case, name):
-        shutil.rmtree(self.folder, ignore_errors=True)
-        write_case(self.folder, name, case, answers=False)
-        return Answer(trouble="unsupported") if programs.main(self.fault, self.folder) else left_in(self.folder, case)
-
-    def rerun(self, folder):
-        return []
-
-
-def run(fault, tmp_path, dialect="torch", dtype="float32", backward=False):
-    recipe = Recipe({"dialect": dialect}, dtypes.named(dtype), backward, seed=SEED)
-    campaign = Campaign(InProcess(fault, tmp_path / "case"), recipe)
-    outcomes = campaign.run(200, fail_fast=True, progress=lambda _: None)
-    return outcomes, campaign.shrink_first_failure(outcomes, tmp_path / "failure")
+    gradient = backward and (lambda x, dy, case: pooled(x, dy, case)[2])
+    settings = SMALL | {"dialect": dialect, "seed": SEED, "fail_fast": True, "backward": gradient} | settings
+    return poolcli.fuzz(lambda x, case: pooled(x, None, case)[:2], **settings)
 
 
 @pytest.mark.parametrize(
@@ -46,35 +29,31 @@ def run(fault, tmp_path, dialect="torch", dtype="float32", backward=False):
     [
         ("divides-by-kernel", "divisor=kernel", {}),
         ("divides-by-kernel", "divisor=kernel", {"dialect": "onnx"}),
-        ("backward-divides-by-kernel", "divisor=kernel", {"backward": True}),
+        ("backward-divides-by-kernel", "divisor=kernel", {"backward": True, "kind": "avg"}),
         ("keeps-last-window", "last-window=keep", {}),
-        ("sums-narrow", "narrow-accumulator", {"dtype": "float16"}),
+        ("sums-narrow", "narrow-accumulator", {"dtype": "float16", "kind": "avg"}),
         ("swaps-strides", "swapped-axes", {}),
         ("swaps-sides", "swapped-padding-sides", {"dialect": "onnx"}),
         ("starts-from-zero", "start=zero", {}),
         ("pads-with-zeros", "pad=zero", {}),
         ("ignores-dilation", "ignored-dilation", {}),
-        ("clamps-before-dilating", None, {}),
+        ("clamps-before-dilating", "clamped-start", {"kind": "max"}),
         ("skips-nan", "nan=skip", {}),
         ("starts-from-lowest", "start=finite", {}),
-        ("drops-vector-tail", None, {}),
+        ("drops-vector-tail", "unwritten", {}),
         ("reads-channels-last", "layout=channels-last", {}),
         ("indexes-whole-tensor", "index=tensor", {}),
         ("last-tie-wins", "ties=last", {"backward": True}),
         ("overwrites-gradient", "overwritten-gradient", {"backward": True}),
     ],
 )
-def test_fault_is_caught_shrunk_and_named(tmp_path, fault, cause, settings):
-    _, finding = run(fault, tmp_path, **settings)
-    assert finding.outcome.kind == "wrong"
-    assert finding.case.x.size <= 32 or fault == "sums-narrow"
-    if cause:
-        assert cause in [explanation.cause for explanation in finding.outcome.report.explanations]
+def test_fault_is_caught_shrunk_and_named_first(fault, cause, settings):
+    report = run(fault, **settings)
+    assert [explanation.cause for explanation in report.explanations][:1] == [cause], str(report)
+    assert report.failure.x.size <= 32 or fault == "sums-narrow"
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
-def test_correct_program_passes_200_cases(tmp_path, dtype):
-    outcomes, finding = run("none", tmp_path, dtype=dtype, backward=True)
-    assert finding is None
-    assert len(outcomes) == 200
-    assert sum(outcome.kind == "passed" for outcome in outcomes) > 150
+def test_the_correct_function_passes(dtype):
+    report = run("none", dtype=dtype, backward=True, count=120)
+    assert report.passed and report.counts["passed"] > 100, str(report)

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from poolcli.fuzzing.campaign import Campaign
@@ -17,7 +18,7 @@ from poolcli.suites.recipe import Recipe
 FOLDER = Path(__file__).parent
 SOURCES = [str(path) for path in sorted(FOLDER.glob("*.c"))]
 FAULTS = [json.loads(line) for line in (FOLDER / "faults.jsonl").read_text().splitlines()]
-NEEDS = sorted({json.dumps(fault["needs"], sort_keys=True) for fault in FAULTS})
+PINS = sorted({json.dumps({k: v for k, v in fault["needs"].items() if k != "backward"}) for fault in FAULTS})
 
 
 @contextlib.contextmanager
@@ -31,27 +32,31 @@ def planted(kernel, fault):
         del os.environ["POOL_FAULT"]
 
 
-def hunt(kernel, needs, seed):
-    """For the right kernel and each fault with these needs, the cases of a default run that fail: at most the first.
+def hunt(kernel, pins, seed):
+    """The cases of a default run that fail the right kernel, and the faults with these pins that pass it.
 
     A case is judged only where the answer is not the right kernel's, which spares nearly all the time.
     """
-    cases, firsts = list(Design(Recipe.of(dialect="torch", seed=seed, **json.loads(needs))).cases()), {}
+    design = Design(Recipe.of(dialect="torch", seed=seed, backward=True, **json.loads(pins)))
+    cases = sorted(design.cases(), key=lambda case: case.work)
     with planted(kernel, "none"):
-        right = [kernel.answer(case) for case in cases]
-    firsts["none"] = next((case for case, answer in zip(cases, right, strict=True) if fails(case, answer)), None)
-    for fault in (fault["name"] for fault in FAULTS if fault["needs"] == json.loads(needs)):
-        with planted(kernel, fault):
-            pairs = sorted(zip(cases, right, strict=True), key=lambda pair: pair[0].work)
-            answers = ((case, kernel.answer(case), usual) for case, usual in pairs if not usual.trouble)
-            firsts[fault] = next(
-                (c for c, answer, usual in answers if bits(answer) != bits(usual) and fails(c, answer)), None
-            )
-    return firsts
+        supported = [(case, answer) for case in cases if (answer := kernel.answer(case)).trouble != "unsupported"]
+    missed, forward = [], [(replace(case, dy=None), answer) for case, answer in supported]
+    for fault in FAULTS:
+        needs = dict(fault["needs"])
+        runs = supported if needs.pop("backward", False) else forward
+        if needs == json.loads(pins):
+            with planted(kernel, fault["name"]):
+                answers = ((case, kernel.answer(case), right) for case, right in runs)
+                if not any(differs(answer, right) and fails(case, answer) for case, answer, right in answers):
+                    missed.append(fault["name"])
+    return [case for case, answer in supported if fails(case, answer)], missed
 
 
-def bits(answer):
-    return answer.trouble, [tensor.array.tobytes() for tensor in answer.tensors.values()]
+def differs(answer, right):
+    return answer.trouble or any(
+        t.array.tobytes() != right.tensors[n].array.tobytes() for n, t in answer.tensors.items()
+    )
 
 
 def fails(case, answer):
@@ -74,11 +79,8 @@ def main():
     arguments, is_sound = parser.parse_args(), True
     with compiled(SOURCES, None, backward=True, timeout=60) as kernel:
         for seed in arguments.seeds:
-            found = [item for needs in NEEDS for item in hunt(kernel, needs, seed).items()]
-            alarms, missed = (
-                [c for name, c in found if name == "none" and c],
-                [n for n, c in found if n != "none" and not c],
-            )
+            found = [hunt(kernel, pins, seed) for pins in PINS]
+            alarms, missed = ([item for pair in found for item in pair[side]] for side in (0, 1))
             print(f"seed {seed}: caught {len(FAULTS) - len(missed)} of {len(FAULTS)}", *missed, *alarms, flush=True)
             is_sound &= not (alarms or missed)
             if arguments.explain:

@@ -7,10 +7,11 @@ import pytest
 
 from poolcli import Pool
 from poolcli.core.pieces import whole
+from poolcli.core.rules import CHOICES
 from poolcli.opencl.problem import Problem, Role
 from poolcli.request.resolve import resolve
 from tests.support.agreement import assert_agrees, run
-from tests.support.randomness import FLOATS, INTEGERS, pick, random_case, random_tensor
+from tests.support.randomness import FLOATS, INTEGERS, pick, quantised, random_case, random_tensor
 
 ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 3))
 GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))  # these need no build of their own
@@ -165,3 +166,32 @@ def test_every_float16_is_read_exactly_and_sums_round_to_nearest_even(kernels, s
     (y,) = run(kernels(style), "forward", Pool("sum", [2], 1), x)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(y, x[:, :-1] + x[:, 1:])
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
+@pytest.mark.parametrize("scaling", CHOICES["scaling"])
+def test_integer_averages_agree_with_the_reference(kernels, rng, style, scaling):
+    for _ in range(GENERAL_ROUNDS // 2 if style == "general" else max(ROUNDS // 2, 1)):
+        (op, shape), dtype = (
+            random_case(rng, ["avg"]),
+            pick(rng, INTEGERS if style == "general" else ["int8", "uint8", "int16"]),
+        )
+        assert_agrees(
+            kernels(style), "forward", quantised(rng, op, dtype, scaling=scaling), random_tensor(rng, shape, dtype), rng
+        )
+
+
+@pytest.mark.parametrize(
+    ("dialect", "shape", "options", "kernel"),
+    [
+        ("tflite", (2, 57, 56, 70), {"kernel": 3, "stride": 2, "padding": "same"}, "cpu_channels_forward"),
+        ("tosa", (2, 300, 300, 3), {"kernel": 300}, "cpu_channels_forward"),
+        ("torch", (2, 9, 90, 201), {"kernel": 2, "zero_point": 3}, "cpu_rows_forward"),
+        ("onnx", (2, 40, 61, 61), {"global_pool": True, "output_scale": 0.3}, "cpu_runs_forward"),
+    ],
+)
+def test_large_integer_tensors_run_on_the_tuned_kernels(kernels, rng, dialect, shape, options, kernel):
+    backend, x = kernels("auto"), rng.integers(-128, 128, shape, np.int8)
+    assert_agrees(backend, "forward", Pool("avg", dialect=dialect, **options), x, rng)
+    assert backend.kernels_run == [kernel]

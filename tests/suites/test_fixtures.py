@@ -17,8 +17,15 @@ FILES = sorted(ROOT.glob("fixtures/*.jsonl"))
 def test_every_shipped_case_passes_and_strict_accepts_it(kernels, style):
     backend = Reference() if style == "numpy" else kernels(style)
     cases = [case for file in FILES for case in read_cases(file)]
-    assert len(cases) == 1589
+    assert len(cases) == 3006
     assert {case.id: found for case in cases if (found := run_case(case, backend, strict=True))} == {}
+
+
+@pytest.mark.families
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_every_shipped_case_passes_on_the_tuned_kernels(kernels, style, file):
+    assert {case.id: found for case in read_cases(file) if (found := run_case(case, kernels(style)))} == {}
 
 
 def test_a_mangled_case_is_run_or_refused_by_file_and_line(tmp_path, rng):

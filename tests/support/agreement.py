@@ -68,7 +68,7 @@ def assert_agrees(backend, task, op, x, rng, piece_elements=None):
     if task == "routed":
         indices = run(Reference(), "indices", op, x)[1]
     actual = run(backend, task, op, x, dy, indices, piece_elements)
-    exact = op.kind in ("max", "min") and task in ("forward", "indices")
+    exact = (op.kind in ("max", "min") or x.dtype.kind in "iu") and task in ("forward", "indices")
     expected = run(Reference(), task, op, x, dy) if exact else [unrounded(task, op, x, dy)]
     story = f"{task} {op} on {x.shape} {x.dtype.name} in pieces of {piece_elements}"
     for ours, theirs in zip(actual, expected, strict=True):

@@ -6,6 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from poolcli.cli import cli
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "poolcli"]
 HALVE = ("-k", "2", "-s", "2")
@@ -42,3 +46,10 @@ def refused(*arguments, status=2, **settings):
     (line,) = poolcli(*arguments, status=status, **settings).err.splitlines()
     assert line.startswith("error: ")
     return line
+
+
+def invoked(*arguments, status=0):
+    """In this process, which is quicker. A refusal is raised as its PoolError."""
+    result = CliRunner().invoke(cli, [*map(str, arguments)], catch_exceptions=False, standalone_mode=False)
+    assert (result.return_value or 0) == status, result.output
+    return Result(subprocess.CompletedProcess(arguments, status, result.stdout_bytes, result.stderr_bytes))

@@ -8,6 +8,7 @@ import numpy as np
 from poolcli import Pool, PoolError
 from poolcli.core import dtypes
 from poolcli.core.rules import CHOICES
+from poolcli.pool import edited
 from poolcli.request.resolve import resolve
 
 FLOATS = ("float32", "float32", "float32", "float64", "float16", "bfloat16")
@@ -25,7 +26,8 @@ def random_tensor(rng, shape, dtype):
     if not dtypes.is_float(dtype):
         limits = np.iinfo(dtype)
         values = [limits.min, limits.min + 1, limits.max - 1, limits.max, 0, 1, 2]
-        return rng.choice(np.array(values, dtype), shape)
+        spread = rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+        return rng.choice(np.array(values, dtype), shape) if rng.random() < 0.5 else spread
     flavour = pick(rng, ("normal", "ties", "negative", "special"))
     x = rng.standard_normal(shape) if flavour == "normal" else rng.integers(-2, 3, shape).astype(float)
     if flavour == "negative":
@@ -59,6 +61,18 @@ def random_case(rng, kinds=("max", "min", "avg", "sum", "lp"), layout=None, wind
             continue
         if math.prod(shape) + math.prod(plan.output_shape) * plan.taps <= MOST_WORK:
             return op, shape
+
+
+def quantised(rng, op, dtype, **rules):
+    """The same average for integers, with random codes and whatever its scaling takes."""
+    limits, scaling = np.iinfo(dtype), rules.get("scaling", dict(op.rules)["scaling"])
+    if limits.bits == 64:
+        return edited(op, rules={"scaling": "exact"})
+    points = rng.integers(limits.min, limits.max, 2, endpoint=True).tolist()
+    ratio = pick(rng, (1, 1, 0.5, 1.7)) if scaling in ("exact", "ratio", "dequantise") else 1
+    clamp = pick(rng, (None, (limits.min + 3, limits.max // 2)))
+    codes = {"zero_point": points[0], "output_zero_point": pick(rng, points), "scale": 0.1, "output_scale": 0.1 * ratio}
+    return edited(op, clamp=clamp, rules=rules, **codes)
 
 
 def _random_window(rng, dims, window):

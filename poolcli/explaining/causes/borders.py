@@ -128,9 +128,9 @@ def _clamped(end_moves: bool, axis: Axis, part: range) -> AxisWindows:
 
 @cause("border-divisor", "has the right sums, and whole divisors that no rule gives; they are printed")
 def border_divisor(evidence: Evidence) -> Iterator[Change]:
-    plan, judge = evidence.plan, evidence.judge
+    plan, judge, samples = evidence.plan, evidence.judge, evidence.samples("y")
     per_plane = int(np.prod(plan.output_shape)) // plan.planes * plan.taps
-    if plan.kind != "avg" or plan.requantises or not evidence.samples("y") or per_plane > _SOLVED_TAPS:
+    if plan.kind != "avg" or plan.requantises or samples is None or per_plane > _SOLVED_TAPS:
         return
     piece = pieces.forward_piece(
         plan, (range(min(plan.planes, 8, _SOLVED_TAPS // per_plane)), *pieces.all_windows(plan)[1:])
@@ -142,8 +142,9 @@ def border_divisor(evidence: Evidence) -> Iterator[Change]:
     divisors = np.where(np.isfinite(fitted), np.round(fitted), sums.divisor[:, 0])
     changed = divisors != sums.divisor[:, 0]
     pairs = sorted(set(zip(sums.divisor[changed, 0].tolist(), divisors[changed].tolist(), strict=True)))
-    # Each divisor is read off one output, so it takes a second, or enough digits, to make the fit telling.
-    is_telling = evidence.wrong("y") > len(pairs) or plan.element.size > 2
+    # Each divisor is read off one output. Its neighbours must lie well outside the tolerance, unless more confirm it.
+    spacing = (samples.bound / np.maximum(np.abs(samples.expected), 1e-300)).min() * divisors.max()
+    is_telling = spacing < (0.25 if evidence.wrong("y") > len(pairs) else 0.002)
     if pairs and is_telling and 1 <= divisors.min() <= divisors.max() <= 4 * np.prod([a.span for a in plan.axes]):
         listed = ", ".join(f"{found:g} for {right:g}" for right, found in pairs[:8]) + ", ..." * (len(pairs) > 8)
         model = Model(("y", "dx"), partial(_divided_by, divisors.reshape([axis.out for axis in plan.volume])))

@@ -22,6 +22,8 @@ _PROBE_SECONDS = 120
 _FAULTS_KEPT_SECONDS = 600  # a device may only have been busy
 _SETTINGS = ("OCL_", "OPENCL_", "POCL_", "PYOPENCL_", "CUDA_", "LD_", "GPU_", "RUSTICL_")
 
+WRONG = "it computes wrongly"
+_PROBE_VERSION = 2  # a record of a less searching probe is not trusted
 INSTALL_DRIVER = (
     "install your GPU's OpenCL driver, or PoCL for the CPU "
     "(Linux x86-64: pip install 'pyopencl[pocl]'; Debian: apt install pocl-opencl-icd; conda-forge: pocl)"
@@ -91,7 +93,7 @@ def _probe() -> Survey:
 
 def _run_child(first: int) -> tuple[list[Any], str]:
     """The child's reports, and how it ended."""
-    command = [sys.executable, "-W", "ignore", "-m", "poolcli.opencl.device.probe", str(first)]
+    command = [sys.executable, "-W", "ignore", "-m", "poolcli.opencl.probe", str(first)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}
     try:
         # Away from the user's folder, whose files could shadow the probe's imports.
@@ -113,6 +115,8 @@ def _run_child(first: int) -> tuple[list[Any], str]:
 
 
 def _with_mend(fault: str, platform_name: str) -> str:
+    if fault.startswith(WRONG):
+        return f"{fault}; update its OpenCL driver, or use another device"
     if "unknown target CPU" in fault:
         return f"it cannot build kernels ({fault}); {_NEWER_POCL}"
     if "ended its process" in fault and "Portable Computing Language" in platform_name:
@@ -132,5 +136,5 @@ def _fingerprint() -> str:
     settings = sorted(
         item for item in os.environ.items() if item[0].startswith(_SETTINGS) and item[0] != "PYOPENCL_HOME"
     )
-    facts = (platform.node(), stamps, settings, shutil.which("ld"))
+    facts = (_PROBE_VERSION, platform.node(), stamps, settings, shutil.which("ld"))
     return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()[:16]

@@ -1,6 +1,8 @@
 """One device's context: builds programs, moves arrays and launches kernels."""
 
+import ctypes
 import threading
+import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,9 @@ from poolcli.opencl.device.driver import cl
 from poolcli.opencl.problem import Limits
 from poolcli.resources import shipped
 from poolcli.tensors import memory
+
+_PATIENCE = 2  # seconds
+_NULL = np.uintp(0)  # most releases of pyopencl refuse None for a buffer
 
 
 class Runtime:
@@ -55,6 +60,21 @@ class Runtime:
             except cl.Error as error:
                 raise DeviceError(f"{self.name} failed: {first_cause(error)}; run `poolcli devices`") from error
 
+    def answers(self) -> bool:
+        """Whether a trivial command ends. One that does not is kept for ever, since dropping it would wait."""
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4)
+        event, deadline = (
+            cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.int32), 0, 4),
+            time.monotonic() + _PATIENCE,
+        )
+        self.queue.flush()
+        while event.command_execution_status > cl.command_execution_status.COMPLETE:
+            if time.monotonic() > deadline:
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, buffer, event)))
+                return False
+            time.sleep(0.001)
+        return True
+
     def _fetch(self, source: str, name: str) -> cl.Kernel:
         return cl.Kernel(self._program(source), name)
 
@@ -94,7 +114,7 @@ class Session:
 
     def launch(self, kernel: cl.Kernel, items: int, group: int, arguments: Sequence[Any]) -> None:
         for position, argument in enumerate(arguments):
-            kernel.set_arg(position, argument)
+            kernel.set_arg(position, _NULL if argument is None else argument)
         size = -(-items // group) * group
         self._events.append(cl.enqueue_nd_range_kernel(self._runtime.queue, kernel, (size,), (group,)))
 

@@ -1,0 +1,13 @@
+"""The `onnx` package, or how to get it."""
+
+from poolcli.errors import PoolError
+
+try:
+    import onnx
+    from google.protobuf.message import DecodeError
+except ImportError:
+    raise PoolError("ONNX models need the onnx package; install it with `pip install 'poolcli[onnx]'`") from None
+
+MICROSOFT = "com.microsoft"  # the domain of onnxruntime's quantised operators
+
+__all__ = ["MICROSOFT", "DecodeError", "onnx"]

@@ -1,0 +1,226 @@
+"""The answer to "what do I write in that framework?"."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, is_dataclass, replace
+from functools import cached_property
+from os import PathLike, fspath
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from poolcli.converting import corrections, emit_python, steps
+from poolcli.converting.calls import spelled
+from poolcli.converting.differences import Difference, Trial, miniatures, remark_on
+from poolcli.converting.nearest import nearest
+from poolcli.converting.search import simplest
+from poolcli.converting.steps import Call, Step
+from poolcli.converting.target import Target
+from poolcli.converting.windows import paired
+from poolcli.core.dtypes import Array, DType, Shape
+from poolcli.core.spelling import option, spell_shape
+from poolcli.errors import PoolError
+from poolcli.pool import Pool
+from poolcli.request.resolve import resolve
+from poolcli.request.wording import describe
+from poolcli.suites.fixtures import op_fields
+from poolcli.tensors import writing
+from poolcli.tensors.blocks import Source
+
+EMITTED = (*emit_python.LANGUAGES, "onnx")
+_MAX_TRIAL = 2**20  # cells and taps in an example
+_TINY = 256  # cells
+
+
+@dataclass(frozen=True)
+class Translation:
+    """`steps`, in the target, do what `source` does on every finite input of its shape. For "none" there are none."""
+
+    source: Call
+    target: Target
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def of(cls, op: Pool, shape: Shape, dtype: DType | None, target: Target) -> "Translation":
+        plan = resolve(op, shape, dtype, target.task)
+        return cls(Call(op, plan), target, tuple(simplest(op, plan, target) or ()))
+
+    @property
+    def verdict(self) -> Literal["call", "recipe", "none"]:
+        return "none" if not self.steps else "recipe" if steps.effort(self.steps) else "call"
+
+    @property
+    def op(self) -> Pool | None:
+        """The target's pool; the first, in a recipe that pools axis by axis."""
+        return next((call.op for call in steps.calls_of(self.steps)), None)
+
+    @cached_property
+    def nearest(self) -> tuple[Step, ...]:
+        """For "none": the most similar call, with whatever reshaping it needs."""
+        return () if self.steps else tuple(nearest(self.source.op, self.source.plan, self.target))
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """What non-finite input and ties leave open; for "none", an input that the nearest call gets wrong."""
+        backward = self.target.task == "backward"
+        for likeness, trial in self._trials():
+            if self.steps:
+                return list(trial.residues(with_ties=not backward))
+            if found := list(trial.counterexample(*likeness._obstacle(), backward)):
+                return found
+        return []
+
+    @property
+    def reason(self) -> str | None:
+        """Why there is no translation."""
+        return None if self.steps else self._obstacle()[1]
+
+    def forward(self, x: ArrayLike) -> Array:
+        """Runs the steps on the reference."""
+        return steps.forward(self._exact_steps(), self._tensor(x, "x", self.source.plan.input_shape))
+
+    def backward(self, x: ArrayLike, dy: ArrayLike) -> Array:
+        plan = self.source.plan
+        resolve(self.source.op, plan.input_shape, plan.element.dtype, "backward")  # refuses what has no gradient
+        tensors = self._tensor(x, "x", plan.input_shape), self._tensor(dy, "dy", plan.output_shape)
+        return steps.backward(self._exact_steps(), *tensors)
+
+    def emit(self, path: str | PathLike[str]) -> None:
+        """Writes a Python file with `pool(x)`, or an ONNX model with the input "x", in the source's layout."""
+        require_emitted(self.target.name)
+        laid = steps.in_own_layout(self._exact_steps())
+        if self.target.name == "onnx":
+            from poolcli.converting import emit_onnx
+
+            content = emit_onnx.model(self.source.plan, laid, self._heading())
+        else:
+            content = emit_python.module(self.target.name, laid, self._heading()).encode()
+        writing.write_bytes(fspath(path), content)
+
+    def as_json(self) -> dict[str, Any]:
+        plan = self.source.plan
+        return {
+            "verdict": self.verdict,
+            "to": self.target.name,
+            "shape": list(plan.input_shape),
+            "dtype": plan.element.name,
+            "backward": self.target.task == "backward",
+            "op": self.op and op_fields(self.op)["op"],
+            "steps": list(map(_step_json, steps.in_own_layout(self.steps))),
+            "reason": self.reason,
+            "nearest": list(map(_step_json, steps.in_own_layout(self.nearest))),
+            "differences": [difference.as_json() for difference in self.differences],
+        }
+
+    def brief(self) -> str:
+        """One line, which leaves the layout to the model's converter."""
+        shown = (str(step) for step in self.steps if steps.effort(self.steps) or isinstance(step, Call))
+        return f"{self.verdict}: {self.reason or '; then '.join(shown)}"
+
+    def __str__(self) -> str:
+        lines = [f"{self.verdict}: {self._heading()}", *_numbered(self.steps)]
+        if self.steps:
+            plan = self.source.plan
+            same = "y and dx" if self.target.task == "backward" else "y"
+            rounding = ", up to the rounding of sums" * (plan.element.is_float and not plan.selects)
+            lines.append(f"This gives the same {same} on all finite input of this shape{rounding}.")
+            lines.append("Another shape may need another translation.")
+        else:
+            lines += [f"There is no exact translation: {self.reason}."]
+            lines += ["The nearest call:", *_numbered(self.nearest)] if self.nearest else []
+        if self.differences:
+            lines.append("What still differs:" if self.steps else "It differs here:")
+            lines += [f"  {line}" for difference in self.differences for line in str(difference).splitlines()]
+        return "\n".join(lines)
+
+    def _heading(self) -> str:
+        op, plan = self.source.op, self.source.plan
+        return f"{describe(op, plan)} on {spell_shape(plan.input_shape)} {plan.element.name}, in {self.target.name}"
+
+    def _exact_steps(self) -> tuple[Step, ...]:
+        if not self.steps:
+            raise PoolError(f"there is no exact translation: {self.reason}; change the pool, or the target")
+        return self.steps
+
+    def _tensor(self, value: ArrayLike, name: str, shape: Shape) -> Array:
+        tensor = Source.of(value, name, self.source.plan.element.dtype)
+        if tensor.shape != shape:
+            raise PoolError(f"{name} is {spell_shape(tensor.shape)}, not {spell_shape(shape)}; translate for its shape")
+        return tensor.whole()
+
+    def _trials(self) -> Iterator[tuple["Translation", Trial]]:
+        """Small likenesses with the same outcome: first the tiny ones that lead to the very same calls."""
+        likenesses = []
+        for op, shape in dict.fromkeys(miniatures(self.source.op, self.source.plan)):
+            try:
+                small = Translation.of(op, shape, self.source.plan.element.dtype, self.target)
+            except PoolError:
+                continue
+            used = small.steps or small.nearest
+            if bool(small.steps) != bool(self.steps) or not used or _work([small.source, *used]) > _MAX_TRIAL:
+                continue
+            same = op == self.source.op and _ops(used) == _ops(self.steps or self.nearest)
+            trial = Trial(small.source, used, "" if same else remark_on(small.source, used))
+            if same and math.prod(shape) <= _TINY:
+                yield small, trial
+            else:
+                likenesses.append((small, trial))
+        yield from likenesses
+
+    def _obstacle(self) -> tuple[str, str]:
+        """A cause, and its summary."""
+        plan, name = self.source.plan, self.target.name
+        if not self.nearest:
+            forward = self.target.task == "backward" and nearest(self.source.op, plan, Target(name))
+            return "unsupported", f"{name} has no {'gradient for this' if forward else 'pool that takes this input'}"
+        called = steps.calls_of(self.nearest)[0].plan
+        if plan.requantises and called.element.is_float:
+            return "dtype", f"{name} has no such average of {plan.element.name}"
+        if called.element.size < plan.element.size or (called.element.is_float and plan.element.name[-5:] == "int32"):
+            return "dtype", f"{name} does not pool {plan.element.name} this way"
+        if plan.kind == "lp" and corrections.operation(plan) != corrections.operation(called):
+            return "lp", f"{name} has no lp pooling of power {plan.power:g} under lp={plan.rules.lp}"
+        pairs = list(zip(plan.axes[::-1], called.axes[::-1], strict=False))
+        if self.target.task == "backward" and simplest(self.source.op, plan, replace(self.target, task="forward")):
+            if plan.selects and plan.rules.ties != called.rules.ties:
+                return "ties", f"the gradient follows ties={plan.rules.ties}, and in {name} ties={called.rules.ties}"
+            return "gradient", f"{name} has no pool with this gradient"
+        if any(own.dilation > other.dilation for own, other in pairs):
+            return "dilation", f"{name} cannot dilate this pool"
+        if any(own.adaptive and not paired(own, other).same_cells for own, other in pairs):
+            return "adaptive", f"these adaptive windows have no single kernel and stride, which {name} needs"
+        if plan.requantises:
+            return "integer-rounding", f"{name} divides or rounds this integer average otherwise"
+        return "windows", f"{name} has no pool with these windows"
+
+
+def require_emitted(name: str) -> None:
+    if name not in EMITTED:
+        raise PoolError(
+            f"code is written for {', '.join(EMITTED)}, not {name}; change {option('to')}, or follow the steps"
+        )
+
+
+def _ops(side: tuple[Step, ...]) -> list[Pool]:
+    return [call.op for call in steps.calls_of(side)]
+
+
+def _work(side: list[Step]) -> int:
+    plans = (call.plan for call in steps.calls_of(side))
+    return max(math.prod(plan.input_shape) + math.prod(plan.output_shape) * plan.taps for plan in plans)
+
+
+def _numbered(side: tuple[Step, ...]) -> list[str]:
+    laid = steps.in_own_layout(side)
+    return [f"  {f'{number}. ' * (len(laid) > 1)}{step}" for number, step in enumerate(laid, 1)]
+
+
+def _step_json(step: Step) -> dict[str, Any]:
+    facts = {"step": "pool" if isinstance(step, Call) else type(step).__name__.lower(), "text": str(step)}
+    if isinstance(step, Call):
+        own = spelled(step.op, step.plan)
+        call = {"function": own.function, "arguments": own.arguments, "input_shape": step.plan.input_shape}
+        return facts | call | {"op": op_fields(step.op)["op"]}
+    if isinstance(step, steps.Cast):
+        return facts | {"dtype": step.element.name}
+    return facts | (asdict(step) if is_dataclass(step) else {})

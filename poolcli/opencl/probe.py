@@ -1,0 +1,70 @@
+"""Tries each device in a child process, because a broken driver can abort the one that uses it.
+
+Run as `python -m poolcli.opencl.probe FIRST`, it prints JSON lines: the list of devices, then what is wrong
+(or null) with each device from number FIRST on.
+"""
+
+import json
+import os
+import sys
+
+import numpy as np
+
+from poolcli.core import dtypes
+from poolcli.core.pieces import whole
+from poolcli.core.plan import Axis, Plan
+from poolcli.core.rules import Rules
+from poolcli.opencl.backend import OpenCLBackend
+from poolcli.opencl.device.driver import cl, list_devices
+from poolcli.opencl.device.health import WRONG
+from poolcli.opencl.device.runtime import Runtime, first_cause, source_of
+
+_LOOP_STEPS = 200_000
+
+
+def _describe(device: cl.Device) -> dict[str, object]:
+    is_cpu, is_gpu = device.type & cl.device_type.CPU, device.type & cl.device_type.GPU
+    return {
+        "name": device.name.strip(),
+        "platform": f"{device.platform.name.strip()} {device.driver_version.strip()}",
+        "type": "cpu" if is_cpu else "gpu" if is_gpu else "other",
+        "units": device.max_compute_units,
+        "memory": device.global_mem_size,
+        "fp64": "cl_khr_fp64" in device.extensions,
+    }
+
+
+def _fault(device: cl.Device) -> str | None:
+    try:
+        runtime = Runtime(device)
+        return _long_loop(runtime) or _real_jobs(OpenCLBackend(runtime))
+    except Exception as error:
+        return first_cause(error.__cause__ or error)
+
+
+def _long_loop(runtime: Runtime) -> str | None:
+    """Some drivers cut every loop short, at 65,535 steps."""
+    salt = state = int.from_bytes(os.urandom(3), "little")  # a cached build would hide a missing linker
+    steps, result = np.array([_LOOP_STEPS], np.uint32), np.zeros(1, np.uint32)
+    kernel = runtime.kernel(source_of({"SALT": salt}, ["probe.cl"]), "probe")
+    with runtime.session(in_place=False) as session:
+        session.launch(kernel, 1, 1, [session.read(steps), session.write(result)])
+    for step in range(_LOOP_STEPS):
+        state = ((state ^ (state >> 7)) + step) % 2**32
+    return None if result[0] == state else f"{WRONG} in a loop of {_LOOP_STEPS:,} steps"
+
+
+def _real_jobs(backend: OpenCLBackend) -> str | None:
+    """A small job, which takes the path of most: the general kernels, with some arguments left out."""
+    x = np.arange(96, dtype=np.float32).reshape(2, 1, 6, 8, 1) % 13
+    axes = (Axis(6, 3, 2, 2), Axis(8, 4, 2, 2))
+    plan, y = Plan("max", (2,), axes, (), Rules(), dtypes.TYPES["float32"]), np.zeros((2, 1, 3, 4, 1), np.float32)
+    backend.forward(plan, whole(plan), x, y, None)
+    return None if np.array_equal(y, x.reshape(2, 1, 3, 2, 4, 2, 1).max(axis=(3, 5))) else f"{WRONG} in max pooling"
+
+
+if __name__ == "__main__":
+    devices = list_devices()
+    print(json.dumps({"devices": [_describe(device) for device in devices]}), flush=True)
+    for candidate in devices[int(sys.argv[1]) :]:
+        print(json.dumps({"fault": _fault(candidate)}), flush=True)
