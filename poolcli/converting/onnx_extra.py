@@ -4,7 +4,7 @@ from poolcli.errors import PoolError
 
 try:
     import onnx
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 except ImportError:
     raise PoolError("ONNX models need the onnx package; install it with `pip install 'poolcli[onnx]'`") from None
 

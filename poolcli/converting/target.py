@@ -98,8 +98,9 @@ def _codes(op: Options) -> Settings:
 
 @lru_cache(maxsize=4096)
 def _call(target: Target, shape: Shape, element: str, **options: Any) -> Call | None:
+    options["dialect"] = target.name
     try:
-        op = Pool(**options | {"dialect": target.name})
+        op = Pool(**options)
         plan = resolve(op, shape, TYPES[element].dtype, target.task)
     except PoolError:
         return None
