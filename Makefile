@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: setup demo test lint docs oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files
-.PHONY: test-lowest test-families test-mutants test-quantised
+.PHONY: test-lowest test-families test-mutants test-quantised test-translations
 
 setup: .venv/.runtime
 
@@ -15,7 +15,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/.dev .venv/.peers .venv/.litert: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.dev .venv/.peers .venv/.litert .venv/.tensorflow: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
 
@@ -58,6 +58,9 @@ test-torch: .venv/.dev .venv/.peers
 
 test-quantised: .venv/.dev .venv/.peers .venv/.litert
 	$(BIN)/python -m pytest --quiet -m quantised
+
+test-translations: .venv/.dev .venv/.peers .venv/.tensorflow
+	$(BIN)/python -m pytest --quiet -rP -m translations $(ARGS)
 
 bench: .venv/.peers
 	$(BIN)/python -m tests.bench.race $(ARGS)

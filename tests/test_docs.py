@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from poolcli import Pool, forward
 from poolcli.cli import cli
-from poolcli.core.rules import CHOICES
+from poolcli.core.rules import CHOICES, RULES
 from tests.support import tables
 from tests.support.command import ROOT, environment, poolcli
 
@@ -27,32 +28,57 @@ def blocks(page, *languages):
 
 
 def replay(transcript):
+    """A line of dots stands for any lines."""
     env = environment(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    for command, printed in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.MULTILINE):
-        assert subprocess.run(shlex.split(command), env=env, capture_output=True, text=True).stdout == printed
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.MULTILINE):
+        printed = subprocess.run(shlex.split(command), env=env, capture_output=True, text=True).stdout
+        pattern = "".join("(?:.*\n)*" if line == "..." else re.escape(line) + "\n" for line in shown.splitlines())
+        assert re.fullmatch(pattern, printed), printed
 
 
-def test_the_readme_transcript(x):
+def run_python(source, *words):
+    Path("example.py").write_text(source)
+    command = [sys.executable, "-W", "error::UserWarning", *words, "example.py"]
+    subprocess.run(command, env=environment(), check=True, timeout=300)
+
+
+def test_the_readme_transcripts(x):
     os.symlink(ROOT / "fixtures", "fixtures")
-    ((_, transcript),) = blocks("README.md", "console")
-    replay(transcript)
+    (_, kernel), *transcripts = blocks("README.md", "c", "console")
+    Path("global_max.c").write_text(kernel)
+    assert len(transcripts) == 2
+    for _, transcript in transcripts:
+        replay(transcript)
 
 
 def test_the_walkthrough(x):
-    program = Path(shutil.copy(ROOT / "docs/my_pool.py", "."))
-    (_, finding), (_, fix), (_, passing) = blocks("docs/walkthrough.md", "console", "diff")
+    program = Path(shutil.copy(ROOT / "docs/my_pool.c", "."))
+    (_, quoted), (_, finding), (_, fix), (_, passing) = blocks("docs/walkthrough.md", "c", "console", "diff")
+    assert quoted in program.read_text()
     replay(finding)
     before, after = (line[1:] for line in fix.splitlines())
     program.write_text(program.read_text().replace(before, after))
     replay(passing)
 
 
-@pytest.mark.parametrize("number", [0, 1], ids=["library", "dask on a local cluster"])
+@pytest.mark.parametrize(("page", "number"), [("README.md", 0), ("docs/python.md", 1)], ids=["numpy", "pyopencl"])
+def test_the_pytest_examples(x, page, number):
+    run_python(blocks(page, "python")[number][1], "-m", "pytest", "-q")
+
+
+@pytest.mark.parametrize("number", [0, 2], ids=["library", "dask on a local cluster"])
 def test_the_python_examples(x, number):
-    Path("example.py").write_text(blocks("docs/python.md", "python")[number][1])
-    subprocess.run(
-        [sys.executable, "-W", "error::UserWarning", "example.py"], env=environment(), check=True, timeout=300
-    )
+    run_python(blocks("docs/python.md", "python")[number][1])
+
+
+def test_the_table_of_quantised_averages():
+    rows = re.findall(r"^\| `(\[.*)` \| (.*) \|$", (ROOT / "docs/quantised.md").read_text(), re.MULTILINE)
+    assert len(rows) == 3
+    for codes, cells in rows:
+        zero_point, *expected = map(int, cells.split(" | "))
+        x, options = np.int8([*eval(codes), 0]), {"zero_point": zero_point, "layout": "nchw"}
+        ops = (Pool("avg", [2], 2, dialect=name, **options) for name in ("tflite", "tosa", "onnx", "torch"))
+        assert [forward(x, op, device="numpy")[0] for op in ops] == expected
 
 
 def test_the_fixture_example(x):
@@ -79,6 +105,8 @@ def test_a_rule_example(x, rule, values, options, name, expected):
         "dx": "backward x.npy --loss sum -o result.npy",
         "mask": "mask x.npy -o result.npy",
     }[name]
+    if RULES[rule.partition("=")[0]].types == "integers":
+        words += " --kind avg --dtype int8 --dialect tflite --layout nchw"
     CliRunner().invoke(cli, f"{words} {options} --rule {rule}", catch_exceptions=False)
     np.testing.assert_array_equal(np.load("result.npy").reshape(-1), expected)
 

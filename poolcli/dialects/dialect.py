@@ -41,7 +41,7 @@ class Dialect:
     unshown: tuple[str, ...] = ()  # rules that the framework has no way to show
     trusted: tuple[Condition, ...] = ()  # outside these it is known to depart from its rules; translations stay inside
     other_last_windows: tuple[Literal["drop", "keep"], ...] = ()  # what a second ceil mode of its own does
-    unsteady: tuple[str, ...] = ()  # rules in which some of its code paths depart from the row
+    unsteady: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # choices that vary with its code path
 
     @cached_property
     def all_limits(self) -> tuple[Condition, ...]:

@@ -20,7 +20,7 @@ ONNX = Dialect(
         Except(_WHOLE_PLANE, {"zero-point": "after", "scaling": "ratio"}),
     ),
     integer_averages=True,
-    unsteady=("nan", "start"),
+    unsteady={"nan": ("skip", "first"), "start": ("inf", "finite")},
     always_batched=True,
     limits=(
         c.kinds("max", "avg", "lp"),
@@ -31,6 +31,8 @@ ONNX = Dialect(
         Condition("dilation 1 in integer averages", lambda r: not r.plan.requantises or c.UNDILATED.holds(r)),
     ),
     trusted=(
+        Condition("types other than bfloat16", lambda r: r.dtype != "bfloat16"),
+        Condition("float64 max with a kernel", lambda r: (r.kind, r.dtype) != ("max", "float64") or bool(r.op.kernel)),
         c.NO_NEGATIVE_PADDING,
         Condition("named padding without dilation", lambda r: not r.named_padding or c.UNDILATED.holds(r)),
         Condition("max windows that hold a cell", lambda r: r.kind != "max" or c.NO_EMPTY_WINDOWS.holds(r)),

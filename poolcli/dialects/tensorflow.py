@@ -5,6 +5,8 @@ from poolcli.dialects import conditions as c
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
 
+_WIDE_UNSIGNED = ("uint32", "uint64")
+
 TENSORFLOW = Dialect(
     "tensorflow",
     Rules(start="finite", divisor="real", index="sample"),
@@ -26,6 +28,13 @@ TENSORFLOW = Dialect(
         Condition(
             "indices in 1-D and 2-D, under named padding",
             lambda r: not r.with_indices or (r.dims < 3 and not r.explicit_padding),
+        ),
+    ),
+    trusted=(
+        Condition("types other than uint32 and uint64", lambda r: r.op.global_pool or r.dtype not in _WIDE_UNSIGNED),
+        Condition(
+            "float32 and bfloat16 in 3-D",
+            lambda r: r.op.global_pool or r.dims < 3 or r.dtype in ("float32", "bfloat16"),
         ),
     ),
     names={

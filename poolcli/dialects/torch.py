@@ -66,6 +66,12 @@ TORCH = Dialect(
         ),
     ),
     trusted=(
+        Condition("wider floats in 3-D lp", lambda r: (r.kind, r.dims, r.plan.element.size) != ("lp", 3, 2)),
+        Condition(
+            "adaptive integer averages of more than one pixel",  # else it mixes the channels up
+            lambda r: not (r.plan.requantises and r.op.output_size) or any(axis.size > 1 for axis in r.plan.axes),
+        ),
+        Condition("batched 3-D integer averages", lambda r: not r.plan.requantises or (r.dims, r.rank) != (3, 4)),
         Condition("gradients of windows that hold a cell", lambda r: c.FORWARD.holds(r) or c.NO_EMPTY_WINDOWS.holds(r)),
         Condition("lp gradients for powers above 1", lambda r: c.FORWARD.holds(r) or r.plan.power > 1),
     ),

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
@@ -129,7 +129,8 @@ class Identifier:
                 sighting = self._sighting(probe, result)
                 refusals = 0 if sighting else refusals + 1
                 if sighting and self._learn(rule, sighting):
-                    shown.update(told_apart)
+                    # Both of a pair still fit where another rule, not yet known, hides the difference.
+                    shown.update(pair for pair in told_apart if not {*pair} <= {*self._possible[rule.name]})
                 elif sighting and style not in RARE_STYLES and probe.op.padding != "same":
                     self._irregular.append(rule.name)
                     self._possible[rule.name], self._sightings[rule.name] = list(_DEFINITE[rule.name]), []
@@ -139,8 +140,10 @@ class Identifier:
         left, transposed = self._possible[rule.name], self._probes(kind, dims, "transposed")[:_SHOWINGS]
         if shown and len(left) == 2 and rule.results == ("indices",):
             # Two ways to count that are one and the same in the only layout that it takes.
-            same = any(self._told_apart(probe, rule, result, [(left[0], left[1])]) for probe in transposed)
-            self._possible[rule.name] = left[:1] if same and not shown[left[0], left[1]] else left
+            pair = [(left[0], left[1])]
+            seen = any(self._told_apart(each.probe, rule, result, pair) for each in self._sightings[rule.name])
+            if not seen and any(self._told_apart(probe, rule, result, pair) for probe in transposed):
+                self._possible[rule.name] = left[:1]
 
     def _styles(self, rule: Rule) -> list[str]:
         """Which probes matter to a rule is found by trying them; only the requests that they are made of differ."""
@@ -174,9 +177,7 @@ class Identifier:
         """The mixtures of what is still possible that give it."""
         plan, fits = sighting.probe.plan, cache(sighting.fits)
         names = [name for name in CHOICES if RULES[name].affects(plan.kind, sighting.name, plan.element.is_float)]
-        mixtures = (
-            dict(zip(names, each, strict=True)) for each in itertools.product(*(self._possible[n] for n in names))
-        )
+        mixtures = _mixtures({name: self._possible[name] for name in names})
         return [each for each in mixtures if (ruled := _plan(sighting.probe, each, sighting.name)) and fits(ruled)]
 
     def _sighting(self, probe: Case, name: str) -> _Sighting | None:
@@ -197,10 +198,14 @@ class Identifier:
         return answer
 
     def _dialects(self) -> list[str]:
-        distances = {name: _distance(name, self._sightings) for name in DIALECTS}
+        distances = {name: _distance(name, self._sightings, self._irregular) for name in DIALECTS}
         return sorted(
             (name for name, distance in distances.items() if distance), key=lambda name: distances[name] or ()
         )
+
+
+def _mixtures(choices: Mapping[str, Sequence[str]]) -> Iterator[dict[str, str]]:
+    return (dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values()))
 
 
 def _plan(probe: Case, rules: Mapping[str, str], result: str) -> Plan | None:
@@ -245,18 +250,21 @@ def _alike(a: dtypes.Array, b: dtypes.Array) -> bool:
         return a.shape == b.shape and np.allclose(a, b, 1e-2 * (a.dtype.kind == "f"), 0, equal_nan=True)
 
 
-def _distance(dialect: str, sightings: Mapping[str, list[_Sighting]]) -> tuple[int, int] | None:
+def _distance(dialect: str, sightings: Mapping[str, list[_Sighting]], irregular: list[str]) -> tuple[int, int] | None:
     """None if the dialect does not give them. Else how many it would refuse, and how many it leaves open."""
     left_open = refused = 0
-    for rule, sighting in ((rule, sighting) for rule, each in sightings.items() for sighting in each):
+    unsteady = {
+        name: _DEFINITE[name] if name in irregular else each for name, each in DIALECTS[dialect].unsteady.items()
+    }
+    for sighting in itertools.chain(*sightings.values()):
         case, task = sighting.probe, RESULTS[sighting.name].task
         op = edited(case.op, dialect=dialect)
         try:
             plan = resolve(op, case.x.shape, case.x.dtype, task)
         except PoolError:
             return None
-        is_unsteady = rule in DIALECTS[dialect].unsteady and case.aim in NOT_FINITE
-        if not (is_unsteady or sighting.fits(plan, lenient=True)):
+        paths = _mixtures(unsteady if case.aim in NOT_FINITE else {})
+        if not any(sighting.fits(replace(plan, rules=plan.rules.overridden(path)), lenient=True) for path in paths):
             return None
         left_open += not sighting.fits(plan) or (plan.rules.nan == "open" and case.aim == "NaN")
         refused += not all(limit.holds(Request(op, plan, task)) for limit in DIALECTS[dialect].all_limits)

@@ -1,14 +1,15 @@
 """Small requests on which the choices of a rule could give different results."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from poolcli.core.plan import Plan
 from poolcli.core.rules import LAYOUTS
 from poolcli.errors import PoolError
-from poolcli.pool import Pool
+from poolcli.pool import Pool, edited
 from poolcli.request.resolve import resolve
 from poolcli.suites import data
 from poolcli.suites.case import Case
@@ -24,8 +25,10 @@ _INTEGER_AIMS = ("plain", "halves", "halves", "negative", "ties")
 def probes(recipe: Recipe, kind: str, dims: int, style: str) -> Iterator[Case]:
     """`style` is "plain", "sliding", "flagged", "adaptive", "wild" or "transposed". The last three are rare."""
     rng, floats = random.Random(f"{recipe.seed} {kind} {dims} {style}"), recipe.dtype.kind not in "iu"
-    aims = (_SEARCH_AIMS if kind in ("max", "min") else _SUM_AIMS) if floats else _INTEGER_AIMS
-    aims_used = ["positive" if floats else "plain"] if style == "plain" else aims[: 1 if style in RARE_STYLES else None]
+    aims: Sequence[str] = (_SEARCH_AIMS if kind in ("max", "min") else _SUM_AIMS) if floats else _INTEGER_AIMS
+    if style in ("plain", "transposed"):  # every window has a winner, whatever the search starts from
+        aims = ("positive" if floats else "plain",)
+    aims_used = aims[: 1 if style in RARE_STYLES else None]
     layout = LAYOUTS[recipe.layout == LAYOUTS[0]] if style == "transposed" else recipe.layout
     for aim in (aim for aim in aims_used for _ in range(_PER_AIM) if not (recipe.finite and aim in data.NOT_FINITE)):
         options: dict[str, Any] = {"dialect": "torch", "kind": kind, "dims": dims, "layout": layout}
@@ -37,12 +40,20 @@ def probes(recipe: Recipe, kind: str, dims: int, style: str) -> Iterator[Case]:
             sizes = [(axis.span if op.kernel else 5) + rng.randint(0, 5) for axis in spans]
             shape = recipe.nearest((2, *sizes, 3) if layout == "channels-last" else (2, 3, *sizes))
             plan = resolve(op, shape, recipe.dtype)
+            if style == "adaptive" and _same_numbers_when_fixed(op, plan):
+                continue
         except PoolError:
             continue
         numbers = np.random.default_rng(rng.getrandbits(64))
         x = data.draw_x(numbers, plan, aim)
         x = np.abs(x) if style == "plain" and floats and kind != "min" else x
         yield Case(op, x, data.draw_dy(numbers, plan) if floats else None, "probe", aim)
+
+
+def _same_numbers_when_fixed(op: Pool, plan: Plan) -> bool:
+    """Then a subject that merely reads the case's kernel and stride would seem to follow `adaptive=fixed`."""
+    fixed = resolve(edited(op, rules={"adaptive": "fixed"}), plan.input_shape, plan.element.dtype)
+    return fixed.window_numbers() == plan.window_numbers()
 
 
 def _options(rng: random.Random, recipe: Recipe, kind: str, dims: int, style: str) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from poolcli.suites.case import Case
 from poolcli.suites.recipe import Recipe
 
 _SMALL = 32  # input elements
+_PLAIN = 1000  # whole numbers up to this are easy to read
 
 
 class Shrinker:
@@ -162,7 +163,7 @@ def _plainer_values(case: Case) -> Iterator[Case]:
     finite = np.where(np.isfinite(x), x, 1.0)
     ranks = np.sign(finite) * (np.unique(np.abs(finite), return_inverse=True)[1].reshape(x.shape) + 1)
     plainer = [finite]
-    if (finite != np.round(finite)).any():
+    if (finite != np.round(finite)).any() or np.abs(finite).max() > _PLAIN:
         plainer += [
             np.where(np.isfinite(x), values, x) for values in ([ranks] if x.size <= _SMALL else []) + [np.round(finite)]
         ]

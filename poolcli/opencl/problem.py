@@ -109,7 +109,7 @@ class Stretch:
             "STRIDE": axis.stride,
             "DILATION": axis.dilation,
             "ORIGIN": self.origin,
-            "PADDING_END": min(axis.size - self.cells.start, len(self.cells) + axis.span) + axis.hi,
+            "PADDING_END": min(axis.size - self.cells.start, max(len(self.cells), self.origin) + axis.span) + axis.hi,
             "RIM_END": max(axis.lo - first_window, 0),
             "RIM_START": min(max(axis.out - axis.hi - first_window, 0), len(self.windows)),
             "ADAPTIVE": int(axis.adaptive),

@@ -47,6 +47,7 @@ def test_what_a_case_works_out_is_not_taken_for_the_subjects_own():
 
     found = poolcli.identify(told, dims=2)
     assert (found.kinds, found.rules["last-window"], found.rules["nan"]) == (["max"], None, "skip")
+    assert found.rules["adaptive"] is None and "dfdx" in found.dialects
 
 
 def test_a_subject_that_does_not_pool_is_refused():

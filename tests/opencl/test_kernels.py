@@ -105,6 +105,12 @@ def test_steps_at_the_limit_agree_with_the_reference(kernels, rng, style, option
         assert_agrees(kernels(style), task, op, x, rng)
 
 
+def test_a_piece_of_nothing_but_padding_still_counts_it(kernels):
+    op = Pool("avg", [1], 3, [(0, 4)], rules={"divisor": "padded", "empty": "nan"})
+    (y,) = run(kernels("general"), "forward", op, np.ones(11, np.float32), piece_elements=4)
+    assert y.tolist() == [1, 1, 1, 1, 0]
+
+
 # Large enough for several tiles across, down and deep, which small random shapes never have.
 TILED = [
     ((1, 1, 40, 4200), {"kernel": 3, "stride": 2, "padding": 1}),

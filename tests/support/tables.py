@@ -5,6 +5,8 @@ import re
 from poolcli.core.rules import CHOICES, RULES
 from poolcli.core.spelling import flags_for
 from poolcli.dialects import DIALECTS
+from poolcli.dialects.dialect import ROW_GROUPS
+from poolcli.explaining.causes import CAUSES
 from tests.support.command import ROOT
 
 BLOCK = re.compile(r"<!-- (\w+) -->\n(.*?)<!-- end -->", re.DOTALL)
@@ -16,7 +18,18 @@ def table(headings, rows):
 
 def rows(_):
     cells = {name: dialect.row() for name, dialect in DIALECTS.items()}
-    return table(["dialect", *cells["dfdx"]], [[name, *row.values()] for name, row in cells.items()])
+    groups = ((group, {name: [row[key] for key in group] for name, row in cells.items()}) for group in ROW_GROUPS)
+    return "\n".join(
+        table(["dialect", *group], [[name, *row] for name, row in shown.items() if set(row) != {"-"}])
+        for group, shown in groups
+    )
+
+
+def causes(_):
+    def spelled(names):
+        return ", ".join(f"`{name}`" for name in names.split(", "))
+
+    return table(["cause", "the program..."], [[spelled(cause.names), f"{cause.meaning}."] for cause in CAUSES])
 
 
 def examples(present):
@@ -35,7 +48,7 @@ def names(_):
 
 
 def limits(_):
-    texts = {name: "; ".join(limit.text for limit in dialect.limits) for name, dialect in DIALECTS.items()}
+    texts = {name: "; ".join(limit.text for limit in dialect.all_limits) for name, dialect in DIALECTS.items()}
     return "".join(f"- **{name}**: {text}.\n" for name, text in texts.items())
 
 
