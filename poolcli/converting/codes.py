@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from poolcli.compute.engine import Job
-from poolcli.converting.windows import Pairing
+from poolcli.converting.windows import Pairing, paired
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Axis, Plan
@@ -35,6 +35,16 @@ def same_codes(source: Plan, target: Plan, pairings: Sequence[Pairing]) -> bool:
     return math.prod(map(len, by_axis)) <= _MAX_SIZES and all(
         _agree(source, target, *zip(*window, strict=True)) for window in itertools.product(*by_axis)
     )
+
+
+def copies(plan: Plan) -> bool:
+    """Whether every output of an integer average is the one cell in its window."""
+    if not plan.requantises or plan.taps > 1 or (plan.divisor or 1) != 1:
+        return False
+    rows = [paired(axis, axis).source for axis in plan.axes]
+    lone = all((row.real == 1).all() and (plan.divisor or row.counted(plan.rules.divisor).max() == 1) for row in rows)
+    lossless = plan.rules.scaling == "exact" or (plan.element.size <= 2 and plan.rules.round.startswith("half"))
+    return lone and lossless and plan.quantisation.ratio == 1 and len(set(plan.zero_points)) == 1
 
 
 def staircases(plan: Plan, count: int) -> Iterator[Array]:

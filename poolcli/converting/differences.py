@@ -19,7 +19,7 @@ from poolcli.request.wording import describe
 from poolcli.suites.fixtures import encode, op_fields
 
 _TRIES = 24
-_SHOWN = 64  # elements
+SHOWN = 128  # elements of a tensor that are printed whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Difference:
     def as_json(self) -> dict[str, Any]:
         words = {"cause": self.cause, "summary": self.summary, "result": self.result, **op_fields(self.op)}
         tensors = {name: encode(getattr(self, name)) for name in ("x", "source", "target")}
-        return words | {"steps": list(map(str, self.steps))} | tensors
+        return words | {"steps": steps.as_json(self.steps)} | tensors
 
     def __str__(self) -> str:
         answers = ((self.op.dialect, self.source), (steps.calls_of(self.steps)[0].op.dialect, self.target))
@@ -51,7 +51,7 @@ def shown(array: Array) -> str:
         return str(value).removesuffix(".0")
 
     values = np.atleast_1d(dtypes.numbers(array).squeeze())
-    return " ".join(np.array2string(values, separator=", ", threshold=_SHOWN, formatter={"all": number}).split())
+    return " ".join(np.array2string(values, separator=", ", threshold=SHOWN, formatter={"all": number}).split())
 
 
 def shrunk_size(axis: Axis, spare_windows: int) -> int:
@@ -72,7 +72,8 @@ def miniatures(op: Pool, plan: Plan) -> Iterator[tuple[Pool, Shape]]:
         else:
             yield op, shape(shrunk_size(axis, spare) for axis in plan.axes)
     yield op, shape(axis.size for axis in plan.axes)
-    numbers: dict[str, Any] = {"output_size": [min(axis.out, 3) for axis in plan.axes]}
+    # Seven cells have no plain pool with five windows, so that obstacle stays.
+    numbers: dict[str, Any] = {"output_size": [5 if axis.adaptive else 1 for axis in plan.axes]}
     if op.kernel is not None:
         numbers = {name: np.minimum(values, 3) for name, values in plan.window_numbers().items()}
         numbers["padding"] = np.minimum(numbers["padding"], 1)

@@ -39,7 +39,9 @@ def model(plan: Plan, steps: Sequence[Step], heading: str) -> bytes:
         onnx.helper.make_tensor_value_info(name, element, shape)
         for name, shape in (("x", plan.input_shape), ("y", plan.output_shape))
     )
-    opsets = {"": _OPSET} | {node.domain: 1 for node in graph.nodes if node.domain}
+    # onnxruntime has no GlobalLpPool in opset 22.
+    opset = _OPSET - any(node.op_type == "GlobalLpPool" for node in graph.nodes)
+    opsets = {"": opset} | {node.domain: 1 for node in graph.nodes if node.domain}
     made = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "pool", [x], [y], graph.constants, heading),
         opset_imports=[onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()],

@@ -32,6 +32,7 @@ class Language:
     pad: str
     constant: str
     runs: str
+    marks: str
     where: str
     clamp: str
     cast: str
@@ -50,11 +51,12 @@ LANGUAGES = {
         pad="F.pad(x, {last_axis_first}, value={value})",
         constant="x.new_tensor({value})",
         runs="x.new_tensor({values}).repeat_interleave(torch.tensor({counts}, device=x.device)).reshape({shape})",
+        marks="torch.tensor({values}).repeat_interleave(torch.tensor({counts})).reshape({shape}).to(x.device)",
         where="torch.where(chosen, {value}, x)",
         clamp="torch.clamp(x, {low}, {high})",
         cast="x.to(torch.{dtype})",
         reshape="x.reshape({shape})",
-        transpose="x.permute({order})",
+        transpose="x.permute({order}).contiguous()",
         complement="~x",
         quantise="torch._make_per_tensor_quantized_tensor(x, {scale}, {zero_point})",
         codes="x.int_repr()",
@@ -66,6 +68,7 @@ LANGUAGES = {
         pad="tf.pad(x, {sides}, constant_values=tf.constant({value}, x.dtype))",
         constant="tf.constant({value}, x.dtype)",
         runs="tf.reshape(tf.repeat(tf.constant({values}, x.dtype), {counts}), {shape})",
+        marks="tf.reshape(tf.repeat({values}, {counts}), {shape})",
         where="tf.where(chosen, {value}, x)",
         clamp="tf.clip_by_value(x, {low}, {high})",
         cast="tf.cast(x, tf.{dtype})",
@@ -85,7 +88,7 @@ def module(name: str, steps: Sequence[Step], heading: str) -> str:
 
 def _lines(language: Language, step: Step) -> Iterator[str]:
     if isinstance(step, Fill):
-        marked = " | ".join(f"({_runs(language, profile)} != 0)" for profile in step.profiles)
+        marked = " | ".join(_runs(language.marks, profile, bool) for profile in step.profiles)
         yield f"chosen = {f'({marked}) & (x {step.where} 0)' if step.where else marked}"
     yield from (f"x = {expression}" for expression in _expressions(language, step))
 
@@ -106,7 +109,7 @@ def _expressions(language: Language, step: Step) -> list[str]:
         case Negate(bitwise):
             return [language.complement if bitwise else "-x"]
         case Multiply(factor, profiles):
-            return [f"x * {_runs(language, profile)}" for profile in profiles] + [f"x * {factor}"] * (factor != 1)
+            return [f"x * {_runs(language.runs, each, float)}" for each in profiles] + [f"x * {factor}"] * (factor != 1)
         case Fill(_, value, _):
             return [language.where.format(value=language.constant.format(value=_literal(value)))]
         case Clamp((low, high)):
@@ -120,9 +123,10 @@ def _expressions(language: Language, step: Step) -> list[str]:
     raise TypeError(step)
 
 
-def _runs(language: Language, profile: Profile) -> str:
-    values = [int(value) if value in (0, 1) else value for value in profile.values]
-    return language.runs.format(values=values, counts=list(profile.counts), shape=list(profile.shape))
+def _runs(template: str, profile: Profile, kind: type) -> str:
+    return template.format(
+        values=list(map(kind, profile.values)), counts=list(profile.counts), shape=list(profile.shape)
+    )
 
 
 def _literal(value: float) -> str:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from poolcli.converting.steps import Cast, Reshape, Step, Transpose, relaid
+from poolcli.converting.steps import Cast, Clamp, Reshape, Step, Transpose, relaid
 from poolcli.core.dtypes import TYPES, ElementType
 from poolcli.core.plan import UNPOOLED, Plan
 
@@ -27,8 +27,7 @@ def frames(plan: Plan, elements: Sequence[ElementType]) -> Iterator[Frame]:
     """The plan as it is comes first."""
     for element, shaped in itertools.product(elements, _shaped(plan)):
         for frame in _laid_out(shaped):
-            typed = replace(frame.plan, element=element)
-            yield frame if element == plan.element else frame.within(typed, Cast(element), Cast(plan.element))
+            yield frame if element == plan.element else _widened(frame, element)
 
 
 def exact_elements(plan: Plan) -> list[ElementType]:
@@ -37,6 +36,16 @@ def exact_elements(plan: Plan) -> list[ElementType]:
     if plan.requantises or element.size == 8 or element.name == "float32":
         return [element]
     return [element, TYPES["float32" if element.size < 4 else "float64"]]
+
+
+def _widened(frame: Frame, element: ElementType) -> Frame:
+    plan, own = frame.plan, frame.plan.element
+    wide = frame.within(replace(plan, element=element), Cast(element), Cast(own))
+    finite_start = plan.selects and (plan.rules.start == "finite" or not own.is_float)
+    if finite_start and any(axis.may_have_empty_windows for axis in plan.axes):
+        # An empty window gives the wide type's extreme, which the narrow one cannot hold.
+        return replace(wide, after=(Clamp((own.lowest, own.largest)), *wide.after))
+    return wide
 
 
 def _shaped(plan: Plan) -> Iterator[Frame]:

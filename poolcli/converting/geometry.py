@@ -47,8 +47,11 @@ def spellings(axis: Axis, siblings: Sequence[Axis]) -> list[Axis]:
     found = [own, _trimmed(own), undilated(own)]
     if axis.out == 1:  # a lone window takes any stride, and may reach as far outside as it likes
         found += [replace(each, stride=max(axis.size + own.lo, own.span)) for each in found[:2]]
+        found.append(_closed(replace(own, stride=own.span, lo=max(-((axis.size - own.span) // 2), 0))))
         for other in map(sliding, siblings if len(siblings) == 2 else ()):  # some targets take only squares
             found += [replace(own, stride=other.stride), _closed(replace(other, size=axis.size, out=1, lo=0))]
+    if axis.out == 2:
+        found += [_pair(axis, spare) for spare in range(3)]
     return list(dict.fromkeys(found))
 
 
@@ -88,6 +91,14 @@ def _reach(axis: Axis) -> int:
 
 def _closed(axis: Axis) -> Axis:
     return replace(axis, hi=max(_reach(axis), 0))
+
+
+def _pair(axis: Axis, spare: int) -> Axis:
+    """Two windows that both stick out can change their size, with `spare` taps beyond their cells."""
+    starts, counts = (each.tolist() for each in paired(axis, axis).source.within(0, axis.size))
+    kernel = max(*counts, 1) + spare
+    lo = kernel - counts[0]
+    return _closed(Axis(axis.size, 2, kernel, max(starts[1] + lo, 1), lo=lo))
 
 
 def _trimmed(axis: Axis) -> Axis:

@@ -99,6 +99,7 @@ def _mend(op: Pool, plan: Plan) -> str | None:
 
 def _example(op: Pool, plan: Plan, point: Point) -> tuple[str | None, tuple[str, str] | None]:
     """Both answers on the shortest line that shows them."""
+    found: tuple[str | None, tuple[str, str] | None] = None, None
     for spare, axis in ((spare, axis) for spare in range(3) for axis in plan.axes):
         size, padding = shrunk_size(axis, spare), op.padding if isinstance(op.padding, str) else [(axis.lo, axis.hi)]
         numbers = {"kernel": [axis.kernel], "stride": [axis.stride], "dilation": [axis.dilation], "padding": padding}
@@ -112,8 +113,10 @@ def _example(op: Pool, plan: Plan, point: Point) -> tuple[str | None, tuple[str,
             first, second = (
                 shown(Call(line, each).forward(x)) if each.axes[0].out > 0 else "[]" for each in (own, other)
             )
-            return shown(x), (first, second if second != first else "an error")
-    return None, None
+            if first != second:
+                return shown(x), (first, second)
+            found = found if found[0] else (shown(x), (first, "an error"))
+    return found
 
 
 def _relaid(plan: Plan, lay: Callable[[Axis], Axis]) -> Plan | None:
@@ -145,13 +148,16 @@ def _counted_overhang(op: Pool, plan: Plan) -> Plan | None:
     return replace(plan, rules=replace(plan.rules, divisor="padded" if plan.rules.divisor == "kernel" else "kernel"))
 
 
+def _rounded_up(axis: Axis) -> Axis:
+    return replace(axis, out=window_count(axis, True, Rules(last_window="keep")))
+
+
 def _kept_window(op: Pool, plan: Plan) -> Plan | None:
-    keeping = replace(plan.rules, last_window="keep")
-    return _relaid(plan, lambda axis: replace(axis, out=window_count(axis, True, keeping))) if rounds_up(op) else None
+    return _relaid(plan, _rounded_up) if rounds_up(op) else None
 
 
-def _ceil_under_valid(op: Pool, plan: Plan) -> Plan | None:
-    return _relaid(plan, lambda axis: _counted(op, axis)) if op.padding == "valid" else None
+def _ceil_under_name(op: Pool, plan: Plan) -> Plan | None:
+    return _relaid(plan, _rounded_up) if op.ceil_mode and not rounds_up(op) else None
 
 
 def _undilated_same(op: Pool, plan: Plan) -> Plan | None:
@@ -162,7 +168,9 @@ def _undilated_same(op: Pool, plan: Plan) -> Plan | None:
 
 
 def _negative_same(op: Pool, plan: Plan) -> Plan | None:
-    return _relaid(plan, lambda axis: _padded_for(op, axis, axis.span)) if op.padding in _SAME else None
+    other = _relaid(plan, lambda axis: _padded_for(op, axis, axis.span)) if op.padding in _SAME else None
+    can_fail = plan.kind != "lp" and not plan.requantises  # even where no window moves
+    return other if other and (can_fail or any(axis.lo < 0 for axis in other.axes)) else None
 
 
 def _empty_window(op: Pool, plan: Plan) -> Plan | None:
@@ -188,8 +196,9 @@ _POINTS = (
     ),
     Point(
         "ceil-under-named-padding",
-        "ceil_mode is set under auto_pad: the specification ignores it, onnxruntime and OpenVINO round up",
-        _ceil_under_valid,
+        "ceil_mode is set under auto_pad: the specification ignores it, while onnxruntime, OpenVINO and shape "
+        "inference can round up",
+        _ceil_under_name,
     ),
     Point(
         "same-without-dilation",

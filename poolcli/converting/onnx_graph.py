@@ -168,10 +168,14 @@ def _type(value: onnx.TypeProto | onnx.TensorProto | None) -> onnx.TypeProto:
 def _sizes(given: onnx.TypeProto) -> Sizes | None:
     if not given.tensor_type.HasField("shape"):
         return None
-    return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param) or None
-        for dim in given.tensor_type.shape.dim
-    )
+    return tuple(map(_size, given.tensor_type.shape.dim))
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    name = text(dim.dim_param)
+    return name if name and not name.startswith("unk__") else None  # inference makes such names up
 
 
 def _fixed(sizes: Sizes | None) -> list[int | None]:

@@ -61,10 +61,12 @@ class PoolNode:
         options |= {"rules": {"index": "column"}} if given.get("storage_order") else {}
         if "Global" in self.op_type:
             return Pool(kind, global_pool=True, dialect="onnx", **options)
-        if "kernel_shape" not in given:
+        if not (kernel := given.get("kernel_shape")):
             raise PoolError("it has no kernel_shape; export the model again")
+        if self.sizes is not None and isinstance(kernel, list) and len(kernel) != len(self.sizes) - 2:
+            raise PoolError(f"its kernel_shape {quote(kernel)} does not fit its input's rank; check both")
         options |= {"count_include_pad": bool(given.get("count_include_pad"))} if kind == "avg" else {}
-        numbers = given["kernel_shape"], given.get("strides") or None, self._padding(), given.get("dilations") or None
+        numbers = kernel, given.get("strides") or None, self._padding(), given.get("dilations") or None
         return Pool(kind, *numbers, ceil_mode=bool(given.get("ceil_mode")), dialect="onnx", **options)
 
     def _padding(self) -> Any:

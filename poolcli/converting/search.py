@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from poolcli.converting import corrections, geometry
+from poolcli.converting import codes, corrections, geometry
 from poolcli.converting.frames import Frame, exact_elements, frames
 from poolcli.converting.geometry import Border, Fit, Style
-from poolcli.converting.steps import Call, Clamp, Crop, Negate, Pad, Reshape, Sides, Step, effort
+from poolcli.converting.steps import Call, Cast, Clamp, Crop, Negate, Pad, Reshape, Sides, Step, Transpose, effort
 from poolcli.converting.target import Settings, Target
 from poolcli.converting.windows import paired
 from poolcli.core.options import Options
@@ -21,15 +21,22 @@ _MIRROR = {"max": "min", "min": "max"}
 
 def simplest(op: Options, plan: Plan, target: Target) -> list[Step] | None:
     """The first of the shortest exact translations, or None."""
-    search = _Search(op, target)
+    search, clamps = _Search(op, target), bool(op.clamp or op.activation)
+    if plan.clamp and not clamps and plan.rules.start == "inf":  # the dialect's own clamp shows in empty windows only
+        plan = replace(plan, rules=replace(plan.rules, start="finite"))
     steps = search.in_one_call(plan) or search.axis_by_axis(plan)
-    if steps is None or plan.clamp is None or not (op.clamp or op.activation):
+    if steps is None and codes.copies(plan):
+        copying = replace(plan, kind="max", rules=Rules(), divisor=None)
+        steps = search.in_one_call(copying) or search.axis_by_axis(copying)
+    if steps is None or plan.clamp is None or not clamps:
         return steps
     if effort(steps) == 0:
         fused = [target.clamped(step, op, plan.clamp) if isinstance(step, Call) else step for step in steps]
         if all(fused):
             return list(filter(None, fused))
-    return [*steps, Clamp(plan.clamp)]
+    # Before the cast back, since the target may not clamp the source's type either.
+    last = max(place for place, step in enumerate(steps) if not isinstance(step, Cast | Reshape | Transpose))
+    return [*steps[: last + 1], Clamp(plan.clamp), *steps[last + 1 :]]
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from functools import reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from poolcli.core.spelling import spell_bounds, spell_shape
 from poolcli.dialects import DIALECTS
 from poolcli.pool import Pool, edited
 from poolcli.reference.backend import Reference
+from poolcli.suites.fixtures import op_fields
 from poolcli.tensors.blocks import Source
 
 Sides: TypeAlias = tuple[tuple[int, int], ...]  # cells before and after, for every axis of the tensor
+_LISTED = 32  # factors in a line of text; the JSON has them all
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,9 @@ class Profile:
 
     def factors(self) -> str:
         runs = zip(self.values, self.counts, strict=True)
-        words = (f"{value:.7g}" + f" ({count} times)" * (count > 1) for value, count in runs)
+        words = [f"{value:.7g}" + f" ({count} times)" * (count > 1) for value, count in runs]
+        if len(words) > _LISTED:
+            words[_LISTED // 2 : -_LISTED // 2] = ["..."]
         return f"[{', '.join(words)}] along axis {self.axis}"
 
     def places(self) -> str:
@@ -260,6 +264,21 @@ def backward(steps: Sequence[Step], x: Array, dy: Array) -> Array:
     first, *rest = steps
     with np.errstate(all="ignore"):
         return first.backward(x, backward(rest, first.forward(x), dy) if rest else dy)
+
+
+def as_json(steps: Sequence[Step]) -> list[dict[str, Any]]:
+    return [_step_json(step) for step in in_own_layout(steps)]
+
+
+def _step_json(step: Step) -> dict[str, Any]:
+    facts = {"step": "pool" if isinstance(step, Call) else type(step).__name__.lower(), "text": str(step)}
+    if isinstance(step, Call):
+        own = spelled(step.op, step.plan)
+        call = {"function": own.function, "arguments": own.arguments, "input_shape": step.plan.input_shape}
+        return facts | call | {"op": op_fields(step.op)["op"]}
+    if isinstance(step, Cast):
+        return facts | {"dtype": step.element.name}
+    return facts | (asdict(step) if is_dataclass(step) else {})
 
 
 def _spell_sides(sides: Sides) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike, fspath
 from typing import Any, Literal
@@ -10,8 +10,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from poolcli.converting import corrections, emit_python, steps
-from poolcli.converting.calls import spelled
-from poolcli.converting.differences import Difference, Trial, miniatures, remark_on
+from poolcli.converting.differences import SHOWN, Difference, Trial, miniatures, remark_on
 from poolcli.converting.nearest import nearest
 from poolcli.converting.search import simplest
 from poolcli.converting.steps import Call, Step
@@ -29,7 +28,6 @@ from poolcli.tensors.blocks import Source
 
 EMITTED = (*emit_python.LANGUAGES, "onnx")
 _MAX_TRIAL = 2**20  # cells and taps in an example
-_TINY = 256  # cells
 
 
 @dataclass(frozen=True)
@@ -106,9 +104,9 @@ class Translation:
             "dtype": plan.element.name,
             "backward": self.target.task == "backward",
             "op": self.op and op_fields(self.op)["op"],
-            "steps": list(map(_step_json, steps.in_own_layout(self.steps))),
+            "steps": steps.as_json(self.steps),
             "reason": self.reason,
-            "nearest": list(map(_step_json, steps.in_own_layout(self.nearest))),
+            "nearest": steps.as_json(self.nearest),
             "differences": [difference.as_json() for difference in self.differences],
         }
 
@@ -125,6 +123,8 @@ class Translation:
             rounding = ", up to the rounding of sums" * (plan.element.is_float and not plan.selects)
             lines.append(f"This gives the same {same} on all finite input of this shape{rounding}.")
             lines.append("Another shape may need another translation.")
+            if (self.target.name, plan.element.name, plan.selects) == ("onnx", "float64", False):
+                lines.append("This is valid ONNX, but onnxruntime's CPU provider sums only in float32 and float16.")
         else:
             lines += [f"There is no exact translation: {self.reason}."]
             lines += ["The nearest call:", *_numbered(self.nearest)] if self.nearest else []
@@ -161,7 +161,7 @@ class Translation:
                 continue
             same = op == self.source.op and _ops(used) == _ops(self.steps or self.nearest)
             trial = Trial(small.source, used, "" if same else remark_on(small.source, used))
-            if same and math.prod(shape) <= _TINY:
+            if same and math.prod(shape) <= SHOWN:
                 yield small, trial
             else:
                 likenesses.append((small, trial))
@@ -182,6 +182,8 @@ class Translation:
             return "lp", f"{name} has no lp pooling of power {plan.power:g} under lp={plan.rules.lp}"
         pairs = list(zip(plan.axes[::-1], called.axes[::-1], strict=False))
         if self.target.task == "backward" and simplest(self.source.op, plan, replace(self.target, task="forward")):
+            if len(called.axes) < len(plan.axes):
+                return "dims", f"{name} pools two axes at a time, which gives another gradient"
             if plan.selects and plan.rules.ties != called.rules.ties:
                 return "ties", f"the gradient follows ties={plan.rules.ties}, and in {name} ties={called.rules.ties}"
             return "gradient", f"{name} has no pool with this gradient"
@@ -213,14 +215,3 @@ def _work(side: list[Step]) -> int:
 def _numbered(side: tuple[Step, ...]) -> list[str]:
     laid = steps.in_own_layout(side)
     return [f"  {f'{number}. ' * (len(laid) > 1)}{step}" for number, step in enumerate(laid, 1)]
-
-
-def _step_json(step: Step) -> dict[str, Any]:
-    facts = {"step": "pool" if isinstance(step, Call) else type(step).__name__.lower(), "text": str(step)}
-    if isinstance(step, Call):
-        own = spelled(step.op, step.plan)
-        call = {"function": own.function, "arguments": own.arguments, "input_shape": step.plan.input_shape}
-        return facts | call | {"op": op_fields(step.op)["op"]}
-    if isinstance(step, steps.Cast):
-        return facts | {"dtype": step.element.name}
-    return facts | (asdict(step) if is_dataclass(step) else {})

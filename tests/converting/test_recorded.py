@@ -1,0 +1,39 @@
+"""Translations must give what the source's framework recorded."""
+
+from collections import Counter
+
+import pytest
+
+import poolcli
+from poolcli.core import dtypes
+from poolcli.dialects import DIALECTS
+from poolcli.suites.fixtures import find_files, read_cases
+from tests.converting.following import assert_really_differs, assert_same, finite_windows, follow
+from tests.support.command import ROOT
+
+RECORDED = [
+    case for path in find_files([ROOT / "fixtures"]) for case in read_cases(path) if {"x", "y"} <= case.fields.keys()
+]
+
+
+def replay(case, target):
+    op, x, y = case.op(), case.tensor("x").whole(), case.tensor("y").whole()
+    found, note = poolcli.translate(op, x.shape, target, dtype=x.dtype), f"{case.id} in {target}"
+    if found.verdict == "none":
+        assert_really_differs(found, note)
+    else:
+        promised = finite_windows(x, op) if dtypes.is_float(x.dtype) else True
+        assert_same(follow(found.as_json()["steps"], target, x), y, op.kind, promised, note)
+    return "floats" if dtypes.is_float(x.dtype) else "integers", found.verdict
+
+
+@pytest.mark.parametrize("target", DIALECTS)
+def test_a_sample_of_the_fixtures(rng, target):
+    for number in rng.choice(len(RECORDED), 10):
+        replay(RECORDED[number], target)
+
+
+@pytest.mark.translations
+@pytest.mark.parametrize("target", DIALECTS)
+def test_every_fixture(target):
+    print(target, sorted(Counter(replay(case, target) for case in RECORDED).items()))
