@@ -65,9 +65,13 @@ class Audit:
         if not isinstance(shapes, Mapping):
             raise PoolError(f"shape must map names to sizes, as in {{'x': (1, 3, 224, 224)}}, not {quote(shapes)}")
         targets = [Target(name) for name in (notation.choices("dialect", to, DIALECTS) if to else ())]
-        graph = Graph(path, {name: notation.shape(sizes) for name, sizes in shapes.items()})
+        try:
+            graph = Graph(path, {name: notation.shape(sizes) for name, sizes in shapes.items()})
+            pools = graph.pools()
+        except UnicodeDecodeError:  # protobuf reads such a name, but will not store it again
+            raise PoolError(f"{path} is damaged: a name in it is not UTF-8; export the model again") from None
         dynamic = {name: sizes for name, sizes in graph.inputs().items() if not _is_fixed(sizes)}
-        return cls([_judged(pool, targets, dynamic) for pool in graph.pools()])
+        return cls([_judged(pool, targets, dynamic) for pool in pools])
 
     @property
     def hazards(self) -> list[Hazard]:

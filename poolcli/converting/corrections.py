@@ -8,7 +8,7 @@ import numpy as np
 
 from poolcli.converting import codes
 from poolcli.converting.steps import Fill, Multiply, Profile, Step
-from poolcli.converting.windows import Pairing, Row
+from poolcli.converting.windows import Pairing, Row, paired
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Plan
 
@@ -17,7 +17,7 @@ def operation(plan: Plan) -> str:
     """What a plan makes of a window's cells, but for a factor. Plans that agree on this can be translated."""
     if plan.selects:
         return "selection"
-    if plan.kind != "lp":
+    if plan.kind != "lp" or _sees_nothing(plan):
         return "sum"
     rule, power = plan.rules.lp, plan.power
     if rule == "abs" or power % 2 == 0:
@@ -29,6 +29,8 @@ def operation(plan: Plan) -> str:
 
 def same_gradient(source: Plan, target: Plan) -> bool:
     """Given the same windows and values."""
+    if not source.selects and _sees_nothing(source):
+        return True
     if source.selects:
         long_axes = sum(min(axis.kernel, axis.size) > 1 for axis in source.axes)
         ties = {source.rules.ties, target.rules.ties}
@@ -53,6 +55,10 @@ def corrections(source: Plan, target: Plan, pairings: Sequence[Pairing], fill: f
     if source.requantises:
         return [] if codes.same_codes(source, target, pairings) else None
     return _for_sums(source, target, pairings)
+
+
+def _sees_nothing(plan: Plan) -> bool:
+    return any(axis.may_have_empty_windows and not paired(axis, axis).source.real.any() for axis in plan.axes)
 
 
 def _for_extremes(source: Plan, target: Plan, pairings: Sequence[Pairing], fill: float | None) -> list[Step] | None:

@@ -101,6 +101,8 @@ def _expressions(language: Language, step: Step) -> list[str]:
             if plan.requantises and plan.element.size == 1:
                 return [language.quantise.format(scale=given.scale, zero_point=given.zero_point), call, language.codes]
             return [call]
+        case Pad(sides, int(value)) if value == 2**63 - 1:  # PyTorch pads with a double, which holds only ~value
+            return [language.complement, *_expressions(language, Pad(sides, ~value)), language.complement]
         case Pad(sides, value):
             flat = [side for pair in reversed(sides) for side in pair]
             return [language.pad.format(sides=list(map(list, sides)), last_axis_first=flat, value=_literal(value))]

@@ -19,7 +19,8 @@ def nearest(op: Options, plan: Plan, target: Target) -> list[Step]:
     flat = replace(plan, leading=(*plan.leading, plan.axes[0].size), axes=plan.axes[1:])  # the depth as a batch axis
     for source in (plan, flat) if len(plan.axes) == 3 else (plan,):
         for frame in frames(source, list(dict.fromkeys([plan.element, TYPES["float32"]]))):
-            calls = list(_calls(op, frame.plan, target))
+            added = len(frame.plan.axes) > len(source.axes)  # an axis of one cell, which must stay so
+            calls = [call for call in _calls(op, frame.plan, target) if not added or call.plan.axes[0].out == 1]
             if calls:
                 call = min(calls, key=lambda call: _distance(frame.plan, call.plan))
                 outs = [axis.out for axis in call.plan.axes][-len(source.axes) :]

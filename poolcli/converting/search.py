@@ -136,20 +136,19 @@ class _Search:
         padding = _sides(plan, [(max(lo, 0), max(hi, 0)) for _, (lo, hi) in fits])
         unused = _sides(plan, [(max(-lo, 0), max(-hi, 0)) for _, (lo, hi) in fits])
         spare = _sides(plan, [(0, other.out - own.out) for own, other in zip(plan.axes, called.axes, strict=True)])
-        fill = self._fill(plan) if padding else None
-        if (after := corrections.corrections(plan, called, pairings, fill)) is None:
-            return None
-        before: list[Step] = [] if fill is None else [Pad(padding, fill)]
-        return [*before, *[Crop(unused)] * bool(unused), *middle, *[Crop(spare)] * bool(spare), *after]
+        for fill in self._fills(plan) if padding else [None]:
+            if (after := corrections.corrections(plan, called, pairings, fill)) is not None:
+                before: list[Step] = [] if fill is None else [Pad(padding, fill)]
+                return [*before, *[Crop(unused)] * bool(unused), *middle, *[Crop(spare)] * bool(spare), *after]
+        return None
 
-    def _fill(self, plan: Plan) -> float:
-        """The value that padding stands for. A finite one could tie with a cell, and take its gradient."""
+    def _fills(self, plan: Plan) -> list[float]:
+        """The values that padding can stand for. A finite one could tie with a cell, and take its gradient."""
         if not plan.selects:
-            return plan.zero_points[0]
-        if self.target.task == "forward" and plan.rules.pad != "ignore":
-            return 0
-        finite = self.target.task == "forward" and plan.rules.start == "finite"
-        return corrections.search_start(replace(plan, rules=Rules(start="finite" if finite else "inf")))
+            return [plan.zero_points[0]]
+        forward = self.target.task == "forward"
+        start = Rules(start="finite" if forward and plan.rules.start == "finite" else "inf")
+        return [*[0] * (forward and plan.rules.pad != "ignore"), corrections.search_start(replace(plan, rules=start))]
 
 
 def _one_plane(plan: Plan, axes: Sequence[Axis]) -> Plan:

@@ -67,6 +67,7 @@ def assert_really_differs(translation, note=""):
     if not translation.nearest:
         assert translation.reason == f"{translation.target.name} has no gradient for this", note
         return
+    assert translation.differences, note
     (shown,) = translation.differences
     x, described = shown.x, shown.as_json()
     assert np.isfinite(x.astype(np.float64)).all(), note

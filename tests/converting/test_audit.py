@@ -251,6 +251,13 @@ def test_files_that_are_no_model(tmp_path):
     assert "check the path" in refused("audit", tmp_path / "absent.onnx")
 
 
+def test_a_damaged_name(tmp_path):
+    made = model([pool("Down", y="__", domain="local")], [1, 1, 4, 4], functions=[function("Down", [pool(**HALVE)])])
+    (tmp_path / "file").write_bytes(made.SerializeToString().replace(b"__", b"\xff\xfe"))
+    with pytest.raises(PoolError, match="not UTF-8"):
+        poolcli.audit(tmp_path / "file")
+
+
 def test_names_stay_text(tmp_path):
     name = '[bold]a[/]\x1b[2J\nforged: MaxPool"""\u202e__'
     path = saved(tmp_path, model([pool(name=name, **HALVE)], [1, 1, 4, 4]))

@@ -71,14 +71,15 @@ def check(rng, op, shape, target, dtype, backward=False):
     described = found.as_json()
     assert str(found).startswith(found.verdict)
     if found.verdict == "none":
-        return assert_really_differs(found, note)
+        assert_really_differs(found, note)
+        return found
     for x in finite_inputs(rng, shape, dtype):
         y = pooled(x, op)
         assert_same(follow(described["steps"], target, x), y, op.kind, note=note)
         if backward:
             dy = rng.integers(1, 5, y.shape).astype(x.dtype)
             assert_same(found.backward(x, dy), poolcli.backward(x, dy, op, device="numpy"), "sum", note=note)
-    return None
+    return found
 
 
 @pytest.mark.parametrize("count", EFFORTS)

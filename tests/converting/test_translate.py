@@ -13,6 +13,7 @@ from poolcli import Pool, PoolError
 from poolcli.converting.calls import SPELLERS
 from poolcli.dialects import DIALECTS
 from tests.converting.following import assert_really_differs, assert_same, follow, pooled
+from tests.converting.test_random import check
 from tests.support.command import invoked, refused
 
 SHAPE = (1, 2, 8, 8)
@@ -99,6 +100,23 @@ def test_an_integer_average_of_single_cells_is_a_copy():
     x = np.arange(9, dtype=np.int8).reshape(1, 3, 3, 1)
     found = poolcli.translate(Pool("avg", 1, 2, dialect="tflite", zero_point=5), x.shape, "tensorflow", dtype="int8")
     assert follow(found.as_json()["steps"], "tensorflow", x).ravel().tolist() == [0, 2, 6, 8]
+
+
+@pytest.mark.parametrize(
+    ("op", "target", "backward"),
+    [
+        (Pool("max", 3, 3, "same", dims=1, dialect="etl"), "dfdx", False),
+        (Pool("lp", 1, 9, [(1, 3)], power=3), "mlx", True),
+    ],
+    ids=["a rim on a line, in squares", "no window holds a cell"],
+)
+def test_degenerate_requests_have_a_recipe(rng, op, target, backward):
+    assert check(rng, op, (2, 2, 5), target, "float32", backward).verdict == "recipe"
+
+
+def test_the_nearest_square_call_for_a_line(rng):
+    op = Pool("max", [3], 3, [(3, 0)], ceil_mode=True, dialect="tinygrad")
+    assert check(rng, op, (2, 2, 5), "dfdx", "float32", backward=True).verdict == "none"
 
 
 def test_the_work_does_not_grow_with_the_shape():

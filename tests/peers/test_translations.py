@@ -53,6 +53,8 @@ def run_emitted(rng, path, op, shape, target, dtype, backward=False):
     if found.verdict != "none":
         found.emit(path)
         for x in finite_inputs(rng, shape, dtype):
+            if backward and (op.power or 1) % 1:  # PyTorch gives NaN to a negative cell even if no window holds it
+                x = np.abs(x)
             expected = pooled(x, op)
             dy = rng.integers(1, 5, expected.shape).astype(dtype) if backward else None
             y, dx = RUNNERS[target](str(path), x, dy)
