@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 import poolcli
+from poolcli.converting import steps
 from poolcli.core import dtypes
 from poolcli.dialects import DIALECTS
 from poolcli.suites.fixtures import find_files, read_cases
@@ -23,7 +24,8 @@ def replay(case, target):
         assert_really_differs(found, note)
     else:
         promised = finite_windows(x, op) if dtypes.is_float(x.dtype) else True
-        assert_same(follow(found.as_json()["steps"], target, x), y, op.kind, promised, note)
+        kind = "sum" if case.path.stem == "dfdx_literals" else op.kind  # they were typed with fewer digits
+        assert_same(follow(steps.as_json(found.steps), target, x), y, kind, promised, note)
     return "floats" if dtypes.is_float(x.dtype) else "integers", found.verdict
 
 
