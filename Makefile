@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: setup demo test lint docs oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files
-.PHONY: test-lowest test-families test-mutants test-quantised test-translations
+.PHONY: test-lowest test-families test-mutants test-quantised bench-cliffs test-translations
 
 setup: .venv/.runtime
 
@@ -64,6 +64,9 @@ test-translations: .venv/.dev .venv/.peers .venv/.tensorflow
 
 bench: .venv/.peers
 	$(BIN)/python -m tests.bench.race $(ARGS)
+
+bench-cliffs: .venv/.peers
+	$(BIN)/python -m tests.bench.cliffs $(ARGS)
 
 bench-files: .venv/.peers
 	$(BIN)/python -m tests.bench.files

@@ -29,7 +29,7 @@ INLINE void emit(const Plan *p, const Fold *folds, global const cell *x, global 
         const vec first = first_cell_of(p, x + cell_offset(p, plane, 0, 0, 0) + channel, d, h, w);
         const Fold result = finish(p, &window, folds[v], first);
         store(y + offset, result.value);
-        store_winners(p, winners, offset, &window, plane, channel + lane_numbers(), result.place);
+        store_winners(p, winners, offset, &window, plane, channel + lane_numbers(), result);
     }
 }
 
@@ -73,7 +73,7 @@ kernel void cpu_channels_ring(Numbers given, global const cell *restrict x, glob
                      h.count && next_row <= h.first + (h.count - 1) * H_DILATION; next_row++) {
                     FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
                     if (d.count) fold_pixels(&p, folds, x, tile.plane, d.first, next_row, w, block, true);
-                    FOR_EACH_VECTOR(v) ring[next_row % RING][v] = (Fold){value_of(&p, folds[v]), 0, folds[v].place};
+                    FOR_EACH_VECTOR(v) ring[next_row % RING][v] = settled(&p, folds[v]);
                 }
                 FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
                 for (int j = 0; j < h.count; j++) FOR_EACH_VECTOR(v) {
@@ -90,32 +90,35 @@ kernel void cpu_channels_ring(Numbers given, global const cell *restrict x, glob
 
 #ifdef FLOATING
 
-// For sums and ties=all: each cell gathers from the windows on it.
+// Where no single cell wins: each cell gathers from the windows on it.
 kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
-                                  global const cell *restrict dy, global cell *restrict dx) {
+                                  global const cell *restrict dy, global const real *restrict weights,
+                                  global cell *restrict dx, global int *restrict has_odd) {
     const Plan p = PLAN;
     const Grid grid = grid_of_cells(&p);
+    ivec odd = 0;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
         FOR_RANGE(z, tile.d, 1) FOR_RANGE(row, tile.h, 1) FOR_RANGE(column, tile.w, 1) FOR_EACH_BLOCK(block) {
             const coord offset = cell_offset(&p, tile.plane, z, row, column);
             vec values[BLOCK], totals[BLOCK];
-            if (selects(&p)) fetch_ahead(x + offset + block, BLOCK * LANES * sizeof(cell));
+            if (gradient_reads_x(&p)) fetch_ahead(x + offset + block, BLOCK * LANES * sizeof(cell));
             FOR_EACH_VECTOR(v) {
                 totals[v] = 0;
-                if (selects(&p)) values[v] = load(x + offset + channel_of(block, v));
+                values[v] = gradient_reads_x(&p) ? load(x + offset + channel_of(block, v)) : 0;
             }
             FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) FOR_WINDOWS_ON(wx, &p.w, column) {
                 const Window window = window_of(span_of(&p.d, wz), span_of(&p.h, wy), span_of(&p.w, wx));
                 FOR_EACH_VECTOR(v) {
                     const coord from = window_offset(&p, tile.plane, wz, wy, wx) + channel_of(block, v);
-                    const vec sum = totals[v] + share_of(&p, &window, load(dy + from));
+                    const vec sum = totals[v] + share_of(&p, &window, load(dy + from)) / weights_from(&p, weights, from);
                     totals[v] = selects(&p) ? (values[v] == load(y + from) ? sum : totals[v]) : sum;
                 }
             }
-            FOR_EACH_VECTOR(v) store(dx + offset + channel_of(block, v), totals[v]);
+            FOR_EACH_VECTOR(v) store(dx + offset + channel_of(block, v), gradient_of(&p, values[v], totals[v], &odd));
         }
     }
+    if (any(odd)) *has_odd = 1;
 }
 
 #endif

@@ -1,4 +1,4 @@
-// Channels-first backward for sliding windows where no single cell wins: sums, and ties=all.
+// Channels-first backward for sliding windows where no single cell wins: sums, ties=all and ties=split.
 //
 // The shares of all windows over a tile are staged between margins of zeros; then each lane is one cell and
 // gathers from them without any edge test. Which window a lane needs repeats every W_STRIDE vectors, so
@@ -45,7 +45,8 @@ INLINE ivec has_taps(int cell0, int back) {
     return (tap < REACH(W)) & (tap % W_DILATION == 0);
 }
 
-INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, global const cell *dy) {
+INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, global const cell *dy,
+                 global const real *weights) {
     const Range slices = windows_over(&p->d, tile.d.start, tile.d.stop);
     const Range rows = windows_over(&p->h, tile.h.start, tile.h.stop);
     stage->first_slice = slices.start;
@@ -60,7 +61,8 @@ INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, g
                                    spans_from(&p->w, wx)};
             vec share = 0, output = 0;
             if (wx < p->w.windows) {
-                share = exists ? divided(p, &window, load_margins(dy, window_count(p), row, wx)) : (vec)0;
+                share = divided(p, &window, load_margins(dy, window_count(p), row, wx));
+                share = exists ? share / weights_from(p, weights, row + wx) : (vec)0;
                 if (BY_VALUE) output = load_margins(y, window_count(p), row, wx);
             }
             AT(staged->shares, at) = share;
@@ -69,22 +71,22 @@ INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, g
     }
 }
 
-INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *joined) {
+INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merged) {
     // Past the last window of a whole row, there is only margin.
     const int used = TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - LEAD, STAGE_W), 0) : STAGE_W;
     UNROLL_ROW for (int at = 0; at < STAGE_W; at += LANES) {
-        AT(joined->shares, at) = 0;
-        if (BY_VALUE) AT(joined->outputs, at) = -neutral(p);
+        AT(merged->shares, at) = 0;
+        if (BY_VALUE) AT(merged->outputs, at) = -neutral(p);
     }
     if (BY_VALUE) FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, y)
         UNROLL_ROW for (int at = 0; at < used; at += LANES) {
-            const vec output = AT(row_of(stage, wz, wy)->outputs, at), weakest = AT(joined->outputs, at);
-            AT(joined->outputs, at) = beats(p, weakest, output) ? output : weakest;
+            const vec output = AT(row_of(stage, wz, wy)->outputs, at), weakest = AT(merged->outputs, at);
+            AT(merged->outputs, at) = beats(p, weakest, output) ? output : weakest;
         }
     FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, y) UNROLL_ROW for (int at = 0; at < used; at += LANES) {
         const Row *row = row_of(stage, wz, wy);
-        const ivec counts = BY_VALUE ? AT(row->outputs, at) == AT(joined->outputs, at) : everywhere(true);
-        AT(joined->shares, at) += counts ? AT(row->shares, at) : (vec)0;
+        const ivec counts = BY_VALUE ? AT(row->outputs, at) == AT(merged->outputs, at) : everywhere(true);
+        AT(merged->shares, at) += counts ? AT(row->shares, at) : (vec)0;
     }
 }
 
@@ -98,20 +100,22 @@ INLINE void take(const Row *row, int block, const vec *values, vec *totals) {
 }
 
 kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
-                              global const cell *restrict dy, global cell *restrict dx) {
+                              global const cell *restrict dy, global const real *restrict weights,
+                              global cell *restrict dx, global int *restrict has_odd) {
     const Plan plan = PLAN, *p = &plan;
     const Grid grid = grid_of_cells(p);
     const coord limit = spill_limit(p, grid);
+    ivec odd = 0;
     Stage stage __attribute__((aligned(64)));
-    Row joined[2] __attribute__((aligned(64)));
+    Row merged[2] __attribute__((aligned(64)));
     FOR_EACH_TILE(number, p, grid) {
         const Tile tile = tile_at(grid, number);
         const int z = tile.d.start;  // a tile is one slice deep
-        fill(p, &stage, tile, y, dy);
+        fill(p, &stage, tile, y, dy, weights);
         // Rows are joined one ahead, since a shifted load of what was just stored stalls.
-        if (COLLAPSE) collapse(p, &stage, z, tile.h.start, &joined[tile.h.start & 1]);
+        if (COLLAPSE) collapse(p, &stage, z, tile.h.start, &merged[tile.h.start & 1]);
         FOR_RANGE(row, tile.h, 1) {
-            if (COLLAPSE && row + 1 < tile.h.stop) collapse(p, &stage, z, row + 1, &joined[~row & 1]);
+            if (COLLAPSE && row + 1 < tile.h.stop) collapse(p, &stage, z, row + 1, &merged[~row & 1]);
             const coord offset = cell_offset(p, tile.plane, z, row, 0);
             UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, LANES * W_STRIDE) * LANES; block += LANES) {
                 const int first = tile.w.start + block * W_STRIDE;
@@ -119,17 +123,19 @@ kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, glob
                 vec values[W_STRIDE], totals[W_STRIDE];
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     totals[v] = 0;
-                    if (BY_VALUE) values[v] = load_margins(x, cell_count(p), offset, first + v * LANES);
+                    values[v] = gradient_reads_x(p) ? load_margins(x, cell_count(p), offset, first + v * LANES) : 0;
                 }
-                if (COLLAPSE) take(&joined[row & 1], block, values, totals);
+                if (COLLAPSE) take(&merged[row & 1], block, values, totals);
                 else FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, row)
                     take(row_of(&stage, wz, wy), block, values, totals);
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     const int at = first + v * LANES;
                     if (at < tile.w.stop)
-                        store_some(dx + offset + at, totals[v], GREATER(limit - offset, tile.w.stop) - at);
+                        store_some(dx + offset + at, gradient_of(p, values[v], totals[v], &odd),
+                                   GREATER(limit - offset, tile.w.stop) - at);
                 }
             }
         }
     }
+    if (any(odd)) *has_odd = 1;
 }

@@ -39,12 +39,6 @@ INLINE Fold append_tap(const Plan *p, Fold fold, global const cell *row, int row
     return append_cell_where(p, fold, value, row_place + column, (column >= 0) & (column < p->w.cells));
 }
 
-// Joins two maxima or minima that value_of has settled.
-INLINE Fold better(const Plan *p, Fold earlier, Fold later) {
-    const Fold both = append(p, earlier, later.value, later.place);
-    return (Fold){nan_wins(p, later.value) ? later.value : both.value, (vec)0, both.place};
-}
-
 // The lanes of a row of vectors from `distance` lanes into vector `first`. Past its end they are of no use.
 INLINE Fold shifted(const Fold *row, int first, int distance) {
     Fold moved = row[first];
@@ -56,18 +50,15 @@ INLINE Fold shifted(const Fold *row, int first, int distance) {
     return moved;
 }
 
-INLINE Fold fold_taps(const Plan *p, global const cell *row, int row_place, int start, int care) {
-    Fold fold = empty_fold(p);
+INLINE Fold fold_taps(const Plan *p, Fold fold, global const cell *row, int row_place, int start, int care) {
 #if W_DOUBLINGS
     Fold stretches[ROW_VECTORS];
-    UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
-        const Fold cell = append_tap(p, fold, row, row_place, start, v * LANES, care);
-        stretches[v] = (Fold){value_of(p, cell), (vec)0, cell.place};
-    }
+    UNROLL for (int v = 0; v < ROW_VECTORS; v++)
+        stretches[v] = settled(p, append_tap(p, fold, row, row_place, start, v * LANES, care));
     UNROLL for (int doubling = 0; doubling < W_DOUBLINGS; doubling++)
         UNROLL for (int v = 0; v < ROW_VECTORS; v++)
-            stretches[v] = better(p, stretches[v], shifted(stretches, v, 1 << doubling));
-    return better(p, stretches[0], shifted(stretches, 0, W_KERNEL - (1 << W_DOUBLINGS)));
+            stretches[v] = joined(p, stretches[v], shifted(stretches, v, 1 << doubling));
+    return joined(p, stretches[0], shifted(stretches, 0, W_KERNEL - (1 << W_DOUBLINGS)));
 #else
     if (care == PAST_THE_TENSOR) {
         NO_UNROLL for (int tap = 0; tap < REACH(W); tap += W_DILATION)
@@ -81,15 +72,15 @@ INLINE Fold fold_taps(const Plan *p, global const cell *row, int row_place, int 
 }
 
 // Folds one input row for the windows from `wx`. Loads may run into the neighbouring rows, where there are any.
-INLINE Fold fold_row(const Plan *p, global const cell *x, coord plane, int z, int y, int wx) {
+INLINE Fold fold_row(const Plan *p, Fold fold, global const cell *x, coord plane, int z, int y, int wx) {
     const coord row = cell_offset(p, plane, z, y, 0);
     const int start = W_ORIGIN + wx * W_STRIDE, row_place = place_of(p, z, y, 0);
     const int stop = start + (W_DOUBLINGS ? ROW_VECTORS * LANES : REACH(W) + LANES * W_STRIDE);
     fetch_ahead(x + row + start, LANES * W_STRIDE * sizeof(cell));
-    if (start >= 0 && stop <= p->w.cells) return fold_taps(p, x + row, row_place, start, INSIDE);
+    if (start >= 0 && stop <= p->w.cells) return fold_taps(p, fold, x + row, row_place, start, INSIDE);
     if (__builtin_expect(row + start >= 0 && row + stop <= cell_count(p), 1))
-        return fold_taps(p, x + row, row_place, start, PAST_THE_ROW);
-    return fold_taps(p, x + row, row_place, start, PAST_THE_TENSOR);
+        return fold_taps(p, fold, x + row, row_place, start, PAST_THE_ROW);
+    return fold_taps(p, fold, x + row, row_place, start, PAST_THE_TENSOR);
 }
 
 INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d, Span h, const Spans *w, int wx) {
@@ -117,7 +108,7 @@ INLINE void remember(const Plan *p, Ring *ring, uint row, int v, Fold fold) {
     UNROLL for (int doubling = 0; doubling <= H_DOUBLINGS; doubling++) {
         ring->values[doubling][row % RING][v] = fold.value;
         if (WINNERS) ring->places[doubling][row % RING][v] = fold.place;
-        if (doubling < H_DOUBLINGS) fold = better(p, recall(ring, doubling, row - (1 << doubling), v), fold);
+        if (doubling < H_DOUBLINGS) fold = joined(p, recall(ring, doubling, row - (1 << doubling), v), fold);
     }
 }
 
@@ -150,7 +141,7 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
         for (next_row = GREATER(next_row, top); next_row < top + reach(&p->h); next_row++)
             for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) FOR_EACH_VECTOR(v, wx, tile) {
                 const bool is_real = (uint)next_row < p->h.cells;
-                const Fold row = is_real ? fold_row(p, x, tile.plane, z, next_row, wx) : empty_fold(p);
+                const Fold row = is_real ? fold_row(p, empty_fold(p), x, tile.plane, z, next_row, wx) : empty_fold(p);
                 remember(p, &rings[i], next_row, v, row);
             }
 #endif
@@ -161,14 +152,15 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
 #if RING
                 fold = append_rows(p, fold, &rings[i], top, v);
 #else
-                for (int j = 0; j < h.count; j++)
-                    fold = append_fold(p, fold, fold_row(p, x, tile.plane, z, h.first + j * H_DILATION, wx));
+                for (int j = 0, row = h.first; j < h.count; j++, row += H_DILATION)
+                    if (IN_ORDER) fold = fold_row(p, fold, x, tile.plane, z, row, wx);
+                    else fold = append_fold(p, fold, fold_row(p, empty_fold(p), x, tile.plane, z, row, wx));
 #endif
             }
             const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p->w, wx)};
             fold = finish(p, &window, fold, first_cells(p, x, tile.plane, d, h, &window.w, wx));
             const coord room = GREATER(limit - offset, tile.w.stop) - wx;
-            store_outputs(p, y, winners, offset + wx, room, &window, tile.plane, fold);
+            store_outputs(p, y, winners, offset + wx, room, &window, tile.plane, (ivec)0, fold);
         }
     }
 }
@@ -180,6 +172,7 @@ INLINE Range cells_under(const Axis *a, Range windows) {
 }
 
 INLINE bool may_hold_nan(const Plan *p, Tile tile, global const cell *x) {
+#ifdef FLOATING
     const Range slices = cells_under(&p->d, tile.d), rows = cells_under(&p->h, tile.h);
     const Range columns = cells_under(&p->w, tile.w);
     ivec found = 0;
@@ -189,6 +182,9 @@ INLINE bool may_hold_nan(const Plan *p, Tile tile, global const cell *x) {
         found |= value != value;
     }
     return any(found);
+#else
+    return false;
+#endif
 }
 
 kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, global cell *restrict y,

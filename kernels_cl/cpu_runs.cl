@@ -1,5 +1,5 @@
-// Channels-first pooling of wide windows, as in global and adaptive pooling: the lanes run along each row
-// of one window.
+// Pooling of wide windows, as in global and adaptive pooling: the lanes run along each row of one window.
+// Forward also takes a few channels at the end, which then take turns in the lanes.
 
 // Leaves the fold of all lanes in every lane.
 INLINE Fold merge_lanes(const Plan *p, Fold fold) {
@@ -15,36 +15,58 @@ INLINE Fold merge_lanes(const Plan *p, Fold fold) {
     return fold;
 }
 
-// Folds the `count` cells from place `start` of a plane. A long run goes CHAINS vectors at a time, which keeps
-// as many instructions in flight, and only the totals of such stretches need a compensated sum.
-#define CHAINS 4
+#define FOR_EACH_VECTOR(v) UNROLL for (int v = 0; v < CHANNELS; v++)  // of LANES pixels
 
-INLINE Fold fold_run(const Plan *p, Fold fold, global const cell *x, coord plane, int start, int count) {
+INLINE ivec pixel_numbers(int v) { return (v * LANES + lane_numbers()) / CHANNELS; }
+
+INLINE void append_pixels(const Plan *p, Fold *folds, global const cell *plane, int place) {
+    fetch_ahead(plane + place * CHANNELS, CHANNELS * LANES * sizeof(cell));
+    FOR_EACH_VECTOR(v)
+        folds[v] = append_cell(p, folds[v], load(plane + place * CHANNELS + v * LANES), place + pixel_numbers(v));
+}
+
+// Folds the `count` pixels from place `start` of a plane. A long run goes in several chains at a time, which keeps
+// as many instructions in flight, and only the totals of such stretches need a compensated sum.
+#define CHAINS CEIL_DIV(4, CHANNELS)
+
+INLINE void fold_run(const Plan *p, Fold *folds, global const cell *x, coord plane, int start, int count) {
     const int stop = start + count;
     int at = start;
     if (W_KERNEL >= 2 * CHAINS * LANES) {
         Plan plain = *p;
         plain.long_sums = false;
         while (at + CHAINS * LANES <= stop) {
-            Fold chains[CHAINS];
-            UNROLL for (int chain = 0; chain < CHAINS; chain++) chains[chain] = empty_fold(p);
-            for (int step = 0; step < 16 && at + CHAINS * LANES <= stop; step++) {
-                fetch_ahead(x + plane + at, CHAINS * LANES * sizeof(cell));
+            Fold chains[CHAINS][CHANNELS];
+            UNROLL for (int chain = 0; chain < CHAINS; chain++) FOR_EACH_VECTOR(v) chains[chain][v] = empty_fold(p);
+            for (int step = 0; step < 16 && at + CHAINS * LANES <= stop; step++)
                 UNROLL for (int chain = 0; chain < CHAINS; chain++, at += LANES)
-                    chains[chain] = append_cell(&plain, chains[chain], load(x + plane + at), at + lane_numbers());
+                    append_pixels(&plain, chains[chain], x + plane, at);
+            FOR_EACH_VECTOR(v) {
+                UNROLL for (int chain = 1; chain < CHAINS; chain++)
+                    chains[0][v] = merge(&plain, chains[0][v], chains[chain][v]);
+                folds[v] = append_fold(p, folds[v], chains[0][v]);
             }
-            UNROLL for (int chain = 1; chain < CHAINS; chain++) chains[0] = merge(&plain, chains[0], chains[chain]);
-            fold = append_fold(p, fold, chains[0]);
         }
     }
-    for (; at + LANES <= stop; at += LANES) {
-        fetch_ahead(x + plane + at, 1);
-        fold = append_cell(p, fold, load(x + plane + at), at + lane_numbers());
+    for (; at + LANES <= stop; at += LANES) append_pixels(p, folds, x + plane, at);
+    if (at == stop) return;
+    fetch_ahead(x + plane + at * CHANNELS, 1);
+    FOR_EACH_VECTOR(v) {
+        const coord offset = plane + at * CHANNELS + v * LANES;
+        const vec tail = load_some(x + offset, cell_count(p) - offset);
+        folds[v] = append_cell_where(p, folds[v], tail, at + pixel_numbers(v), pixel_numbers(v) < stop - at);
     }
-    if (at == stop) return fold;
-    fetch_ahead(x + plane + at, 1);
-    const vec tail = load_some(x + plane + at, cell_count(p) - plane - at);
-    return append_cell_where(p, fold, tail, at + lane_numbers(), lane_numbers() < stop - at);
+}
+
+INLINE Fold fold_of_channel(const Plan *p, const Fold *folds, int channel) {
+    if (CHANNELS == 1) return merge_lanes(p, folds[0]);
+    Fold fold = empty_fold(p);
+    FOR_EACH_VECTOR(v) {
+        const ivec is_own = (v * LANES + lane_numbers()) % CHANNELS == channel;
+        const Fold own = {PICK(is_own, value_of(p, folds[v]), neutral(p)), 0, is_own ? folds[v].place : nowhere(p)};
+        fold = merge(p, fold, own);
+    }
+    return merge_lanes(p, fold);
 }
 
 // With PARTS above 1, as many work items share the same tiles, each taking its slice of every run.
@@ -59,33 +81,39 @@ kernel void cpu_runs_forward(Numbers given, global const cell *restrict x, globa
         FOR_RANGE(wz, tile.d, 1) FOR_RANGE(wy, tile.h, 1) FOR_RANGE(wx, tile.w, 1) {
             const Span d = span_of(&p.d, wz), h = span_of(&p.h, wy), w = span_of(&p.w, wx);
             const int skipped = w.count * part / PARTS, count = w.count * (part + 1) / PARTS - skipped;
-            Fold fold = empty_fold(&p);
+            Fold folds[CHANNELS];
+            FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
             for (int i = 0; i < d.count; i++)
                 for (int j = 0; j < h.count; j++) {
                     const int start = place_of(&p, d.first + i * D_DILATION, h.first + j * H_DILATION, w.first);
-                    fold = fold_run(&p, fold, x, plane, start + skipped, count);
+                    fold_run(&p, folds, x, plane, start + skipped, count);
                 }
-            fold = merge_lanes(&p, fold);
-            const coord offset = window_offset(&p, tile.plane, wz, wy, wx);
-            if (PARTS > 1) {
-                store_part(y, winners, offset * PARTS + part, value_of(&p, fold).s0, fold.place.s0);
-                continue;
+            FOR_EACH_VECTOR(channel) {
+                const Fold fold = fold_of_channel(&p, folds, channel);
+                const coord offset = window_offset(&p, tile.plane, wz, wy, wx) + channel;
+                if (PARTS > 1) {
+                    store_part(y, winners, offset * PARTS + part, value_of(&p, fold)[0], fold.place[0]);
+                    continue;
+                }
+                const Window window = window_of(d, h, w);
+                const bool has_first = needs_first_cell(&p) && d.count && h.count && w.count;
+                const vec first = has_first ? load_one(x + cell_offset(&p, tile.plane, d.first, h.first, w.first) + channel) : (real)0;
+                store_outputs(&p, y, winners, offset, 1, &window, tile.plane, (ivec)channel, finish(&p, &window, fold, first));
             }
-            const Window window = window_of(d, h, w);
-            fold = finish(&p, &window, fold, first_cell_of(&p, x + plane, d, h, w));
-            store_outputs(&p, y, winners, offset, 1, &window, tile.plane, fold);
         }
     }
 }
 
 #ifdef FLOATING
 
-// For sums and ties=all. Rows under the same windows have the same sums, so those are worked out once.
+// Where no single cell wins. Rows under the same windows have the same sums, so those are worked out once.
 kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
-                              global const cell *restrict dy, global cell *restrict dx) {
+                              global const cell *restrict dy, global const real *restrict weights,
+                              global cell *restrict dx, global int *restrict has_odd) {
     const Plan p = PLAN;
     const Grid grid = grid_of_cells(&p);
     const coord limit = spill_limit(&p, grid);
+    ivec odd = 0;
     vec totals[CEIL_DIV(TILE_W, LANES)];
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
@@ -100,8 +128,8 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                 UNROLL_ROW for (int v = 0; v < CEIL_DIV(TILE_W, LANES); v++) {
                     const int at = tile.w.start + v * LANES;
                     if (at >= tile.w.stop) break;
+                    const vec values = gradient_reads_x(&p) ? load_some(x + offset + at, cell_count(&p) - offset - at) : 0;
                     if (!repeats) {
-                        const vec values = selects(&p) ? load_some(x + offset + at, cell_count(&p) - offset - at) : 0;
                         const Range columns = windows_over(&p.w, at, at + LANES);
                         vec total = 0;
                         FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) FOR_RANGE(wx, columns, 1) {
@@ -109,15 +137,18 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                             const coord from = window_offset(&p, tile.plane, wz, wy, wx);
                             ivec takes = on_span(&p.w, &window.w, at + lane_numbers());
                             if (selects(&p)) takes &= values == load_one(y + from);
-                            total = takes ? total + divided(&p, &window, (vec)load_one(dy + from)) : total;
+                            const real weight = p.winners == WINNERS_WEIGHTS ? weights[from] : 1;
+                            total = takes ? total + divided(&p, &window, (vec)load_one(dy + from)) / weight : total;
                         }
                         totals[v] = total;
                     }
-                    store_some(dx + offset + at, totals[v], GREATER(limit - offset, tile.w.stop) - at);
+                    store_some(dx + offset + at, gradient_of(&p, values, totals[v], &odd),
+                               GREATER(limit - offset, tile.w.stop) - at);
                 }
             }
         }
     }
+    if (any(odd)) *has_odd = 1;
 }
 
 #endif

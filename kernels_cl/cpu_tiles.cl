@@ -65,35 +65,54 @@ INLINE void store_some(global cell *to, vec value, coord room) {
     STORE_SOME(stored_cells, to, some, room);
 }
 
-// Stores the outputs and winners of windows that lie side by side in a channels-first row.
+// Stores the outputs and winners of windows that lie side by side in memory.
 INLINE void store_outputs(const Plan *p, global cell *y, global void *winners, coord offset, coord room,
-                          const Window *window, coord plane, Fold result) {
+                          const Window *window, coord plane, ivec channel, Fold result) {
     store_some(y + offset, result.value, room);
     if (p->winners == WINNERS_PLACES) {
         stored_ints places = CONVERT(int, result.place);
         STORE_SOME(stored_ints, (global int *)winners + offset, places, room);
     } else if (p->winners == WINNERS_INDICES) {
-        stored_longs indices = index_of(p, window, plane, (ivec)0, result.place);
+        stored_longs indices = index_of(p, window, plane, channel, result.place);
         STORE_SOME(stored_longs, (global long *)winners + offset, indices, room);
+    } else if (p->winners == WINNERS_WEIGHTS) {
+        stored_reals weights = result.aside;
+        STORE_SOME(stored_reals, (global real *)winners + offset, weights, room);
     }
 }
 
-// span_of for LANES windows from `first`.
-INLINE Spans spans_from(const Axis *a, int first) {
-    const ivec window = first + lane_numbers();
-    if (a->adaptive) {
-        ivec starts, counts;
-        for (int lane = 0; lane < LANES; lane++) {
-            const Span span = span_of(a, first + lane);
-            starts[lane] = span.first;
-            counts[lane] = span.count;
-        }
-        return (Spans){starts, counts, counts, counts, (ivec)0};
-    }
+#ifdef FLOATING
+
+// The weights of windows from `offset`, which may lie up to a vector outside the tensor.
+INLINE vec weights_from(const Plan *p, global const real *weights, coord offset) {
+    if (p->winners != WINNERS_WEIGHTS) return (vec)1;
+    if (offset >= 0 && offset + LANES <= window_count(p)) return *(global const stored_reals *)(weights + offset);
+    vec some;
+    NO_UNROLL for (int lane = 0; lane < LANES; lane++)
+        some[lane] = weights[LESSER(GREATER(offset + lane, 0), window_count(p) - 1)];
+    return some;
+}
+
+#endif
+
+// span_of for a vector of sliding windows.
+INLINE Spans spans_at(const Axis *a, ivec window) {
     const ivec start = (int)a->origin + window * a->stride, skipped = TAPS_BEFORE(a, start, 0);
     return (Spans){start + skipped * a->dilation, TAPS_BEFORE(a, start, a->cells) - skipped,
                    TAPS_BEFORE(a, start, (int)a->padding_end), (ivec)a->kernel_size,
                    (window < (int)a->rim_end) | (window >= (int)a->rim_start)};
+}
+
+// span_of for LANES windows from `first`.
+INLINE Spans spans_from(const Axis *a, int first) {
+    if (!a->adaptive) return spans_at(a, first + lane_numbers());
+    ivec starts, counts;
+    for (int lane = 0; lane < LANES; lane++) {
+        const Span span = span_of(a, first + lane);
+        starts[lane] = span.first;
+        counts[lane] = span.count;
+    }
+    return (Spans){starts, counts, counts, counts, (ivec)0};
 }
 
 // A short row is unrolled, which turns its edge masks into constants.

@@ -43,7 +43,7 @@ INLINE Fold pool(const Plan *p, global const cell *x, Position at, const Window 
     if (p->scaling == SCALING_DEQUANTISE) {
         float total = 0;
         FOR_EACH_TAP(window) total += p->scale * (cell_of(p, x, at, tap_place(p, window, i, j, k)) - p->input_zero);
-        fold.value = code_of_float(p, total / divisor_of(p, window) / p->output_scale);
+        fold.value = code_of_total(p, window, total);
         return fold;
     }
 #endif
@@ -62,7 +62,7 @@ kernel void general_forward(Numbers given, global const cell *restrict x, global
         const Window window = window_around(&p, at);
         const Fold result = pool(&p, x, at, &window);
         store(y + offset, result.value);
-        store_winners(&p, winners, offset, &window, at.plane, at.channel, result.place);
+        store_winners(&p, winners, offset, &window, at.plane, at.channel, result);
     }
 }
 
@@ -78,40 +78,7 @@ kernel void general_merge(Numbers given, global const cell *x, global const real
             fold = merge(&p, fold, (Fold){values[part], 0, places[part]});
         fold = finish(&p, &window, fold, first_cell(&p, x, at, &window));
         store(y + offset, fold.value);
-        store_winners(&p, winners, offset, &window, at.plane, at.channel, fold.place);
-    }
-}
-
-// One work item walks all the outputs that could name the same cell, so the last write wins.
-kernel void general_unpool(Numbers given, global const cell *y, global const long *indices, global cell *x,
-                           global int *stray) {
-    const Plan p = PLAN;
-    const long planes = spans_tensor(&p) ? p.planes : p.index == INDEX_SAMPLE ? p.planes_per_sample : 1;
-    const long first = get_global_id(0) * planes, size = plane_size(&p);
-    if (first >= p.planes) return;
-    for (long offset = 0; offset < planes * size * p.channels; offset++) x[first * size * p.channels + offset] = 0;
-    const long stop = window_offset(&p, first + planes, 0, 0, 0);
-    for (long offset = window_offset(&p, first, 0, 0, 0); offset < stop; offset++) {
-        const long index = indices[offset];
-        if (index < 0) continue;
-        const Position at = window_at(&p, offset);
-        long target = (at.plane * size + index) * p.channels + at.channel;
-        if (p.index == INDEX_SAMPLE || p.index == INDEX_STORED) target = first * size * p.channels + index;
-        if (p.index == INDEX_TENSOR || p.index == INDEX_COLUMN) {
-            const long place = p.index == INDEX_COLUMN ? from_columns(&p, index % size) : index % size;
-            target = (index / size / p.channels * size + place) * p.channels + index / size % p.channels;
-        }
-        if (p.index == INDEX_WINDOW) {
-            const Window window = window_around(&p, at);
-            ivec is_tap;
-            const Cell named = cell_named(&p, &window, at.plane, at.channel, index, &is_tap);
-            if (!is_tap) {
-                *stray = 1;
-                continue;
-            }
-            target = cell_offset(&p, at.plane, named.z, named.y, named.x) + at.channel;
-        }
-        x[target] = y[offset];
+        store_winners(&p, winners, offset, &window, at.plane, at.channel, fold);
     }
 }
 
@@ -172,6 +139,27 @@ kernel void general_backward(Numbers given, global const cell *restrict x, globa
                 total += shares[window] * slope;
         }
         store(dx + offset, total);
+    }
+}
+
+// Mends what gathering shares cannot get right. A NaN equals no output, so it takes gradient by `winners`; and a slope
+// that is not finite must not spoil the 0 of a cell under no window.
+kernel void general_odd_cells(Numbers given, global const cell *restrict x, global const cell *restrict dy,
+                              global const int *restrict winners, global cell *restrict dx) {
+    const Plan p = PLAN;
+    FOR_EACH_ELEMENT(offset, cell_count(&p)) {
+        ivec is_odd = 0;
+        gradient_of(&p, load_one(x + offset), 0, &is_odd);
+        if (!is_odd) continue;
+        const Position at = cell_position(&p, offset);
+        bool is_covered = false;
+        real total = 0;
+        FOR_WINDOWS_ON_CELL(&p, at) {
+            const coord window = window_offset(&p, at.plane, wz, wy, wx) + at.channel;
+            if (selects(&p) && winners[window] == place_of(&p, at.z, at.y, at.x)) total += load_one(dy + window);
+            is_covered = true;
+        }
+        if (selects(&p) || !is_covered) store(dx + offset, total);
     }
 }
 

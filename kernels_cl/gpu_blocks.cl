@@ -77,7 +77,8 @@ INLINE void gather(const Plan *p, global const cell *x, global const cell *y, gl
 }
 
 kernel void gpu_blocks_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
-                                global const cell *restrict dy, global cell *restrict dx) {
+                                global const cell *restrict dy, global const real *restrict weights,
+                                global cell *restrict dx, global int *restrict has_odd) {
     const Plan p = PLAN;
     gather(&p, x, y, 0, dy, dx, 0);
 }

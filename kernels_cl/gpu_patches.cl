@@ -44,7 +44,7 @@ kernel void gpu_patches(Numbers given, global const cell *restrict x, global cel
         const coord offset = window_offset(&p, at.plane, at.z, wy, wx) + channel;
         if (wy < p.h.windows && wx < p.w.windows) {
             store(y + offset, result.value);
-            store_winners(&p, winners, offset, &window, at.plane, channel + lane_numbers(), result.place);
+            store_winners(&p, winners, offset, &window, at.plane, channel + lane_numbers(), result);
         }
     }
 }

@@ -42,6 +42,6 @@ kernel void gpu_teams(Numbers given, global const cell *restrict x, global cell 
         const Window window = window_of(d, h, w);
         fold = finish(&p, &window, fold, first_cell_of(&p, plane, d, h, w));
         store(y + offset, fold.value);
-        store_winners(&p, winners, offset, &window, at.plane, at.channel, fold.place);
+        store_winners(&p, winners, offset, &window, at.plane, at.channel, fold);
     }
 }

@@ -58,7 +58,9 @@ INLINE lvec index_of(const Plan *p, const Window *w, coord plane, ivec channel, 
 }
 
 INLINE void store_winners(const Plan *p, global void *winners, coord offset, const Window *w, coord plane,
-                          ivec channel, ivec place) {
+                          ivec channel, Fold result) {
+    const ivec place = result.place;
+    if (p->winners == WINNERS_WEIGHTS) *(global stored_reals *)((global real *)winners + offset) = result.aside;
     if (p->winners == WINNERS_PLACES) *(global stored_ints *)((global int *)winners + offset) = CONVERT(int, place);
     if (p->winners == WINNERS_INDICES)
         *(global stored_longs *)((global long *)winners + offset) = index_of(p, w, plane, channel, place);

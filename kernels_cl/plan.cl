@@ -6,7 +6,8 @@
 // It also defines a number for each kind and each choice of a rule: KIND_MAX, TIES_LAST and so on.
 
 // How winners travel: not at all, as int places in the piece's plane, or as the user's long indices.
-enum { WINNERS_NONE, WINNERS_PLACES, WINNERS_INDICES };
+// In their stead, a window can have a real weight for backward: see weight_of.
+enum { WINNERS_NONE, WINNERS_PLACES, WINNERS_INDICES, WINNERS_WEIGHTS };
 
 typedef struct { long number[NUMBERS]; } Numbers;
 
@@ -42,15 +43,20 @@ typedef struct {
 #define AXIS(A)                                                                                      \
     {A##_CELLS, A##_WINDOWS, A##_KERNEL, A##_STRIDE, A##_DILATION, A##_ORIGIN, A##_PADDING_END,      \
      A##_RIM_END, A##_RIM_START, A##_ADAPTIVE, A##_SIZE, A##_OUT, A##_FIRST_CELL, A##_FIRST_WINDOW}
+#ifdef FLOATING
 #define REAL_OF(bits) JOIN(as_, REAL)((WHOLE)bits)
+#else
+#define REAL_OF(bits) (real)(bits)
+#endif
 #define PLAN                                                                                         \
     {AXIS(D), AXIS(H), AXIS(W), PLANES, CHANNELS, FIRST_PLANE, PLANES_PER_SAMPLE, KIND, RULE_VALUES, \
      WINNERS, FIXED_DIVISOR, LONG_SUMS, OVERHANGS, UNBROKEN, REAL_OF(POWER_BITS), CLAMPS,            \
-     REAL_OF(LOW_BITS), REAL_OF(HIGH_BITS), INPUT_ZERO, OUTPUT_ZERO,       as_float((int)SCALE_BITS), \
+     REAL_OF(LOW_BITS), REAL_OF(HIGH_BITS), INPUT_ZERO, OUTPUT_ZERO, as_float((int)SCALE_BITS),     \
      as_float((int)OUTPUT_SCALE_BITS), RATIO_TOP, RATIO_BOTTOM, SUM_BITS}
 
 INLINE bool selects(const Plan *p) { return p->kind == KIND_MAX || p->kind == KIND_MIN; }
 INLINE bool one_winner(const Plan *p) { return p->ties != TIES_ALL && p->ties != TIES_SPLIT; }
+INLINE bool gradient_reads_x(const Plan *p) { return selects(p) || p->kind == KIND_LP; }
 INLINE coord reach(const Axis *a) { return (coord)(a->kernel_size - 1) * a->dilation + 1; }
 
 INLINE int place_of(const Plan *p, int z, int y, int x) { return (z * p->h.cells + y) * p->w.cells + x; }

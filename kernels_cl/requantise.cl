@@ -72,7 +72,7 @@ INLINE vec requantised(const Plan *p, const Window *w, vec wrapped, vec tops) {
 
 #else
 
-#define FAR ((real)1 << (8 * sizeof(real) - 2))  // beyond every code, and still safe to add to
+#define FAR ((WHOLE)1 << (8 * sizeof(WHOLE) - 2))  // beyond every code, and still safe to add to
 
 INLINE Split split_huge(lvec sum, lvec factor, lvec first, lvec second) {
     union { lvec all; long lane[LANES]; } sums = {sum}, factors = {factor}, firsts = {first}, seconds = {second};
@@ -82,46 +82,68 @@ INLINE Split split_huge(lvec sum, lvec factor, lvec first, lvec second) {
         int quarters;
         const Huge whole = huge_quotient((Huge){mul_hi(size, by), size * by}, firsts.lane[lane], seconds.lane[lane],
                                          &quarters);
-        const real held = whole.high || whole.low > FAR ? FAR : whole.low;
+        const WHOLE held = whole.high || whole.low > FAR ? FAR : whole.low;
         floors.lane[lane] = sums.lane[lane] < 0 ? -held - (quarters != 0) : held;
         fractions.lane[lane] = sums.lane[lane] < 0 ? (4 - quarters) % 4 : quarters;
     }
     return SPLIT(floors.all, fractions.all, 4);
 }
 
-INLINE Split split_exactly(const Plan *p, vec sum, vec count) {
+INLINE Split split_exactly(const Plan *p, ivec sum, ivec count) {
     if (p->ratio_top != p->ratio_bottom)
         return split_huge(CONVERT(long, sum), (lvec)p->ratio_top, (lvec)p->ratio_bottom, CONVERT(long, count));
     // Vector units cannot divide integers. For small sums a float quotient is off by less than one.
-    const vec near = p->sum_bits <= 21 ? CONVERT(REAL, CONVERT(float, sum) / CONVERT(float, count)) : sum / count;
-    const vec over = MASK(near * count > sum), rest = sum - (near + over) * count;
-    const vec under = MASK(rest >= count);
+    const ivec near = p->sum_bits <= 21 ? CONVERT(WHOLE, CONVERT(float, sum) / CONVERT(float, count)) : sum / count;
+    const ivec over = MASK(near * count > sum), rest = sum - (near + over) * count;
+    const ivec under = MASK(rest >= count);
     return SPLIT(near + over - under, rest - (count & under), count);
 }
 
-INLINE Split split_by_multiplier(const Plan *p, vec sum, vec count) {
-    const lvec shift = CONVERT(long, 8 * (int)sizeof(real) - clz(count - 1)), unit = (lvec)1 << (30 + shift);
+INLINE ivec leading_zeros(ivec number) {
+    union { ivec all; WHOLE lane[LANES]; } each = {number};
+    UNROLL for (int lane = 0; lane < LANES; lane++) each.lane[lane] = clz(each.lane[lane]);
+    return each.all;
+}
+
+INLINE Split split_by_multiplier(const Plan *p, ivec sum, ivec count) {
+    const lvec shift = CONVERT(long, 8 * (int)sizeof(WHOLE) - leading_zeros(count - 1)), unit = (lvec)1 << (30 + shift);
     const lvec factor = ((lvec)((1 << 30) + 1) << shift) / CONVERT(long, count);
     if (p->sum_bits > 31) return split_huge(CONVERT(long, sum), factor, unit, (lvec)1);
     const lvec product = CONVERT(long, sum) * factor;
-    return SPLIT(CONVERT(REAL, product >> (30 + shift)), product & (unit - 1), unit);
+    return SPLIT(CONVERT(WHOLE, product >> (30 + shift)), product & (unit - 1), unit);
 }
 
-INLINE vec code_of(const Plan *p, Split s, real early) {
+INLINE ivec saturated(const Plan *p, ivec code) {
+    const ivec shifted = code + (WHOLE)(p->zero_point == ZERO_POINT_AFTER ? p->output_zero : 0);
+    return LESSER(GREATER(shifted, (ivec)(WHOLE)p->low), (ivec)(WHOLE)p->high);
+}
+
+INLINE ivec code_of(const Plan *p, Split s, WHOLE early) {
     s.floor += early;
-    const vec code = s.floor - goes_up(p, s, MASK(s.floor < 0));
-    const vec shifted = code + (p->zero_point == ZERO_POINT_AFTER ? p->output_zero : 0);
-    return LESSER(GREATER(shifted, (vec)p->low), (vec)p->high);
+    return saturated(p, s.floor - goes_up(p, s, MASK(s.floor < 0)));
 }
 
-INLINE vec code_of_float(const Plan *p, fvec value) {
+// A float below 2^22 in size is rounded in one or two steps.
+INLINE ivec rounded_small(int round, fvec value) {
+    const WIDE(int) sign = AS(int, value) & INT_MIN;
+    if (round == ROUND_HALF_EVEN) return CONVERT(WHOLE, AS(int, value + 0x1.8p23f) - as_int(0x1.8p23f));
+    if (round == ROUND_HALF_AWAY) return CONVERT(WHOLE, value + AS(float, sign | as_int(0x1.fffffep-2f)));
+    const ivec near = CONVERT(WHOLE, value);
+    const fvec rest = value - CONVERT(float, near);
+    if (round == ROUND_HALF_UP) return near - MASK(rest >= 0.5f) + MASK(rest < -0.5f);
+    return round == ROUND_FLOOR ? near + MASK(rest < 0) : near;
+}
+
+INLINE ivec code_of_float(const Plan *p, fvec value) {
+    const float far = sizeof(cell) <= 2 ? 0x1p21f : (float)FAR;
     if (p->zero_point == ZERO_POINT_BEFORE) value += (float)p->output_zero;
-    value = value > (float)FAR ? (fvec)FAR : value < -(float)FAR ? -(fvec)FAR : value == value ? value : (fvec)0;
-    const vec near = CONVERT(REAL, value);
+    value = LESSER(GREATER(value == value ? value : (fvec)0, (fvec)-far), (fvec)far);
+    if (sizeof(cell) <= 2) return saturated(p, rounded_small(p->round, value));
+    const ivec near = CONVERT(WHOLE, value);
     const fvec rest = value - CONVERT(float, near);  // exact, which the distance to the floor need not be
-    const ivec below = MASK(rest < 0);
+    const ivec below = MASK(rest < 0), tie = MASK(rest == 0.5f) | MASK(rest == -0.5f);
     const ivec past_half = MASK(rest > 0.5f) | (below & MASK(rest > -0.5f));
-    return code_of(p, (Split){near + below, MASK(rest != 0), MASK(fabs(rest) == 0.5f), past_half}, 0);
+    return code_of(p, (Split){near + below, MASK(rest != 0), tie, past_half}, 0);
 }
 
 INLINE fvec size_of(const Plan *p, const Spans *s) { return CONVERT(float, GREATER(counted(p, s), (ivec)1)); }
@@ -133,15 +155,46 @@ INLINE fvec factor_of(const Plan *p, const Window *w) {
     return 1 / size_of(p, &w->d) / size_of(p, &w->h) / size_of(p, &w->w);
 }
 
+// Whether every quotient is so coarse that a float tells on which side of a tie it lies.
+INLINE bool divides_in_floats(const Plan *p) {
+#ifdef EXACT_DIVISION
+    const float taps = (float)p->d.kernel_size * p->h.kernel_size * p->w.kernel_size;
+    return sizeof(cell) <= 2 && p->ratio_top == p->ratio_bottom && !p->fixed_divisor &&
+           taps * (sizeof(cell) == 1 ? 0x1p9f : 0x1p17f) <= 0x1p22f;
+#else
+    return false;
+#endif
+}
+
 // `codes` is the sum of the real cells as they are stored.
-INLINE vec requantised(const Plan *p, const Window *w, vec codes, vec unused) {
-    const vec sum = codes - p->input_zero * w->d.count * w->h.count * w->w.count;
+INLINE ivec code_of_sum(const Plan *p, const Window *w, ivec codes) {
+    const ivec sum = codes - (WHOLE)p->input_zero * w->d.count * w->h.count * w->w.count;
     if (p->scaling != SCALING_EXACT && p->scaling != SCALING_MULTIPLIER)
         return code_of_float(p, CONVERT(float, sum) * factor_of(p, w));
-    const vec sign = (vec)(p->fixed_divisor < 0 ? -1 : 1), count = sign * divisor_of(p, w);
+    const ivec sign = (ivec)(p->fixed_divisor < 0 ? -1 : 1), count = sign * divisor_of(p, w);
+    const WHOLE early = p->zero_point == ZERO_POINT_BEFORE ? p->output_zero : 0;
+    // The multiplier is a hair too large, which on small sums only moves ties away from zero.
+    const bool moves_ties = !early && p->round != ROUND_FLOOR && p->round != ROUND_TOWARD_ZERO;
+    if (divides_in_floats(p) && (p->scaling == SCALING_EXACT || moves_ties)) {
+        const fvec mean = CONVERT(float, sum + early * count) / CONVERT(float, count);
+        return saturated(p, rounded_small(p->scaling == SCALING_EXACT ? p->round : ROUND_HALF_AWAY, mean));
+    }
     const Split s = p->scaling == SCALING_EXACT ? split_exactly(p, sign * sum, count)
                                                 : split_by_multiplier(p, sign * sum, count);
-    return code_of(p, s, p->zero_point == ZERO_POINT_BEFORE ? p->output_zero : 0);
+    return code_of(p, s, early);
+}
+
+// `total` is the sum of the dequantised cells.
+INLINE ivec code_of_total(const Plan *p, const Window *w, fvec total) {
+    return code_of_float(p, total / CONVERT(float, divisor_of(p, w)) / p->output_scale);
+}
+
+INLINE vec requantised(const Plan *p, const Window *w, vec total, vec unused) {
+#ifdef DEQUANTISES
+    return CONVERT(REAL, code_of_total(p, w, total));
+#else
+    return CONVERT(REAL, code_of_sum(p, w, CONVERT(WHOLE, total)));
+#endif
 }
 
 #endif

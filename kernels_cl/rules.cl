@@ -4,7 +4,7 @@
 typedef struct {
     vec value;
     vec aside;   // of a long sum, what rounding has taken; of a max or min, NaN if a cell was
-    ivec place;  // of the winner, or -1
+    ivec place;  // of the winner, or -1; where ties are counted, their number
 } Fold;
 
 // The value that changes no fold.
@@ -12,25 +12,13 @@ INLINE vec neutral(const Plan *p) {
     return (vec)(p->kind == KIND_MAX ? (real)LOWEST : p->kind == KIND_MIN ? (real)HIGHEST : (real)0);
 }
 
-INLINE Fold empty_fold(const Plan *p) { return (Fold){neutral(p), (vec)0, (ivec)-1}; }
-INLINE ivec beats(const Plan *p, vec a, vec b) { return p->kind == KIND_MIN ? a < b : a > b; }
-INLINE ivec nan_wins(const Plan *p, vec a) { return p->nan == NAN_PROPAGATE ? a != a : (ivec)0; }
+INLINE bool counts_ties(const Plan *p) { return selects(p) && p->winners == WINNERS_WEIGHTS; }
+INLINE ivec nowhere(const Plan *p) { return (ivec)(counts_ties(p) ? 0 : -1); }
+INLINE Fold empty_fold(const Plan *p) { return (Fold){neutral(p), (vec)0, nowhere(p)}; }
+INLINE ivec beats(const Plan *p, vec a, vec b) { return TRUTH(p->kind == KIND_MIN ? a < b : a > b); }
+INLINE ivec nan_wins(const Plan *p, vec a) { return p->nan == NAN_PROPAGATE ? TRUTH(a != a) : (ivec)0; }
 
 #ifdef FLOATING
-
-// Lane by lane: PoCL's vector pow gives wrong float64 results next to a lane that holds 0, NaN or infinity.
-INLINE vec lanewise_pow(vec base, real power) {
-    union { vec all; real lane[LANES]; } result = {base};
-    NO_UNROLL for (int lane = 0; lane < LANES; lane++) result.lane[lane] = pow(result.lane[lane], power);
-    return result.all;
-}
-
-INLINE vec raised(vec base, real power) {
-    if (power == 0) return (vec)1;
-    if (power == 1) return base;
-    if (power == 2) return base * base;
-    return power == 3 ? base * base * base : lanewise_pow(base, power);
-}
 
 // A sum of squares is NaN exactly if a term is: one instruction, where testing and selecting takes three.
 INLINE vec add_square(vec total, vec value) {
@@ -51,7 +39,7 @@ INLINE vec slope_of(const Plan *p, vec value) {
 
 INLINE vec root_of(const Plan *p, vec total) {
     if (p->power == 1) return total;
-    const vec root = p->power == 2 ? sqrt(fabs(total)) : lanewise_pow(fabs(total), 1 / p->power);
+    const vec root = p->power == 2 ? sqrt(fabs(total)) : raised(fabs(total), 1 / p->power);
     const bool keeps_sign = p->lp == LP_SIGNED && fmod(p->power, (real)2) == 1;
     return total < 0 ? (keeps_sign ? -root : total == -INFINITY ? root : (vec)NAN) : root;  // as pow has it
 }
@@ -59,7 +47,11 @@ INLINE vec root_of(const Plan *p, vec total) {
 #else
 
 #define add_square(total, value) (total)
+#ifdef DEQUANTISES
+#define term_of(p, value) ((p)->scale * ((value) - (p)->input_zero))
+#else
 #define term_of(p, value) (value)
+#endif
 
 #endif
 
@@ -87,17 +79,20 @@ INLINE Fold append(const Plan *p, Fold fold, vec value, ivec place) {
     if (!selects(p)) return add(p, fold, value);
     if (p->winners == WINNERS_NONE) {
         const vec aside = p->nan == NAN_PROPAGATE ? add_square(fold.aside, value) : fold.aside;
-        return (Fold){beats(p, value, fold.value) ? value : fold.value, aside, fold.place};
+        return (Fold){PICK(beats(p, value, fold.value), value, fold.value), aside, fold.place};
     }
+    const ivec is_better = beats(p, value, fold.value) | nan_wins(p, value), ties = TRUTH(value == fold.value);
+    if (counts_ties(p))
+        return (Fold){PICK(is_better, value, fold.value), fold.aside, is_better ? place : fold.place + (ties & place)};
     ivec tie_wins = p->ties == TIES_LAST ? place >= 0 : fold.place < 0;
     if (p->ties == TIES_COLUMN) tie_wins |= (place >= 0) & (by_columns(p, place) < by_columns(p, fold.place));
-    const ivec wins = beats(p, value, fold.value) | nan_wins(p, value) | ((value == fold.value) & tie_wins);
-    return (Fold){wins ? value : fold.value, fold.aside, wins ? place : fold.place};
+    const ivec wins = is_better | (ties & tie_wins);
+    return (Fold){PICK(wins, value, fold.value), fold.aside, wins ? place : fold.place};
 }
 
 // The fold's value so far.
 INLINE vec value_of(const Plan *p, Fold fold) {
-    return selects(p) ? (nan_wins(p, fold.aside) ? fold.aside : fold.value) : fold.value;
+    return selects(p) ? PICK(nan_wins(p, fold.aside), fold.aside, fold.value) : fold.value;
 }
 
 INLINE Fold append_fold(const Plan *p, Fold fold, Fold later) {
@@ -105,20 +100,33 @@ INLINE Fold append_fold(const Plan *p, Fold fold, Fold later) {
 }
 
 INLINE Fold append_cell(const Plan *p, Fold fold, vec value, ivec place) {
-    return append(p, fold, term_of(p, value), place);
+    return append(p, fold, term_of(p, value), counts_ties(p) ? (ivec)1 : place);
 }
 
 INLINE Fold append_cell_where(const Plan *p, Fold fold, vec value, ivec place, ivec is_real) {
-    return append(p, fold, is_real ? term_of(p, value) : neutral(p), is_real ? place : (ivec)-1);
+    const ivec tag = counts_ties(p) ? (ivec)1 : place;
+    return append(p, fold, PICK(is_real, term_of(p, value), neutral(p)), is_real ? tag : nowhere(p));
+}
+
+// A fold with any NaN moved into its value, so that the value and the place say all.
+INLINE Fold settled(const Plan *p, Fold fold) { return (Fold){value_of(p, fold), (vec)0, fold.place}; }
+
+// Joins two settled folds into one.
+INLINE Fold joined(const Plan *p, Fold earlier, Fold later) {
+    const Fold both = append(p, earlier, later.value, later.place);
+    const vec value = selects(p) ? PICK(nan_wins(p, later.value), later.value, both.value) : both.value;
+    return (Fold){value, (vec)0, both.place};
 }
 
 // Joins the folds of two interleaved sets of cells.
 INLINE Fold merge(const Plan *p, Fold a, Fold b) {
-    if (!selects(p) || p->winners == WINNERS_NONE) return append_fold(p, a, b);
+    if (!selects(p) || p->winners == WINNERS_NONE || counts_ties(p)) return append_fold(p, a, b);
     const ivec swap = b.place < a.place;
-    const Fold earlier = {swap ? b.value : a.value, a.aside, swap ? b.place : a.place};
-    return append(p, earlier, swap ? a.value : b.value, swap ? a.place : b.place);
+    const Fold earlier = {PICK(swap, b.value, a.value), a.aside, swap ? b.place : a.place};
+    return append(p, earlier, PICK(swap, a.value, b.value), swap ? a.place : b.place);
 }
+
+#ifdef FLOATING
 
 #define WINDOW_PRODUCT(w, field) \
     (CONVERT(REAL, (w)->d.field) * CONVERT(REAL, (w)->h.field) * CONVERT(REAL, (w)->w.field))
@@ -140,6 +148,22 @@ INLINE vec share_of(const Plan *p, const Window *w, vec dy) {
     const bool overlap = reach(&p->d) > p->d.stride || reach(&p->h) > p->h.stride || reach(&p->w) > p->w.stride;
     return p->kind == KIND_AVG && overlap && !p->w.adaptive ? dy * divided(p, w, (vec)1) : divided(p, w, dy);
 }
+
+// What backward divides a window's share by: the number of its ties, or the part of lp's slope that its norm makes.
+INLINE vec weight_of(const Plan *p, Fold result) {
+    if (selects(p)) return CONVERT(REAL, GREATER(result.place, (ivec)1));
+    const vec weight = raised(result.value, p->power - 1);
+    return p->lp == LP_PLAIN || p->power == 1 ? weight : result.value == 0 ? (vec)INFINITY : weight;
+}
+
+// A cell's gradient, from the shares that it has gathered. Cells that are `odd` are left to general_odd_cells.
+INLINE vec gradient_of(const Plan *p, vec value, vec shares, ivec *odd) {
+    const vec slope = p->kind == KIND_LP ? slope_of(p, value) : (vec)1;
+    *odd |= selects(p) ? nan_wins(p, value) : slope - slope != 0;
+    return shares * slope;
+}
+
+#endif
 
 INLINE ivec is_empty(const Window *w) { return (w->d.count == 0) | (w->h.count == 0) | (w->w.count == 0); }
 
@@ -178,16 +202,20 @@ INLINE Fold finish_search(const Plan *p, const Window *w, Fold fold, vec first_c
     if (p->start == START_INF && p->pad == PAD_IGNORE && p->nan != NAN_FIRST) return fold;
     const real finite = p->kind == KIND_MAX ? (real)LOWEST_FINITE : (real)HIGHEST_FINITE;
     const ivec from_zero = begins_from_zero(p, w);
-    vec begin = from_zero ? (vec)0 : p->start == START_FINITE ? (vec)finite : neutral(p);
-    if (p->nan == NAN_FIRST) begin = (from_zero | is_empty(w)) ? begin : first_cell;
+    vec begin = PICK(from_zero, (vec)0, p->start == START_FINITE ? (vec)finite : neutral(p));
+    if (p->nan == NAN_FIRST) begin = PICK(from_zero | is_empty(w), begin, first_cell);
     const ivec wins = beats(p, fold.value, begin) | nan_wins(p, fold.value);
-    return (Fold){wins ? fold.value : begin, fold.aside, (wins | (fold.value == begin)) ? fold.place : (ivec)-1};
+    return (Fold){PICK(wins, fold.value, begin), fold.aside, wins | TRUTH(fold.value == begin) ? fold.place : nowhere(p)};
 }
 
-// The output and its winner, from the fold of a window's real cells. `first_cell` is read if needs_first_cell.
+// The output, its winner, and `aside` any weight, from the fold of a window's real cells.
+// `first_cell` is read if needs_first_cell.
 INLINE Fold finish(const Plan *p, const Window *w, Fold fold, vec first_cell) {
     if (selects(p)) fold = finish_search(p, w, fold, first_cell);
     else fold.value = finish_sum(p, w, fold);
     if (p->clamps) fold.value = fold.value < p->low ? (vec)p->low : fold.value > p->high ? (vec)p->high : fold.value;
+#ifdef FLOATING
+    if (p->winners == WINNERS_WEIGHTS) fold.aside = weight_of(p, fold);
+#endif
     return fold;
 }

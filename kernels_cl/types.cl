@@ -1,8 +1,10 @@
-// Element types and vectors. Every program starts with this file, plan.cl, requantise.cl and rules.cl.
+// Element types and vectors. Every program starts with this file, plan.cl, power.cl, requantise.cl, rules.cl
+// and indices.cl.
 //
 // The host defines:
 //   CELL     the type in memory (ushort for float16 and bfloat16, with FLOAT16 or BFLOAT16 set)
-//   REAL     the type computed in, and WHOLE, the signed integer of its width
+//   REAL     the type computed in, and WHOLE, the signed integer of its width but at least an int
+//   SIGNED_REAL  the signed integer of exactly its width
 //   COORD    int where every offset and coordinate is known to fit, else long
 //   LANES    the vector width; with 1, `vec` is a scalar and the same code serves
 
@@ -23,8 +25,20 @@
 #else
 #define WIDE(name) JOIN(name, LANES)
 #endif
+#if LANES > 16  // past OpenCL's own vectors, for narrow integers: a Clang extension
+#define VECTOR_OF(type) typedef type WIDE(type) __attribute__((ext_vector_type(LANES)));
+VECTOR_OF(char) VECTOR_OF(uchar) VECTOR_OF(short) VECTOR_OF(ushort) VECTOR_OF(int) VECTOR_OF(uint)
+VECTOR_OF(long) VECTOR_OF(ulong) VECTOR_OF(float)
+#define CONVERT(type, value) __builtin_convertvector(value, WIDE(type))
+#define AS(type, value) __builtin_astype(value, WIDE(type))
+#else
 #define CONVERT(type, value) JOIN(convert_, WIDE(type))(value)
 #define AS(type, value) JOIN(as_, WIDE(type))(value)
+#endif
+
+// Comparing vecs gives a mask of their own width, which may be less than an ivec's. These go from and to that.
+#define TRUTH(comparison) CONVERT(WHOLE, comparison)
+#define PICK(condition, a, b) (CONVERT(SIGNED_REAL, condition) ? (a) : (b))
 
 typedef CELL cell;
 typedef REAL real;
@@ -32,7 +46,7 @@ typedef COORD coord;
 typedef JOIN(u, COORD) ucoord;
 typedef WIDE(CELL) cells;
 typedef WIDE(REAL) vec;
-typedef WIDE(WHOLE) ivec;  // also what comparing two vecs gives
+typedef WIDE(WHOLE) ivec;
 typedef WIDE(long) lvec;
 
 // Under-aligned vector types are a Clang extension, and up to three times as fast as vloadn on PoCL.
@@ -94,8 +108,12 @@ INLINE ivec lane_numbers(void) {
     return (ivec)(0, 1, 2, 3);
 #elif LANES == 8
     return (ivec)(0, 1, 2, 3, 4, 5, 6, 7);
-#else
+#elif LANES == 16
     return (ivec)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+#else
+    ivec numbers;
+    UNROLL for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
 #endif
 }
 

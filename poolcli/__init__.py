@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from poolcli import testing
-from poolcli.api import audit, backward, cases, check, forward, fuzz, identify, mask, translate, unpool
+from poolcli.api import audit, backward, cases, check, forward, fuzz, identify, mask, queue, translate, unpool
 from poolcli.errors import DeviceError, PoolError, PoolWarning
 from poolcli.explaining.report import Explanation, Report
 from poolcli.pool import Pool
@@ -40,6 +40,7 @@ __all__ = [
     "fuzz",
     "identify",
     "mask",
+    "queue",
     "testing",
     "translate",
     "unpool",

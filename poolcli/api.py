@@ -1,6 +1,7 @@
 """The library's functions: arrays in, arrays out."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -8,16 +9,18 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from poolcli.compute import backends
+from poolcli.compute import backends, views
 from poolcli.compute.engine import LOSSES, Gradient, Job
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import Array, Shape
+from poolcli.core.tasks import Task
 from poolcli.errors import PoolError
 from poolcli.explaining.report import Report
 from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import Pool, require_pool
 from poolcli.request.resolve import resolve, resolve_unpool
 from poolcli.tensors.blocks import ArraySink, Source
+from poolcli.tensors.frameworks import is_opencl_array
 
 if TYPE_CHECKING:  # these load on first use, which keeps small jobs quick
     from poolcli.converting.audit import Audit
@@ -57,13 +60,23 @@ def forward(
     device: Device = None,
     out: Array | None = None,
     dtype: DTypeLike | None = None,
-) -> Array | tuple[Array, Array]:
+) -> Any:
     """Pool `x`. With `return_indices`, also give each window's winner, or -1 where no cell wins."""
+    task: Task = "indices" if return_indices else "forward"
+    if is_opencl_array(x):
+        from poolcli.compute.resident import Resident, outline
+
+        resident, source = Resident(x, out), outline(x, "x")
+        if _needs_host(source, dtype, device):
+            return resident.by_way_of_the_host(
+                forward, x=x, op=op, return_indices=return_indices, device=device, dtype=dtype
+            )
+        return resident.forward(resolve(require_pool(op), source.shape, source.dtype, task), return_indices)
     source = _input(x, "x", dtype)
-    plan = resolve(require_pool(op), source.shape, source.dtype, "indices" if return_indices else "forward")
+    plan = resolve(require_pool(op), source.shape, source.dtype, task)
     y = _Result(plan.output_shape, x, out, [source])
     indices = ArraySink.new(plan.output_shape, dtypes.INDEX) if return_indices else None
-    Job(plan, backends.select(device, source.dtype)).forward(source, y.sink, indices)
+    views.forward(Job(plan, backends.select(device, source.dtype)), source, y.sink, indices)
     return y.finished() if indices is None else (y.finished(), indices.array)
 
 
@@ -78,16 +91,32 @@ def backward(
     dtype: DTypeLike | None = None,
     loss: str | None = None,
     accumulate: ArrayLike | None = None,
-) -> Array:
+) -> Any:
     """The gradient by `x`, from the gradient `dy` by the output or from a `loss`, added to `accumulate`.
 
     `indices` saves the search for winners.
     """
-    source = _input(x, "x", dtype)
-    gradient = Gradient(loss=_loss(loss), **_given(dy=dy, indices=indices, accumulate=accumulate))
+    tensors = {"dy": dy, "indices": indices, "accumulate": accumulate}
+    if is_opencl_array(x):
+        from poolcli.compute.resident import Resident, outline
+
+        resident, source = Resident(x, out), outline(x, "x")
+        if _needs_host(source, dtype, device) or accumulate is not None or _loss(loss) == "exp-mean":
+            return resident.by_way_of_the_host(backward, x=x, op=op, **tensors, device=device, dtype=dtype, loss=loss)
+        plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
+        outlines = {name: outline(tensor, name) for name, tensor in tensors.items() if tensor is not None}
+        return resident.backward(
+            replace(plan, clamp=None), Gradient(loss=_loss(loss), **outlines).checked(plan), dy, indices
+        )
+    source, given = _input(x, "x", dtype), _given(**tensors)
+    gradient = Gradient(loss=_loss(loss), **given)
     plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
     dx = _Result(plan.input_shape, x, out, [source, gradient.dy, gradient.indices, gradient.accumulate])
-    Job(plan, backends.select(device, source.dtype)).backward(source, gradient, dx.sink)
+    backend = backends.select(device, source.dtype)
+    gradient = Gradient(
+        loss=gradient.loss, **{name: views.packed(plan, tensor, backend) for name, tensor in given.items()}
+    )
+    Job(plan, backend).backward(views.packed(plan, source, backend), gradient, dx.sink)
     return dx.finished()
 
 
@@ -229,6 +258,19 @@ def audit(
     from poolcli.converting.audit import Audit
 
     return Audit.of(model, to, {} if shape is None else shape)
+
+
+def queue(device: Device = None) -> Any:
+    """The `pyopencl.CommandQueue` that poolcli uses, for arrays and kernels of your own. `auto` prefers a GPU."""
+    from poolcli.opencl.selection import open_device
+
+    if (name := backends.name_of(device)).lower() == "numpy":
+        raise PoolError("the NumPy reference has no command queue; name an OpenCL device")
+    return open_device(name, for_host_data=False).runtime.queue
+
+
+def _needs_host(x: Source, dtype: DTypeLike | None, device: Device) -> bool:
+    return (dtype is not None and dtypes.named(dtype) != x.dtype) or str(device).lower() == "numpy"
 
 
 def _input(value: ArrayLike, name: str, dtype: DTypeLike | None) -> Source:

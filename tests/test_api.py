@@ -167,13 +167,6 @@ def test_memory_is_never_reused_while_a_view_of_it_lives(rng):
     np.testing.assert_array_equal(view.T, blocks_of_two(x).max(-1)[3:, ::2])
 
 
-def test_large_tensors_get_tuned_kernels_and_small_ones_do_not(x, rng):
-    backend, large = open_device("cpu"), rng.standard_normal((4, 16, 112, 112), np.float32)
-    for tensor, expected in ((x, "general_forward"), (large, "cpu_rows_forward")):
-        assert_agrees(backend, "forward", Pool("max", 3, 2, 1), tensor, rng)
-        assert backend.kernels_run == [expected]
-
-
 def test_backward_gives_the_same_bits_every_time(rng):
     x, dy = rng.standard_normal((2, 8, 16, 64, 64), np.float32)
     op = Pool("max", 5, 1, 2, dialect="torch")

@@ -98,7 +98,7 @@ class _Run:
             sinks = [
                 stack.enter_context(self._sink(name, path, shape, source.dtype, keep)) for name, path in paths.items()
             ]
-            backend = backends.select(self.device, source.dtype)
+            backend = backends.select(self.device, source.dtype, once=True)
             streams = not self.quiet and math.prod(plan.input_shape) > elements
             start = time.perf_counter()
             with output.progress("pooling", math.prod(shape), streams) as advance:

@@ -28,16 +28,28 @@ class Backend(Protocol):
 
     def unpool(self, plan: Plan, y: Array, indices: Array, x: Array) -> None: ...
 
+    def transpose(self, x: Array, result: Array) -> None:
+        """From (plane, row, column) to (plane, column, row)."""
 
-def select(device: str | int | None, dtype: DType | None = None, *, fall_back: bool = True) -> Backend:
-    """The backend for a device name. Only `auto` falls back to the reference, and only with a warning."""
-    name = (os.environ.get("POOLCLI_DEVICE", "") if device is None else str(device)).strip() or "auto"
+
+def name_of(device: str | int | None) -> str:
+    return (os.environ.get("POOLCLI_DEVICE", "") if device is None else str(device)).strip() or "auto"
+
+
+def select(
+    device: str | int | None, dtype: DType | None = None, *, fall_back: bool = True, once: bool = False
+) -> Backend:
+    """The backend for a device name. Only `auto` falls back to the reference, and only with a warning.
+
+    `once` is for a process that runs one job and ends.
+    """
+    name = name_of(device)
     if name.lower() == "numpy":
         return Reference()
     from poolcli.opencl.selection import open_device
 
     try:
-        backend = open_device(name, dtype)
+        backend = open_device(name, dtype, once)
         backend.require(dtype)
         return backend
     except DeviceError as error:

@@ -118,16 +118,8 @@ class Job:
         indices = fitted_indices(indices, y.shape)
         if 0 in y.shape:
             return
-        places = indices.block(plan, piece.windows)
-        for index in (int(places.min()), int(places.max())):
-            if not -1 <= index < plan.index_range:
-                raise PoolError(
-                    f"index {index} is outside 0 to {plan.index_range - 1}, the range of index={plan.rules.index} "
-                    f"for {spell_shape(plan.input_shape)}; check {option('dialect')}, "
-                    f"or give the input's shape with {option('shape')}"
-                )
         with x.block(block_shape(plan, piece.cells)) as result:
-            self.backend.unpool(plan, y.block(plan, piece.windows), places, result)
+            self.backend.unpool(plan, y.block(plan, piece.windows), indices.block(plan, piece.windows), result)
 
     def _fill_cells(
         self, x: Source, sink: Sink, compute: Callable[[Piece, Array, Array], None], add: Source | None = None

@@ -65,7 +65,8 @@ def _random(shape: Shape, dtype: DType) -> Array:
 
 def medians(run: Callable[[], None], kernel_clock: Callable[[], float], repeat: int) -> tuple[float, float]:
     """Seconds on the wall and in kernels."""
-    run()  # builds the kernels
+    for _ in range(2):  # a repeated job gets its own kernels
+        run()
     wall, kernels = [], []
     for _ in range(repeat):
         start, kernels_start = time.perf_counter(), kernel_clock()

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from poolcli.core import dtypes, pieces
-from poolcli.core.dtypes import DType, Shape
+from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.pieces import Box
 from poolcli.core.plan import Plan
-from poolcli.core.spelling import option
+from poolcli.core.spelling import option, spell_shape
 from poolcli.errors import PoolError
 
 Task: TypeAlias = Literal["forward", "indices", "backward", "mask", "unpool"]
@@ -46,6 +46,16 @@ def stray_index(convention: str) -> PoolError:
         f"an index names no cell of its own window under index={convention}; "
         "pass the indices that forward gives with the same options"
     )
+
+
+def require_in_range(plan: Plan, indices: Array) -> None:
+    for index in (int(indices.min()), int(indices.max())):
+        if not -1 <= index < plan.index_range:
+            raise PoolError(
+                f"index {index} is outside 0 to {plan.index_range - 1}, the range of index={plan.rules.index} "
+                f"for {spell_shape(plan.input_shape)}; check {option('dialect')}, "
+                f"or give the input's shape with {option('shape')}"
+            )
 
 
 def index_beyond_shape() -> PoolError:

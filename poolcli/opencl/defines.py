@@ -56,17 +56,30 @@ def quantisation(plan: Plan) -> dict[str, int]:
     }
 
 
-def types(plan: Plan) -> dict[str, str | int]:
+def dequantises(plan: Plan) -> bool:
+    return plan.requantises and plan.rules.scaling == "dequantise"
+
+
+def compact_bytes(plan: Plan) -> int:
+    """The same, where only values are folded: integers then need no more than their cells or their sums do."""
+    if plan.element.is_float or (plan.requantises and largest_sum(plan) >= 2**15) or dequantises(plan):
+        return real_bytes(plan)
+    return 2 if plan.requantises else plan.element.size
+
+
+def types(plan: Plan, compact: bool = False) -> dict[str, str | int]:
     """The names that types.cl and rules.cl expect."""
-    element, whole = plan.element, "long" if real_bytes(plan) == 8 else "int"
+    element, whole = plan.element, _C_INTEGERS[real_bytes(plan)]
+    folded = _C_INTEGERS[compact_bytes(plan)] if compact else whole
     if not element.is_float:
         sign = "" if element.lowest else "u"
         lowest, highest = f"(-{element.largest}L - 1)" if element.lowest else 0, f"{element.largest}UL"
-        defines: dict[str, str | int] = {"CELL": sign + _C_INTEGERS[element.size], "REAL": sign + whole}
+        defines: dict[str, str | int] = {"CELL": sign + _C_INTEGERS[element.size], "REAL": sign + folded}
         if plan.requantises:  # sums less their zero point have a sign
-            defines |= {"REQUANTISES": 1} | ({"CELLS_64": 1} if element.size == 8 else {"REAL": whole})
+            defines |= {"REQUANTISES": 1} | ({"CELLS_64": 1} if element.size == 8 else {"REAL": folded})
+        defines |= {"DEQUANTISES": 1, "REAL": "float"} if compact and dequantises(plan) else {}
         defines |= {"LOWEST": lowest, "LOWEST_FINITE": lowest, "HIGHEST": highest, "HIGHEST_FINITE": highest}
-        return defines | {"WHOLE": whole}
+        return defines | {"WHOLE": whole, "SIGNED_REAL": folded}
     real = "double" if element.size == 8 else "float"
     largest = element.largest.hex() + "f" * (real == "float")
     return {
@@ -75,6 +88,7 @@ def types(plan: Plan) -> dict[str, str | int]:
         "CELL": "ushort" if element.size == 2 else real,
         "REAL": real,
         "WHOLE": whole,
+        "SIGNED_REAL": whole,
         "LOWEST": "(-INFINITY)",
         "LOWEST_FINITE": f"(-{largest})",
         "HIGHEST": "INFINITY",

@@ -7,6 +7,7 @@ Run as `python -m poolcli.opencl.probe FIRST`, it prints JSON lines: the list of
 import json
 import os
 import sys
+import timeit
 
 import numpy as np
 
@@ -18,8 +19,10 @@ from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.device.driver import cl, list_devices
 from poolcli.opencl.device.health import WRONG
 from poolcli.opencl.device.runtime import Runtime, first_cause, source_of
+from poolcli.opencl.stream import stream
 
 _LOOP_STEPS = 200_000
+_STREAMED_BYTES = 2**25
 
 
 def _describe(device: cl.Device) -> dict[str, object]:
@@ -34,12 +37,19 @@ def _describe(device: cl.Device) -> dict[str, object]:
     }
 
 
-def _fault(device: cl.Device) -> str | None:
+def _trial(device: cl.Device, has_rivals: bool) -> dict[str, object]:
     try:
-        runtime = Runtime(device)
-        return _long_loop(runtime) or _real_jobs(OpenCLBackend(runtime))
+        backend = OpenCLBackend(Runtime(device))
+        fault = _long_loop(backend.runtime) or _real_jobs(backend)
+        return {"fault": fault, "host_speed": _host_speed(backend) if has_rivals and not fault else 0}
     except Exception as error:
-        return first_cause(error.__cause__ or error)
+        return {"fault": first_cause(error.__cause__ or error)}
+
+
+def _host_speed(backend: OpenCLBackend) -> float:
+    """Pooling is bound by moving its data, so this tells which device finishes first."""
+    x = np.ones(_STREAMED_BYTES, np.uint8)
+    return x.nbytes / min(timeit.repeat(lambda: stream(backend, x, x.nbytes // 4), number=1, repeat=4))
 
 
 def _long_loop(runtime: Runtime) -> str | None:
@@ -67,4 +77,4 @@ if __name__ == "__main__":
     devices = list_devices()
     print(json.dumps({"devices": [_describe(device) for device in devices]}), flush=True)
     for candidate in devices[int(sys.argv[1]) :]:
-        print(json.dumps({"fault": _fault(candidate)}), flush=True)
+        print(json.dumps(_trial(candidate, has_rivals=len(devices) > 1)), flush=True)

@@ -20,6 +20,7 @@ class Winners(enum.IntEnum):
     NONE = 0
     PLACES = 1
     INDICES = 2
+    WEIGHTS = 3  # instead of winners: what backward divides by under ties=split and for lp
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,15 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Pass:
+    """One of several runs of a kernel, each of which reads what the one before it left."""
+
+    numbers: tuple[int, int, int, int]
+    result_bytes: int  # 0 in the last
+    scratch_bytes: int  # for each work item
+
+
+@dataclass(frozen=True)
 class Launch:
     kernel: str
     files: tuple[str, ...]
@@ -39,6 +49,8 @@ class Launch:
     group: int
     defines: dict[str, int] = field(default_factory=dict)  # these win over the problem's own numbers
     specialised: bool = True
+    passes: tuple[Pass, ...] = ()
+    compact: bool = False  # integers are folded in the narrowest type that holds them
 
     @property
     def parts(self) -> int:
@@ -50,7 +62,8 @@ class Role(enum.Enum):
     """What a kernel does, which fixes its arguments."""
 
     FORWARD = enum.auto()
-    GATHER = enum.auto()  # backward for sums and for ties=all
+    GATHER = enum.auto()  # backward where no single cell wins
+    ODD_CELLS = enum.auto()  # what that leaves
     ROUTE = enum.auto()  # backward from winners
     MERGE = enum.auto()
     SHARES = enum.auto()
@@ -61,11 +74,20 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Family:
-    """A tuned kernel. The first family of a role that applies is asked; without its launch, the general kernels do."""
+    """A tuned kernel. The first family of a role that applies and has a launch takes a problem."""
 
     role: Role
     applies: Callable[["Problem"], bool]
     launch: Callable[["Problem", Limits], Launch | None]
+    dequantises: bool = False  # it can add cells in row-major order, as floats
+
+    def takes(self, role: Role, problem: "Problem") -> bool:
+        fits_floats = defines.dequantises(problem.plan) and problem.plan.element.size <= 2 and problem.real_bytes == 4
+        return (
+            role == self.role
+            and (problem.sums_in_any_order or (self.dequantises and fits_floats))
+            and self.applies(problem)
+        )
 
 
 @dataclass(frozen=True)
@@ -154,10 +176,9 @@ class Problem:
         return defines.real_bytes(self.plan)
 
     @property
-    def adds_in_order(self) -> bool:
-        """Whether it needs more than a window's sum in one number, which is all that tuned kernels keep."""
-        plan = self.plan
-        return plan.requantises and (plan.element.size == 8 or plan.rules.scaling == "dequantise")
+    def sums_in_any_order(self) -> bool:
+        """Into one number, which is all that tuned kernels keep."""
+        return not (self.plan.requantises and self.plan.element.size == 8) and not defines.dequantises(self.plan)
 
     @property
     def slides(self) -> bool:

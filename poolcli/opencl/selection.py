@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import threading
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -20,7 +20,9 @@ from poolcli.opencl.device import health
 from poolcli.opencl.device.health import DeviceReport
 
 if TYPE_CHECKING:
-    from poolcli.opencl.backend import OpenCLBackend, Style
+    from poolcli.opencl.backend import OpenCLBackend
+    from poolcli.opencl.choice import Style
+    from poolcli.opencl.device.driver import cl
     from poolcli.opencl.device.runtime import Runtime
 
 STYLES = ("auto", "general", "cpu", "gpu")
@@ -35,20 +37,30 @@ _lock = threading.Lock()
 _loaded_in: int | None = None  # the process that started the driver's threads
 
 
-def open_device(name: str, dtype: DType | None = None) -> OpenCLBackend:
-    if _loaded_in not in (None, os.getpid()):
-        raise DeviceError(_FORKED)
-    style = notation.choice("POOLCLI_KERNELS value", os.environ.get("POOLCLI_KERNELS") or "auto", STYLES)
+def open_device(name: str, dtype: DType | None = None, once: bool = False, for_host_data: bool = True) -> OpenCLBackend:
+    _require_unforked()
     with _lock:
-        report = choose(name, _survey(), needs_fp64=dtype == np.float64)
+        report = choose(name, _survey(), dtype == np.float64, for_host_data)
         if _runtime(report) is None:  # the machine has changed since the record was made
             health.survey(fresh=True)
             _survey.cache_clear()
-            report = choose(name, _survey(), needs_fp64=dtype == np.float64)
-        return _backend(report, cast("Style", style))
+            report = choose(name, _survey(), dtype == np.float64, for_host_data)
+        if (runtime := _runtime(report)) is None:
+            raise DeviceError(f"{report.name} is no longer listed by its driver; run `poolcli devices`")
+        return _backend(runtime, _style(), once)
 
 
-def choose(name: str, survey: health.Survey, needs_fp64: bool = False) -> DeviceReport:
+def open_context(context: cl.Context, device: cl.Device) -> OpenCLBackend:
+    """For arrays in any context, poolcli's own or the caller's."""
+    _require_unforked()
+    with _lock:
+        namesakes = [report for report in _survey().devices if report.name == device.name.strip()]
+        if namesakes and all(report.fault for report in namesakes):
+            raise DeviceError(f"{namesakes[0].name} does not work: {namesakes[0].fault}")
+        return _backend(_runtime_in(context, device), _style(), False)
+
+
+def choose(name: str, survey: health.Survey, needs_fp64: bool = False, for_host_data: bool = True) -> DeviceReport:
     """The best working device among those that the name matches."""
     if not survey.devices:
         raise DeviceError(survey.fault or "there is no OpenCL device")
@@ -61,7 +73,17 @@ def choose(name: str, survey: health.Survey, needs_fp64: bool = False) -> Device
     if not working:
         raise DeviceError(f"device {matches[0].index} ({matches[0].name}) does not work: {matches[0].fault}")
     # Without fp64 anywhere the best device is still chosen, and says what it lacks.
-    return min(working, key=lambda device: (needs_fp64 and not device.fp64, _PREFERENCE.index(device.type)))
+    able = [device for device in working if device.fp64 or not needs_fp64] or working
+    return min(able, key=lambda device: (-device.host_speed * for_host_data, _PREFERENCE.index(device.type)))
+
+
+def _require_unforked() -> None:
+    if _loaded_in not in (None, os.getpid()):
+        raise DeviceError(_FORKED)
+
+
+def _style() -> Style:
+    return cast("Style", notation.choice("POOLCLI_KERNELS value", os.environ.get("POOLCLI_KERNELS") or "auto", STYLES))
 
 
 def _matches(wanted: str, device: DeviceReport) -> bool:
@@ -88,16 +110,15 @@ def _runtime(report: DeviceReport) -> Runtime | None:
     global _loaded_in
     _loaded_in, is_suspect = os.getpid(), "pyopencl" in sys.modules and _is_a_fork()
     from poolcli.opencl.device.driver import cl, list_devices
-    from poolcli.opencl.device.runtime import Runtime, first_cause
+    from poolcli.opencl.device.runtime import first_cause
 
     devices = list_devices()
     if report.index >= len(devices) or devices[report.index].name.strip() != report.name:
         return None
     try:
-        runtime = Runtime(devices[report.index])
-        if (
-            is_suspect and not runtime.answers()
-        ):  # the parent used pyopencl itself, and the driver's threads stayed there
+        runtime = _runtime_in(cl.Context([devices[report.index]]), devices[report.index])
+        # A parent that used pyopencl itself has kept the driver's threads.
+        if is_suspect and not runtime.answers():
             _loaded_in = -1
             raise DeviceError(_FORKED)
         return runtime
@@ -105,11 +126,15 @@ def _runtime(report: DeviceReport) -> Runtime | None:
         raise DeviceError(f"{report.name} cannot be opened: {first_cause(error)}; run `poolcli devices`") from error
 
 
-@cache
-def _backend(report: DeviceReport, style: Style) -> OpenCLBackend:
+@lru_cache(maxsize=16)
+def _runtime_in(context: cl.Context, device: cl.Device) -> Runtime:
+    from poolcli.opencl.device.runtime import Runtime
+
+    return Runtime(device, context)
+
+
+@lru_cache(maxsize=64)
+def _backend(runtime: Runtime, style: Style, once: bool) -> OpenCLBackend:
     from poolcli.opencl.backend import OpenCLBackend
 
-    runtime = _runtime(report)
-    if runtime is None:
-        raise DeviceError(f"{report.name} is no longer listed by its driver; run `poolcli devices`")
-    return OpenCLBackend(runtime, style)
+    return OpenCLBackend(runtime, style, once)

@@ -6,7 +6,7 @@ from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Budget, Piece, whole
 from poolcli.core.plan import Plan
-from poolcli.core.tasks import index_beyond_shape
+from poolcli.core.tasks import index_beyond_shape, require_in_range
 from poolcli.reference.extremes import Extremes
 from poolcli.reference.requantised import Requantised
 from poolcli.reference.sums import Sums
@@ -54,7 +54,11 @@ class Reference:
         with np.errstate(all="ignore"):
             _store(mask, Extremes(plan, piece, x).overwriting_mask())
 
+    def transpose(self, x: Array, result: Array) -> None:
+        result[...] = x.swapaxes(1, 2)
+
     def unpool(self, plan: Plan, y: Array, indices: Array, x: Array) -> None:
+        require_in_range(plan, indices)
         named = indices >= 0
         plane, *window, channel = np.nonzero(named)
         index, rule = indices[named], plan.rules.index

@@ -131,7 +131,11 @@ class Design:
             if kind in factors["kind"][:2] and (window.tuned or window.varied):
                 groups.append({"border": factors["border"], "plane": ["small", "wide", "wider"]})
             if kind in factors["kind"][:2] and window.tuned:
-                more = [("plane", "channels"), ("batch", "channels"), *[("border", "data")] * (kind in EXTREMES)]
+                more = [
+                    ("plane", "channels"),
+                    ("batch", "channels"),
+                    ("border", "data" if kind in EXTREMES else "batch"),
+                ]
                 groups += [{name: factors[name] for name in pair} for pair in more]
             wanted += [each for group in groups for each in crossing(kind=[kind], window=[window], **group)]
         return [each for each in wanted if "countless" not in each[1] or each[0] == ("kind", "batch")]
@@ -143,6 +147,8 @@ class Design:
             or (border and border not in self._borders[kind])
             or row.get("data", "plain") not in self._aims[kind]
         ):
+            return False
+        if window and window.planes and row.get("plane") not in (None, *window.planes):
             return False
         if window and border and window.spans != "part" and (border[1] or border[2] is False):
             return False

@@ -19,6 +19,7 @@ class Window:
     tuned: bool = False  # by nearly every kernel writer, so it is crossed with more
     varied: bool = False  # it stands for many windows, so it needs more cases
     for_all_kinds: bool = False
+    planes: tuple[str, ...] | None = None  # the only ones on which it is worth a case
 
 
 def _named(name: str, dims: int, *settings: tuple[Any, ...], **more: Any) -> Window:
@@ -106,12 +107,13 @@ WINDOWS = (
     _named("dilated", 2, (3, 1, 1, 2), (3, 2, 1, 2), (2, 1, 0, 3), (3, 1, 1, 4), (2, 2, 0, 2), (3, 3, 1, 3)),
     _named("round counts", 2, *((size, size, 0) for size in ((8, 16), 16, (15, 17), (32, 16), 32))),
     Window("square", 2, _square, varied=True),
-    Window("nearly tuned", 2, _nearly_tuned, tuned=True),
+    Window("nearly tuned", 2, _nearly_tuned, tuned=True, planes=("wide",)),
     *_in_any(2),
     _named("audio tiles", 1, (2, 2, 0), (3, 3, 0), (4, 4, 0), (8, 8, 0)),
     _named("audio", 1, (3, 2, 1), (3, 1, 1), (5, 2, 2), (10, 5, 4), (2, 5, 0), (9, 12, 4)),
     _named("frames", 1, *((size, size // 2, 0) for size in (32, 64, 128, 255, 256, 257, 400, 1024))),
-    _named("smoothing", 1, (7, 2, 3), (9, 3, 4), (15, 4, 7), (11, 2, 5), (5, 1, 2), (31, 1, 15), varied=True),
+    _named("smoothing", 1, (7, 2, 3), (9, 3, 4), (15, 4, 7), (11, 2, 5), varied=True),
+    _named("running", 1, (4, 1, 0), (5, 1, 2), (8, 1, 0), (31, 1, 15), planes=("tall",)),
     Window("any frame", 1, _square, tuned=True),
     *_in_any(1),
     _named("C3D", 3, (2, 2, 0), ((1, 2, 2), (1, 2, 2), 0)),

@@ -24,6 +24,11 @@ def on_host(value: Any) -> Any:
     return value.get() if is_on_device else value
 
 
+def is_opencl_array(value: Any) -> bool:
+    arrays = sys.modules.get("pyopencl.array")
+    return arrays is not None and isinstance(value, arrays.Array)
+
+
 def import_torch() -> Any:
     try:
         return importlib.import_module("torch")

@@ -19,14 +19,14 @@ ROUNDS, CALLS = 3, 5
 SETTLE_SECONDS = 0.06  # for the previous contestant's threads to stop spinning
 
 
-def milliseconds(contestants):
+def milliseconds(contestants, rounds=ROUNDS, calls=CALLS):
     """The median time of each function. They take turns, so that a slow spell hits them all."""
     times = {name: [] for name in contestants}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, function in contestants.items():
             time.sleep(SETTLE_SECONDS)
             function()
-            for _ in range(CALLS):
+            for _ in range(calls):
                 start = time.perf_counter()
                 function()
                 times[name].append(1e3 * (time.perf_counter() - start))

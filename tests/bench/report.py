@@ -8,9 +8,8 @@ from xml.sax.saxutils import escape
 def table(rows, columns):
     """`columns` maps a heading to a function of a row. Ratios (headings with a slash) get a geometric mean."""
     cells = [[row["layer"], *(_number(column(row)) for column in columns.values())] for row in rows]
-    means = [
-        _number(statistics.geometric_mean(map(column, rows))) if "/" in name else "" for name, column in columns.items()
-    ]
+    ratios = {name: list(filter(None, map(column, rows))) if "/" in name else [] for name, column in columns.items()}
+    means = [_number(statistics.geometric_mean(each)) if each else "" for each in ratios.values()]
     lines = [["layer", *columns], ["---", *["--:"] * len(columns)], *cells, ["**geometric mean**", *means]]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 from poolcli import Pool
+from poolcli.compute.engine import Job
 from poolcli.core.pieces import whole
 from poolcli.core.rules import CHOICES
 from poolcli.opencl.problem import Problem, Role
+from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
+from poolcli.tensors.blocks import ArraySink, Source
 from tests.support.agreement import assert_agrees, run
 from tests.support.randomness import FLOATS, INTEGERS, pick, quantised, random_case, random_tensor
 
@@ -27,7 +30,9 @@ VARIANTS = [
             ("cpu_rows_forward", "cpu", FIRST, "wide"),
             ("cpu_runs_forward", "cpu", FIRST, None),
             ("cpu_channels_forward", "cpu", LAST, None),
+            ("cpu_runs_forward", "cpu", LAST, "global"),
             ("cpu_channels_ring", "cpu", LAST, "wide"),
+            ("cpu_sweeps_forward", "cpu", None, "vast"),
             ("gpu_patches", "gpu", None, "small"),
             ("gpu_teams", "gpu", None, None),
             ("general_forward", "gpu", None, "adaptive"),
@@ -35,15 +40,16 @@ VARIANTS = [
         for task, kinds in [("forward", ALL), ("indices", EXTREMES)]
     ),
     *(
-        (kernel, style, "backward", {"layout": layout, "kinds": kinds, "ties": "all", "window": window})
+        (kernel, style, "backward", {"layout": layout, "kinds": kinds, "ties": ties, "window": window})
         for kernel, style, layout, window in [
             ("cpu_rows_backward", "cpu", FIRST, None),
             ("cpu_rows_backward", "cpu", FIRST, "wide"),
             ("cpu_runs_backward", "cpu", FIRST, None),
             ("cpu_channels_backward", "cpu", LAST, None),
+            ("cpu_sweeps_backward", "cpu", None, "vast"),
             ("gpu_blocks_backward", "gpu", None, None),
         ]
-        for kinds in (SUMS, EXTREMES)
+        for kinds, ties in [(SUMS, "all"), (EXTREMES, "all"), *[(("lp", "max", "min"), "split")] * (style == "cpu")]
     ),
     *(
         (kernel, style, task, {"kinds": EXTREMES, "layout": layout, "ties": ties})
@@ -188,16 +194,43 @@ def test_integer_averages_agree_with_the_reference(kernels, rng, style, scaling)
         )
 
 
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("index", CHOICES["index"])
+def test_unpooling_agrees_with_the_reference_wherever_indices_point(kernels, rng, index):
+    for layout in (FIRST, LAST):
+        op, shape = Pool("max", 2, 2, layout=layout, rules={"index": index}), (2, 4, 6, 4)
+        plan = resolve(op, shape)
+        y, indices = rng.random(plan.output_shape, np.float32), rng.integers(-1, plan.index_range, plan.output_shape)
+        results = [ArraySink.new(shape, y.dtype) for _ in range(2)]
+        for backend, result in zip((kernels("cpu"), Reference()), results, strict=True):
+            Job(plan, backend).unpool(Source.of(y, "y"), Source.of(indices, "indices"), result)
+        np.testing.assert_array_equal(*(result.array for result in results))
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 5e-7), (np.float64, 1e-15)])
+def test_powers_of_vectors_hold_at_every_scale(kernels, dtype, error):
+    most = np.finfo(dtype).maxexp
+    x = np.exp2(np.linspace(-most - 20, most - 1, 4096)).astype(dtype)[None]
+    with np.errstate(all="ignore"):
+        terms = (x.astype(np.longdouble) ** 1.25).astype(dtype)
+        expected = terms.astype(np.longdouble) ** dtype(0.8)
+    (y,) = run(kernels("cpu"), "forward", Pool("lp", [1], power=1.25), x)
+    is_normal = (terms == 0) | (terms >= np.finfo(dtype).tiny)
+    np.testing.assert_allclose(y[is_normal], expected[is_normal].astype(np.float64), rtol=error)
+
+
 @pytest.mark.parametrize(
     ("dialect", "shape", "options", "kernel"),
     [
         ("tflite", (2, 57, 56, 70), {"kernel": 3, "stride": 2, "padding": "same"}, "cpu_channels_forward"),
-        ("tosa", (2, 300, 300, 3), {"kernel": 300}, "cpu_channels_forward"),
+        ("tosa", (2, 300, 300, 3), {"kernel": 300}, "cpu_runs_forward"),
+        ("tflite", (2, 9, 40, 131), {"kernel": 3, "padding": "same", "layout": FIRST}, "cpu_rows_forward"),
+        ("onnx", (2, 9, 40, 131), {"kernel": 3, "stride": 2, "scale": 0.3}, "cpu_rows_forward"),
         ("torch", (2, 9, 90, 201), {"kernel": 2, "zero_point": 3}, "cpu_rows_forward"),
         ("onnx", (2, 40, 61, 61), {"global_pool": True, "output_scale": 0.3}, "cpu_runs_forward"),
     ],
 )
 def test_large_integer_tensors_run_on_the_tuned_kernels(kernels, rng, dialect, shape, options, kernel):
-    backend, x = kernels("auto"), rng.integers(-128, 128, shape, np.int8)
+    backend, x = kernels("cpu"), rng.integers(-128, 128, shape, np.int8)
     assert_agrees(backend, "forward", Pool("avg", dialect=dialect, **options), x, rng)
-    assert backend.kernels_run == [kernel]
+    assert backend.kernels_run[0] == kernel

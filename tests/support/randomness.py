@@ -84,6 +84,10 @@ def _random_window(rng, dims, window):
     if window == "wide":
         kernel[-2:] = rng.integers(5, 14, min(dims, 2))
         stride[-1] = pick(rng, (1, 2, 5, 9))
+    if window == "vast":
+        kernel, stride = rng.integers(1, (200, 40, 9)[dims - 1], dims), rng.choice([1, 1, 1, 2, 3], dims)
+        padding = [rng.integers(0, size + 1, 2) for size in kernel]
+        return {"kernel": kernel, "stride": stride, "dilation": pick(rng, (1, 1, 2)), "padding": padding}
     return {
         "kernel": kernel,
         "stride": stride,

@@ -23,7 +23,7 @@ _FAULTS_KEPT_SECONDS = 600  # a device may only have been busy
 _SETTINGS = ("OCL_", "OPENCL_", "POCL_", "PYOPENCL_", "CUDA_", "LD_", "GPU_", "RUSTICL_")
 
 WRONG = "it computes wrongly"
-_PROBE_VERSION = 2  # a record of a less searching probe is not trusted
+_PROBE_VERSION = 3  # a record of a less searching probe is not trusted
 INSTALL_DRIVER = (
     "install your GPU's OpenCL driver, or PoCL for the CPU "
     "(Linux x86-64: pip install 'pyopencl[pocl]'; Debian: apt install pocl-opencl-icd; conda-forge: pocl)"
@@ -45,6 +45,7 @@ class DeviceReport:
     memory: int
     fp64: bool
     fault: str | None = None  # what is wrong and what to do about it
+    host_speed: float = 0  # bytes a second through a kernel, from and to host memory; measured if there is a choice
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,10 @@ def _probe() -> Survey:
         devices = lines[0]["devices"]
         if not devices:
             return Survey((), f"no OpenCL platform lists a device; {INSTALL_DRIVER}")
-        faults = [line["fault"] for line in lines[1:]]
-        if len(reports) + len(faults) < len(devices):
-            faults.append(f"a test kernel ended its process ({last_words})")
-        for device, fault in zip(devices[len(reports) :], faults, strict=False):
-            reports.append(DeviceReport(len(reports), **device, fault=fault and _with_mend(fault, device["platform"])))
+        trials = [*lines[1:], {"fault": f"a test kernel ended its process ({last_words})"}]
+        for device, trial in zip(devices[len(reports) :], trials, strict=False):
+            fault = trial["fault"] and _with_mend(trial["fault"], device["platform"])
+            reports.append(DeviceReport(len(reports), **device, **trial | {"fault": fault}))
         if len(reports) >= len(devices):
             return Survey(tuple(reports))
 

@@ -1,29 +1,35 @@
 """One device's context: builds programs, moves arrays and launches kernels."""
 
+import contextlib
 import ctypes
+import hashlib
+import os
 import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from poolcli.core.dtypes import Array
 from poolcli.errors import DeviceError
+from poolcli.opencl.device.cache import folder
 from poolcli.opencl.device.driver import cl
+from poolcli.opencl.device.staging import Staging
 from poolcli.opencl.problem import Limits
 from poolcli.resources import shipped
 from poolcli.tensors import memory
 
+_STAGED_FROM = 2**20  # bytes
 _PATIENCE = 2  # seconds
 _NULL = np.uintp(0)  # most releases of pyopencl refuse None for a buffer
 
 
 class Runtime:
-    def __init__(self, device: cl.Device) -> None:
+    def __init__(self, device: cl.Device, context: cl.Context | None = None) -> None:
         self.name = device.name.strip()
         # Simulators claim every type; a device that may be a CPU shares the host's memory.
         self.is_cpu = bool(device.type & cl.device_type.CPU)
@@ -36,17 +42,17 @@ class Runtime:
         )
         self._options = ["-w", "-cl-std=CL1.2"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            self._options += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DEXACT_DIVISION"]
         if "Oclgrind" in device.platform.name:  # it misreads or lacks some of what LLVM's optimiser emits
             self._options += ["-cl-opt-disable", "-DINLINE=static"]
-        self.device, self.context = device, cl.Context([device])
-        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self.device, self.context = device, context or cl.Context([device])
+        self.queue = cl.CommandQueue(self.context, device, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.kernel_seconds = 0.0  # a clock that runs only while kernels do
         self._lock = threading.RLock()  # a kernel's arguments are shared state
         self._program = lru_cache(maxsize=256)(self._build)
         self.kernel = lru_cache(maxsize=256)(self._fetch)
 
-    @contextmanager
+    @contextlib.contextmanager
     def session(self, in_place: bool) -> Iterator["Session"]:
         """Exclusive use of the device; results are in their arrays when it ends."""
         with self._lock:
@@ -59,6 +65,13 @@ class Runtime:
                     self.queue.finish()  # arrays must outlive the kernels that use them, even after Ctrl-C
             except cl.Error as error:
                 raise DeviceError(f"{self.name} failed: {first_cause(error)}; run `poolcli devices`") from error
+
+    @cached_property
+    def staging(self) -> Staging:
+        return Staging(self.queue)
+
+    def has_built(self, source: str) -> bool:
+        return os.path.exists(self._record_of(source))
 
     def answers(self) -> bool:
         """Whether a trivial command ends. One that does not is kept for ever, since dropping it would wait."""
@@ -82,12 +95,23 @@ class Runtime:
         program = cl.Program(self.context, source)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # some drivers leave a log after a clean build
-            program.build(self._options)
+            program.build(self._options, [self.device])
+        with contextlib.suppress(OSError):
+            self._record_of(source).parent.mkdir(exist_ok=True)
+            self._record_of(source).touch()
         return program
+
+    def _record_of(self, source: str) -> Path:
+        """Drivers keep their builds, but do not tell which."""
+        facts = (self.name, self.device.driver_version, os.environ.get("POCL_CACHE_DIR"), source)
+        return folder() / "built" / hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
 class Session:
-    """Buffers for one run of kernels. `in_place` lets the device work on the arrays themselves."""
+    """Buffers for one run of kernels. `in_place` lets the device work on host arrays themselves.
+
+    A pyopencl array is its own buffer.
+    """
 
     def __init__(self, runtime: Runtime, in_place: bool) -> None:
         self._runtime, self._in_place = runtime, in_place
@@ -96,13 +120,13 @@ class Session:
         self._events: list[cl.Event] = []
 
     def read(self, array: Array | None) -> cl.Buffer | None:
-        if array is None:
-            return None
+        if not isinstance(array, np.ndarray):
+            return getattr(array, "base_data", None)
         return self._buffer(array, cl.mem_flags.READ_ONLY, upload=True)
 
     def write(self, array: Array | None, upload: bool = False) -> cl.Buffer | None:
-        if array is None:
-            return None
+        if not isinstance(array, np.ndarray):
+            return getattr(array, "base_data", None)
         self._results.append((self._buffer(array, cl.mem_flags.READ_WRITE, upload), array))
         return self._results[-1][0]
 
@@ -111,6 +135,16 @@ class Session:
             return self._buffer(memory.empty((size,), np.dtype(np.uint8)), cl.mem_flags.READ_WRITE, upload=False)
         self._buffers.append(cl.Buffer(self._runtime.context, cl.mem_flags.READ_WRITE, size))
         return self._buffers[-1]
+
+    def flag(self) -> cl.Buffer:
+        """An int that starts as 0."""
+        return self._buffer(np.zeros(1, np.int32), cl.mem_flags.READ_WRITE, upload=True)
+
+    def value_of(self, flag: cl.Buffer) -> int:
+        """Waits for the kernels so far."""
+        value = np.zeros(1, np.int32)
+        cl.enqueue_copy(self._runtime.queue, value, flag)
+        return int(value[0])
 
     def launch(self, kernel: cl.Kernel, items: int, group: int, arguments: Sequence[Any]) -> None:
         for position, argument in enumerate(arguments):
@@ -121,8 +155,12 @@ class Session:
     def collect(self) -> float:
         """Brings the results to their arrays, and gives the seconds that the kernels ran."""
         queue = self._runtime.queue
-        for buffer, array in self._results:  # in place, this only synchronises: nothing is copied
-            cl.enqueue_copy(queue, _bytes(array), buffer, is_blocking=False).wait()
+        for buffer, array in self._results:
+            if self._in_place or array.nbytes < _STAGED_FROM:  # in place, this only synchronises: nothing is copied
+                cl.enqueue_copy(queue, _bytes(array), buffer, is_blocking=False).wait()
+            else:
+                self._runtime.staging.download(_bytes(array), buffer)
+        queue.finish()
         return sum(event.profile.end - event.profile.start for event in self._events) * 1e-9
 
     def _buffer(self, array: Array, flags: int, upload: bool) -> cl.Buffer:
@@ -131,7 +169,9 @@ class Session:
             buffer = cl.Buffer(context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=_bytes(array))
         else:
             buffer = cl.Buffer(context, flags, array.nbytes)
-            if upload:
+            if upload and array.nbytes >= _STAGED_FROM:
+                self._runtime.staging.upload(buffer, _bytes(array))
+            elif upload:
                 cl.enqueue_copy(self._runtime.queue, buffer, _bytes(array))
         self._buffers.append(buffer)
         return buffer

@@ -1,9 +1,12 @@
 """The CPU kernels, in the order in which they are tried."""
 
 import math
+from functools import partial
 from typing import TypeAlias
 
-from poolcli.opencl.problem import LONG_SUM, Family, Launch, Limits, Problem, Role, Stretch, even_part
+from poolcli.opencl.defines import compact_bytes
+from poolcli.opencl.families import sweeps
+from poolcli.opencl.problem import LONG_SUM, Family, Launch, Limits, Problem, Role, Stretch, Winners, even_part
 
 Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 
@@ -18,14 +21,16 @@ _RUN_FROM = 6  # cells in a window's row from which lanes are better spent along
 _RING_FROM = 5  # windows over one channels-last cell from which rows are worth keeping
 _DOUBLING_FROM = 7  # windows over one cell
 _COLLAPSE_FROM = 5  # rows of windows over one row of cells
+_SWEEPS_FROM = 64  # steps for each cell
+_FEW_CHANNELS = 8
 _LEAST_PART = 256  # cells of a row, where cores share one window
 
 
 def _runs_forward(problem: Problem, limits: Limits) -> Launch:
     grid, axis, taps = _grid(problem, cells=False), problem.stretches[2].axis, problem.plan.taps
     tile = _band(grid, max(1, 16 * _TILE_ELEMENTS // taps), weight=taps)
-    parts = max(1, min(4 * limits.units // problem.window_count, axis.kernel // _LEAST_PART))
-    lanes = _lanes(problem, limits, axis.kernel)
+    parts = max(1, min(4 * limits.units * problem.plan.channels // problem.window_count, axis.kernel // _LEAST_PART))
+    lanes = _lanes(problem, limits, axis.kernel, compact=parts == 1)
     return _launch("cpu_runs_forward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes, PARTS=parts)
 
 
@@ -57,23 +62,25 @@ def _along_rows(problem: Problem) -> bool:
 
 def _rows_forward(problem: Problem, limits: Limits) -> Launch:
     grid, (d, h, w) = _grid(problem, cells=False), problem.stretches
-    lanes = _lanes(problem, limits, grid[2])
-    ring = _power_of_two(h.axis.span) if h.overlap > 1 and len(h.windows) > 1 and h.axis.kernel <= _MAX_TAPS else 0
+    lanes, in_order = _lanes(problem, limits, grid[2], compact=True), not problem.sums_in_any_order
+    has_ring = h.overlap > 1 and len(h.windows) > 1 and h.axis.kernel <= _MAX_TAPS and not in_order
+    ring = _power_of_two(h.axis.span) if has_ring else 0
     across = _doublings(problem, w) if w.axis.stride == 1 else 0
     down = _doublings(problem, h)
-    column_bytes = d.axis.kernel * ring * (down + 1) * problem.real_bytes * (2 if problem.winners else 1)
+    column_bytes = d.axis.kernel * ring * (down + 1) * _fold_bytes(problem) * (2 if problem.winners else 1)
     if 0 < column_bytes * lanes <= _PRIVATE_BYTES:
         tile = _band(grid, max(1, _RING_BYTES // column_bytes // lanes) * lanes, least_rows=8 * h.overlap)
     else:
         ring, tile = 0, _band(grid, _TILE_ELEMENTS)
     long_sums = int(d.axis.kernel * h.axis.kernel >= LONG_SUM)  # each row is summed apart
     defines = {"LANES": lanes, "RING": ring, "W_ORIGIN": w.origin, "LONG_SUMS": long_sums}
-    defines |= {"W_DOUBLINGS": across, "H_DOUBLINGS": down}
+    defines |= {"W_DOUBLINGS": across, "H_DOUBLINGS": down, "IN_ORDER": int(in_order)}
     return _launch("cpu_rows_forward", "cpu_rows_forward.cl", problem, limits, grid, tile, **defines)
 
 
 def _doublings(problem: Problem, stretch: Stretch) -> int:
-    pays = problem.plan.selects and stretch.axis.dilation == 1 and stretch.overlap >= _DOUBLING_FROM
+    pays = problem.plan.selects and problem.winners != Winners.WEIGHTS and stretch.axis.dilation == 1
+    pays = pays and stretch.overlap >= _DOUBLING_FROM
     return (stretch.axis.kernel - 1).bit_length() - 1 if pays else 0
 
 
@@ -94,6 +101,14 @@ def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
     return _launch("cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), **defines)
 
 
+def _is_wide(role: Role, problem: Problem) -> bool:
+    """Whether the other kernels would take more steps for each cell than sweeps do."""
+    d, h, w = (min(s.overlap, s.axis.kernel, len(s.windows)) for s in problem.stretches)
+    keeps_rows = _overlaps_deeply(problem) and role == Role.FORWARD if _has_channels(problem) else _along_rows(problem)
+    keeps_rows &= problem.stretches[1].axis.kernel <= _MAX_TAPS
+    return problem.slides and (d * (h + w) if keeps_rows else 2 * d * h * w) > _SWEEPS_FROM
+
+
 def _has_channels(problem: Problem) -> bool:
     return problem.plan.channels > 1
 
@@ -106,6 +121,12 @@ def _overlaps_deeply(problem: Problem) -> bool:
 
 def _has_runs(problem: Problem) -> bool:
     return problem.stretches[2].axis.dilation == 1
+
+
+def _has_runs_of_pixels(problem: Problem) -> bool:
+    """Too few channels to fill a vector, in windows that are wide enough to."""
+    channels = problem.plan.channels
+    return 1 < channels <= _FEW_CHANNELS and _has_runs(problem) and problem.stretches[2].axis.kernel >= 6 * channels
 
 
 def _channels_ring(problem: Problem, limits: Limits) -> Launch:
@@ -128,7 +149,7 @@ def _channels(
 ) -> Launch:
     """`most_vectors` is how many vectors of channels the kernel has registers for."""
     channels = problem.plan.channels
-    lanes = min(_lanes(problem, limits, channels), _power_of_two(channels + 1) // 2)
+    lanes = min(_lanes(problem, limits, channels, compact=True), _power_of_two(channels + 1) // 2)
     block = even_part(-(-channels // lanes), most_vectors)
     weight = max(channels, problem.cell_count // (problem.planes * math.prod(grid)))
     tile = tile or _band(grid, max(1, 16 * _TILE_ELEMENTS // weight), weight=weight)
@@ -146,8 +167,13 @@ def _band(grid: Box, width: int, least_rows: int = 1, weight: int = 1) -> Box:
     return 1, min(grid[1], max(least_rows, _TILE_ELEMENTS // (width * weight))), width
 
 
-def _lanes(problem: Problem, limits: Limits, useful: int) -> int:
-    return max(2, min(16, limits.vector_bytes // problem.real_bytes, _power_of_two(useful)))
+def _lanes(problem: Problem, limits: Limits, useful: int, compact: bool = False) -> int:
+    size = _fold_bytes(problem) if compact else problem.real_bytes
+    return max(2, min(limits.vector_bytes // size, 64 // size, _power_of_two(useful)))
+
+
+def _fold_bytes(problem: Problem) -> int:
+    return problem.real_bytes if problem.winners else compact_bytes(problem.plan)
 
 
 def _power_of_two(least: int) -> int:
@@ -156,15 +182,19 @@ def _power_of_two(least: int) -> int:
 
 def _launch(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
     tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
-    defines = {"UNALIGNED": 1, "PARTS": 1, "TILE_D": tile[0], "TILE_H": tile[1], "TILE_W": tile[2]} | defines
-    items = min(tiles, limits.units * _TURNS_PER_CORE) * defines["PARTS"]
-    return Launch(kernel, ("cpu_tiles.cl", file), items, 1, defines)
+    numbers = {"UNALIGNED": 1, "PARTS": 1, "TILE_D": tile[0], "TILE_H": tile[1], "TILE_W": tile[2]} | defines
+    items = min(tiles, limits.units * _TURNS_PER_CORE) * numbers["PARTS"]
+    return Launch(
+        kernel, ("cpu_tiles.cl", file), items, 1, numbers, compact=not problem.winners and numbers["PARTS"] == 1
+    )
 
 
 FAMILIES = (
+    *(Family(role, partial(_is_wide, role), partial(sweeps.launch, role)) for role in (Role.FORWARD, Role.GATHER)),
+    Family(Role.FORWARD, _has_runs_of_pixels, _runs_forward),
     Family(Role.FORWARD, _overlaps_deeply, _channels_ring),
-    Family(Role.FORWARD, _has_channels, _channels_forward),
-    Family(Role.FORWARD, _along_rows, _rows_forward),
+    Family(Role.FORWARD, _has_channels, _channels_forward, dequantises=True),
+    Family(Role.FORWARD, _along_rows, _rows_forward, dequantises=True),
     Family(Role.FORWARD, _has_runs, _runs_forward),
     Family(Role.GATHER, _has_channels, _channels_backward),
     Family(Role.GATHER, _along_rows, _rows_backward),

@@ -9,10 +9,17 @@ def launch(role: Role, problem: Problem, limits: Limits, specialised: bool, on_g
     """One of general.cl's kernels over the problem's windows or cells."""
     if role in (Role.GATHER, Role.ROUTE):  # shortcuts that only tuned kernels take
         return None
-    count = problem.cell_count if role in (Role.BACKWARD, Role.MASK) else problem.window_count
+    count = problem.cell_count if role in (Role.BACKWARD, Role.MASK, Role.ODD_CELLS) else problem.window_count
     if role == Role.UNPOOL:
-        count, specialised = problem.planes, False
+        return _unpool(problem, min(64 if on_gpu else 1, limits.max_group))
     repeat = 4 if specialised and on_gpu else 1
     group = min(256 if repeat > 1 else 64, limits.max_group)
     defines = {"LANES": 1, "GROUP": group, "REPEAT": repeat}
     return Launch(f"general_{role.name.lower()}", _FILES, -(-count // repeat), group, defines, specialised)
+
+
+def _unpool(problem: Problem, group: int) -> Launch:
+    """One build for each index convention and layout."""
+    fixed = ["RULE_INDEX", *["CHANNELS"] * (problem.plan.channels == 1)]
+    defines = {"LANES": 1} | {name: problem.numbers[name] for name in fixed}
+    return Launch("general_unpool", ("unpool.cl",), problem.planes, group, defines, specialised=False)

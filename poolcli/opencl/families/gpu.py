@@ -41,6 +41,11 @@ def _tiles_in_blocks(problem: Problem) -> bool:
     return problem.slides and small
 
 
+def _takes_whole_shares(problem: Problem) -> bool:
+    plan = problem.plan
+    return _tiles_in_blocks(problem) and not problem.winners and not (plan.selects and plan.rules.nan_wins)
+
+
 def _checks_every_index(problem: Problem) -> bool:
     """No work item would look at a window that has no cells in depth."""
     return _tiles_in_blocks(problem) and not problem.stretches[0].axis.may_have_empty_windows
@@ -103,6 +108,6 @@ def _power_of_two_below(most: int) -> int:
 FAMILIES = (
     Family(Role.FORWARD, _unrolls, _patches_forward),
     Family(Role.FORWARD, lambda problem: problem.plan.taps >= _TEAMS_FROM, _teams),
-    Family(Role.GATHER, _tiles_in_blocks, partial(_blocks, "gpu_blocks_backward")),
+    Family(Role.GATHER, _takes_whole_shares, partial(_blocks, "gpu_blocks_backward")),
     Family(Role.ROUTE, _checks_every_index, partial(_blocks, "gpu_blocks_route")),
 )

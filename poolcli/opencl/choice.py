@@ -1,0 +1,73 @@
+"""Which kernel takes a problem, and whether it is worth building one for the problem's shape."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from poolcli.core.plan import Plan
+from poolcli.opencl import defines
+from poolcli.opencl.device.runtime import source_of
+from poolcli.opencl.families import cpu, general, gpu, sweeps
+from poolcli.opencl.problem import Launch, Limits, Problem, Role
+
+Style: TypeAlias = Literal["auto", "general", "cpu", "gpu"]
+
+_COMMON = ("types.cl", "plan.cl", "power.cl", "requantise.cl", "rules.cl", "indices.cl")
+_FAMILIES = {"cpu": cpu.FAMILIES, "gpu": gpu.FAMILIES}
+_SMALL = 2**18  # cells and taps, below which a call's own overhead outweighs any kernel
+_QUICK = 2**26  # for each compute unit: the general kernels take about a tenth of a second, and a build takes one
+_MOST_PORTABLE = 2**24  # cells
+
+
+@dataclass(frozen=True)
+class Chooser:
+    style: Style
+    is_cpu: bool
+    is_built: Callable[[str], bool]  # of a source: whether the driver is known to have it in its cache
+
+    @property
+    def family(self) -> str:
+        return self.style if self.style in _FAMILIES else "cpu" if self.is_cpu else "gpu"
+
+    def launch(self, role: Role, problem: Problem, limits: Limits, build: bool | None = True) -> Launch | None:
+        """`build` says whether a kernel is made for this shape where others would be quick; None, if it is cached."""
+        plan, plain = problem.plan, general.launch(role, problem, limits, False, self.family == "gpu")
+        if self.style == "general" or not problem.fits_int or (self.style == "auto" and work(plan) < _SMALL):
+            return plain
+        tuned = self._tuned(role, problem, limits)
+        if build or self.style != "auto" or (build is None and tuned and self.is_built(self.source(tuned, problem))):
+            return tuned
+        if work(plan) <= _QUICK * limits.units:
+            return plain
+        is_portable = self.is_cpu and math.prod(plan.input_shape) <= _MOST_PORTABLE and problem.sums_in_any_order
+        return (sweeps.portable(role, problem, limits) if is_portable else None) or tuned
+
+    def source(self, launch: Launch, problem: Problem) -> str:
+        varying = problem.varying() if launch.specialised else problem.numbers
+        numbers = {
+            name: f"given.number[{position}]" if name in varying else _literal(number)
+            for position, (name, number) in enumerate(problem.numbers.items())
+        }
+        coord = "int" if launch.specialised and self.family == "gpu" else "long"
+        macros = (
+            defines.types(problem.plan, launch.compact)
+            | defines.enums()
+            | numbers
+            | {name: f"({n})" if n < 0 else n for name, n in launch.defines.items()}
+            | {"NUMBERS": len(numbers), "COORD": coord}
+        )
+        return source_of(macros, _COMMON + launch.files)
+
+    def _tuned(self, role: Role, problem: Problem, limits: Limits) -> Launch | None:
+        launches = (family.launch(problem, limits) for family in _FAMILIES[self.family] if family.takes(role, problem))
+        return next(filter(None, launches), None) or general.launch(role, problem, limits, True, self.family == "gpu")
+
+
+def work(plan: Plan) -> int:
+    """Cells and taps."""
+    return math.prod(plan.input_shape) + math.prod(plan.output_shape) * plan.taps
+
+
+def _literal(number: int) -> str:
+    return f"({number + 1} - 1)" if number == -(2**63) else f"({number})"

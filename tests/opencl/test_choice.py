@@ -1,0 +1,53 @@
+"""When a job gets a kernel built for its shape."""
+
+import numpy as np
+import pytest
+
+from poolcli import Pool
+from poolcli.opencl.backend import OpenCLBackend
+from poolcli.opencl.device import runtime as runtimes
+from poolcli.opencl.selection import open_device
+from tests.support.agreement import assert_agrees, run
+
+STEM = Pool("max", 3, 2, 1)
+
+
+@pytest.fixture
+def fresh(tmp_path, monkeypatch):
+    """Backends as in new processes, on a machine that has no record of any build."""
+    monkeypatch.setattr(runtimes, "folder", lambda: tmp_path)
+    device = open_device("cpu").runtime.device
+    return lambda **settings: OpenCLBackend(runtimes.Runtime(device), **settings)
+
+
+def kernels_of(backend, op, x, rng, calls):
+    return [assert_agrees(backend, "forward", op, x, rng) or backend.kernels_run[0] for _ in range(calls)]
+
+
+def test_a_job_is_built_for_when_it_repeats_and_later_processes_find_that(fresh, rng):
+    x = rng.standard_normal((4, 16, 112, 112), np.float32)
+    assert kernels_of(fresh(once=True), STEM, x, rng, 1) == ["general_forward"]
+    assert kernels_of(fresh(), STEM, x, rng, 2) == ["general_forward", "cpu_rows_forward"]
+    assert kernels_of(fresh(once=True), STEM, x, rng, 1) == ["cpu_rows_forward"]
+
+
+def test_pieces_are_no_repeats_and_small_jobs_never_build(fresh, rng):
+    backend, x = fresh(), rng.standard_normal((4, 16, 110, 110), np.float32)
+    run(backend, "forward", STEM, x, piece_elements=x.size // 4)
+    assert backend.kernels_run == ["general_forward"]
+    assert kernels_of(backend, STEM, x[:1, :1], rng, 3) == ["general_forward"] * 3
+
+
+def test_a_sum_keeps_its_bits_from_call_to_call(fresh, rng):
+    x, op = rng.standard_normal((4, 16, 56, 56), np.float32), Pool("avg", 3, 1, 1)
+    first_command, library = run(fresh(once=True), "backward", op, x, x), fresh()
+    np.testing.assert_array_equal(run(library, "backward", op, x, x), run(library, "backward", op, x, x))
+    np.testing.assert_array_equal(run(fresh(once=True), "backward", op, x, x), first_command)
+
+
+def test_one_build_serves_wide_windows_on_every_shape(fresh, tmp_path):
+    backend = fresh(once=True)
+    for size, kernel in ((700, 101), (801, 90)):
+        y = run(backend, "forward", Pool("sum", kernel, 1), np.ones((size, size), np.float32))[0]
+        assert (y == kernel**2).all() and backend.kernels_run == ["cpu_sweeps_forward"]
+    assert len(list((tmp_path / "built").iterdir())) == 1
