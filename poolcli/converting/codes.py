@@ -39,7 +39,7 @@ def same_codes(source: Plan, target: Plan, pairings: Sequence[Pairing]) -> bool:
 
 def copies(plan: Plan) -> bool:
     """Whether every output of an integer average is the one cell in its window."""
-    if not plan.requantises or plan.taps > 1 or (plan.divisor or 1) != 1:
+    if not plan.requantises or (plan.divisor or 1) != 1:
         return False
     rows = [paired(axis, axis).source for axis in plan.axes]
     lone = all((row.real == 1).all() and (plan.divisor or row.counted(plan.rules.divisor).max() == 1) for row in rows)

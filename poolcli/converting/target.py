@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from poolcli.converting.geometry import Style
-from poolcli.converting.steps import Call
+from poolcli.converting.steps import Call, relaid
 from poolcli.core import notation
 from poolcli.core.dtypes import TYPES, Shape
 from poolcli.core.options import QUANTISING, Options
@@ -105,5 +105,8 @@ def _call(target: Target, shape: Shape, element: str, **options: Any) -> Call | 
     except PoolError:
         return None
     request, dialect = Request(op, plan, target.task), target.dialect
+    # Calls are written in the default layout, where PyTorch rounds some integer averages otherwise.
+    if plan.layout != dialect.layout and dialect.rules_for(Request(op, relaid(plan), target.task)) != plan.rules:
+        return None
     limits = (*dialect.all_limits, *dialect.trusted, *target.further_limits)
     return Call(op, plan) if all(limit.holds(request) for limit in limits) else None

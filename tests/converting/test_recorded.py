@@ -35,6 +35,11 @@ def test_a_sample_of_the_fixtures(rng, target):
         replay(RECORDED[number], target)
 
 
+@pytest.mark.parametrize("name", ["torch-quantised-0110", "torch-quantised-0242"], ids=["layout", "lone cells"])
+def test_integer_averages_that_stay_one_call(name):
+    assert replay(next(case for case in RECORDED if case.id == name), "torch") == ("integers", "call")
+
+
 @pytest.mark.translations
 @pytest.mark.parametrize("target", DIALECTS)
 def test_every_fixture(target):
