@@ -62,8 +62,9 @@ test-quantised: .venv/.dev .venv/.peers .venv/.litert
 test-translations: .venv/.dev .venv/.peers .venv/.tensorflow
 	$(BIN)/python -m pytest --quiet -rP -m translations $(ARGS)
 
-bench: .venv/.peers
+bench: .venv/.peers .venv/.litert
 	$(BIN)/python -m tests.bench.race $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m tests.bench.quantised)
 
 bench-cliffs: .venv/.peers
 	$(BIN)/python -m tests.bench.cliffs $(ARGS)

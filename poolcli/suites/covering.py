@@ -28,16 +28,21 @@ def cover(
     factors: Mapping[str, Sequence[Hashable]],
     wanted: Sequence[Combination],
     allows: Callable[[Row, Row], bool],
+    shows: Callable[[Row, tuple[str, ...]], bool],
     rng: random.Random,
 ) -> Iterator[Row]:
     """Each row starts from a combination that is still missing, and takes the levels that add most.
 
     `allows` is given that start and a row that is not whole yet. Combinations that it bars are left out.
+    `shows` tells whether a row counts for a group of factors; it does not where one of its levels could hide a fault.
     """
     missing, groups = set(wanted), dict.fromkeys(group for group, _ in wanted)
     with_factor = {name: [group for group in groups if name in group] for name in factors}
-    order = rng.sample(wanted, len(wanted))
-    for combination in order:
+
+    def gain(row: Row, ready: list[tuple[str, ...]]) -> int:
+        return len(missing.intersection(combinations(row, ready)))
+
+    for combination in rng.sample(wanted, len(wanted)):
         if combination not in missing:
             continue
         start = dict(zip(*combination, strict=True))
@@ -45,10 +50,10 @@ def cover(
         for name in [name for name in factors if name not in row] if allows(start, row) else ():
             ready = [group for group in with_factor[name] if all(each in row or each == name for each in group)]
             options = [row | {name: level} for level in rng.sample(factors[name], len(factors[name]))]
-            options.sort(key=lambda option: -len(missing.intersection(combinations(option, ready))))
+            options.sort(key=lambda option: (not shows(option, combination[0]), -gain(option, ready)))
             row = next((option for option in options if allows(start, option)), row)
         if len(row) == len(factors):
-            missing.difference_update(combinations(row, list(groups)))
+            missing.difference_update(combinations(row, [group for group in groups if shows(row, group)]))
             yield row
 
 

@@ -10,6 +10,7 @@ from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
 
 SEARCH_AIMS = ("plain", "negative", "ties", "nearly tied", "huge", "ramps", "NaN", "infinite")
+BLIND_IN_LONG_SUMS = ("plain", "positive", "huge", "tiny", "NaN", "infinite")
 SUM_AIMS = ("plain", "positive", "exact", "huge", "tiny", "NaN", "infinite")
 INTEGER_AIMS = ("plain", "halves", "extreme", "negative", "ties", "ramps")
 NOT_FINITE = ("NaN", "infinite")

@@ -167,6 +167,8 @@ class Draft:
 
     def _size(self, axis: Axis, windows: int, slack: int, ragged: bool) -> int:
         """No smaller than the dilation: what a window that steps over the whole input gives is left open."""
+        if self._row["plane"] in ("wide", "wider") and axis.lo > axis.stride:  # some windows are to touch no padding
+            windows = max(windows, 2 * (axis.lo // axis.stride) + 3)
         size = (windows - 1) * axis.stride + axis.span - axis.lo - axis.hi
         size += -(-max(axis.dilation - size, 0) // axis.stride) * axis.stride
         sizes = [n for n in range(size, size + max(min(axis.stride, 16), 2)) if self._parity in (None, n % 2)]

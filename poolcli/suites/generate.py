@@ -60,7 +60,7 @@ class Design:
         number = work = 0
         for turn in itertools.count():
             rng, drawn = Dealer((self._recipe.seed, turn)), number
-            for row in covering.cover(self._factors, self._wanted(), self._allows, rng):
+            for row in covering.cover(self._factors, self._wanted(), self._allows, _shows, rng):
                 if number == count or (count is None and (work > _RUN_WORK or (turn and number >= _LEAST_CASES))):
                     return
                 if draft := self._draft(row, rng):
@@ -137,8 +137,10 @@ class Design:
                     ("border", "data" if kind in EXTREMES else "batch"),
                 ]
                 groups += [{name: factors[name] for name in pair} for pair in more]
+                groups.append({"plane": ["wide"], "data": factors["data"]})
             wanted += [each for group in groups for each in crossing(kind=[kind], window=[window], **group)]
-        return [each for each in wanted if "countless" not in each[1] or each[0] == ("kind", "batch")]
+        wanted = [each for each in wanted if "countless" not in each[1] or each[0] == ("kind", "batch")]
+        return wanted + crossing(kind=factors["kind"][:2], window=factors["window"][:1], batch=["countless"])
 
     def _allows(self, start: Row, row: Row) -> bool:
         kind, window, border = row.get("kind"), row.get("window"), row.get("border")
@@ -169,3 +171,12 @@ class Design:
             work = cells * per_window / math.prod(axis.stride for axis in axes)
         planes = statistics.fmean(BATCHES[batch or "one"])
         return work * planes * (1 if batch == "countless" else statistics.fmean(CHANNELS[channels or "one"]))
+
+
+def _shows(row: Row, group: tuple[str, ...]) -> bool:
+    """Whether the data would show a fault in the windows or sizes. In a long sum, only exact data shows one cell."""
+    aim, window = row.get("data"), row.get("window")
+    if aim is None or "data" in group or row["kind"] in EXTREMES:
+        return aim != "infinite" or "data" in group
+    is_long = window and window.spans != "part" and row.get("plane") in ("tall", "large", "vast")
+    return aim not in (data.BLIND_IN_LONG_SUMS if is_long else data.NOT_FINITE)

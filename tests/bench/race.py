@@ -61,7 +61,9 @@ def race(layer, backend, threads):
         "default backward": lambda: backward(x, dy, default),
         "torch backward": lambda: torch_backward().numpy(),
     }
-    verify(y, *(contestants[name]() for name in ("torch forward", *onnxruntime)))
+    for function in contestants.values():  # a job gets its own kernels when it repeats, and those are to be verified
+        function()
+    verify(forward(x, op), *(contestants[name]() for name in ("torch forward", *onnxruntime)))
     verify(contestants["torch backward"](), contestants["backward"](), contestants["searching backward"]())
     verify(contestants["default forward"](), poolcli.forward(x, default, device="numpy"))
     verify(contestants["default backward"]()[:1], poolcli.backward(x[:1], dy[:1], default, device="numpy"))
