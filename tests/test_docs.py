@@ -66,7 +66,7 @@ def test_the_pytest_examples(x, page, number):
     run_python(blocks(page, "python")[number][1], "-m", "pytest", "-q")
 
 
-@pytest.mark.parametrize("number", [0, 2], ids=["library", "dask on a local cluster"])
+@pytest.mark.parametrize("number", [0, 2, 3], ids=["library", "device arrays", "dask on a local cluster"])
 def test_the_python_examples(x, number):
     run_python(blocks("docs/python.md", "python")[number][1])
 

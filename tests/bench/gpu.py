@@ -1,9 +1,10 @@
-"""`make bench-gpu`: poolcli beside PyTorch on one NVIDIA GPU, as kernel time and with transfers."""
+"""`make bench-gpu`: poolcli, PyTorch and cuDNN on one NVIDIA GPU, as kernel time and with transfers."""
 
 import argparse
 import statistics
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,9 +13,10 @@ import poolcli
 from poolcli.compute.timing import medians
 from poolcli.opencl.selection import open_device
 from poolcli.opencl.stream import stream
-from tests.bench import peers, report
+from tests.bench import cudnn, peers, report
 
 CALLS = 5
+PEERS = ("torch", "compiled", "cuDNN")
 BUSY_CYCLES = 2_000_000  # keeps the GPU busy while Python queues the launch, so that events time kernels alone
 
 
@@ -61,6 +63,24 @@ def verify(layer, x, ours, theirs):
         print(f"{layer.name}: PyTorch's {name} is wrong: {'; '.join(causes) or 'no explanation'}")
 
 
+def harder_peers(layer, x, y, dy, on_gpu):
+    """The times of torch.compile, and of cuDNN where it takes the layer."""
+    torch.compiler.reset()  # past a few layers it would give up compiling, and run eagerly
+    compiled = torch.compile(peers.torch_pooling(layer.op(), layer.shape), dynamic=False, fullgraph=True)
+    with torch._functorch.config.patch(donated_buffer=False):  # backward runs many times
+        saved = compiled(on_gpu)
+        runs = {"compiled": (compiled, lambda dy: torch.autograd.grad(saved, on_gpu, dy, retain_graph=True)[0])}
+        if cudnn.takes(layer.plan):
+            pooling, cells = cudnn.Pooling(layer.plan), on_gpu.detach()
+            runs["cuDNN"] = (pooling.forward, partial(pooling.backward, cells, pooling.forward(cells)))
+        times = {"forward": {}, "backward": {}}
+        for name, (forward, backward) in runs.items():
+            verify(layer, x, {"y": y}, {"y": forward(on_gpu.detach())})
+            times["forward"][name] = theirs(torch.from_numpy(x).cuda, forward)
+            times["backward"][name] = theirs(torch.from_numpy(dy).cuda, backward)
+    return times
+
+
 def race(layer, backend):
     rng = np.random.default_rng(0)
     op, x, runtime = layer.op(), rng.standard_normal(layer.shape, np.float32), backend.runtime
@@ -79,15 +99,18 @@ def race(layer, backend):
     verify(layer, x, {"y": y}, {"y": saved.detach()})
     verify(layer, x, {"dy": dy, "dx": backward()}, {"dy": dy, "dx": torch_backward(torch.from_numpy(dy).cuda())})
     read_back = dy if indices is None else np.concatenate([dy.reshape(-1), indices.reshape(-1).view(np.float32)])
+    rivals = harder_peers(layer, x, y, dy, on_gpu)
     return {
         "layer": layer.name,
         "forward": {
+            **rivals["forward"],
             "bytes": x.nbytes + y.nbytes,
             "ours": ours(lambda: poolcli.forward(x, op, device="gpu"), runtime),
             "stream": ours(lambda: stream(backend, x, y.nbytes), runtime),
             "torch": theirs(torch.from_numpy(x).cuda, lambda inputs: peers.torch_pool(op, inputs)),
         },
         "backward": {
+            **rivals["backward"],
             "bytes": read_back.nbytes + x.nbytes,
             "ours": ours(backward, runtime),
             "stream": ours(lambda: stream(backend, read_back, x.nbytes), runtime),
@@ -108,6 +131,9 @@ def main():
     columns = {
         "poolcli µs": lambda row: row["ours"][0],
         "PyTorch µs": lambda row: row["torch"][0],
+        "torch.compile µs": lambda row: row["compiled"][0],
+        "cuDNN µs": lambda row: row.get("cuDNN", [None])[0],
+        "best peer / poolcli": lambda row: min(row[name][0] for name in PEERS if name in row) / row["ours"][0],
         "PyTorch / poolcli": lambda row: row["torch"][0] / row["ours"][0],
         "bandwidth / copy": lambda row: row["bytes"] / row["ours"][0] * 1e6 / copy,
         "stream / poolcli": lambda row: row["stream"][0] / row["ours"][0],

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -33,25 +34,36 @@ def read_layers(path=None, only=()):
 
 
 def torch_pool(op, x):
-    """PyTorch's answer to `op`, in the layout of `x`. Max also gives its indices if `x` wants a gradient."""
-    plan = resolve(op, tuple(x.shape))
-    dims, x = len(plan.axes), x.movedim(-1, 1) if plan.trailing else x
+    """PyTorch's answer to `op`, in the layout of `x`."""
+    return torch_pooling(op, tuple(x.shape))(x)
+
+
+@cache
+def torch_pooling(op, shape):
+    """The same as a function that calls nothing but PyTorch."""
+    plan = resolve(op, shape)
+    dims, is_last = len(plan.axes), bool(plan.trailing)
     kernel, stride, padding, dilation = (
         [getattr(a, n) for a in plan.axes] for n in ("kernel", "stride", "lo", "dilation")
     )
+    name = f"{op.kind}_pool{dims}d"
     if op.kernel is None and op.kind != "lp":
-        y = getattr(functional, f"adaptive_{op.kind}_pool{dims}d")(x, [axis.out for axis in plan.axes])
+        name, arguments = f"adaptive_{name}", [[axis.out for axis in plan.axes]]
     elif op.kind == "max":
-        y = getattr(functional, f"max_pool{dims}d")(x, kernel, stride, padding, dilation, op.ceil_mode)
+        arguments = [kernel, stride, padding, dilation, op.ceil_mode]
     elif op.kind == "avg":
-        divisor = [op.divisor] if dims > 1 else []
-        counts_padding = op.count_include_pad is not False
-        y = getattr(functional, f"avg_pool{dims}d")(x, kernel, stride, padding, op.ceil_mode, counts_padding, *divisor)
+        arguments = [
+            kernel,
+            stride,
+            padding,
+            op.ceil_mode,
+            op.count_include_pad is not False,
+            *[op.divisor] * (dims > 1),
+        ]
     else:
-        y = getattr(functional, f"lp_pool{dims}d")(
-            x, plan.power, kernel if dims > 1 else kernel[0], stride, op.ceil_mode
-        )
-    return y.movedim(1, -1) if plan.trailing else y
+        arguments = [plan.power, kernel if dims > 1 else kernel[0], stride, op.ceil_mode]
+    pool = getattr(functional, name)
+    return lambda x: pool(x.movedim(-1, 1), *arguments).movedim(1, -1) if is_last else pool(x, *arguments)
 
 
 def torch_backward(op, x, dy):
