@@ -176,7 +176,7 @@ INLINE void sweep(const Plan *p, int pass, const Ends *ends, global real *source
     const Sweep s = sweep_along(p, pass);
     const Folds from = {source_folds, s.outer * s.sources * s.inner}, to = {result_folds, s.outer * s.results * s.inner};
     const Folds staged = {scratch, capacity}, spare = {scratch + (TAGGED ? 2 : 1) * capacity, capacity};
-    if (pass == 0 && CHANNELS <= LANES) most_width = CHANNELS;  // as the host has it, but now a constant
+    if (pass == 0 && p->channels <= LANES) most_width = p->channels;  // as the host has it, but now a constant
     const int strips = CEIL_DIV(s.inner, most_width), stretches = CEIL_DIV(s.results, most_results);
     const coord turns = s.outer * strips * stretches, item = get_global_id(0), items = get_global_size(0);
     for (uint number = turns * item / items; number < turns * (item + 1) / items; number++) {

@@ -89,7 +89,9 @@ def _results(plan: Plan, sums: Array, cells: int, counts: Sequence[int]) -> Arra
     if plan.rules.scaling == "dequantise" and math.frexp(given.scale)[0] != 0.5:
         steps = float(given.ratio) / (plan.divisor or math.prod(counts))
         largest = abs(steps) * np.abs(centred).max() + abs(given.output_zero_point)
-        if (np.abs(centred * steps % 1 - 0.5) <= (cells + 4) * largest * 2.0**-24).any() and cells > 1:
+        value = centred * steps + plan.zero_points[1]
+        is_unsaturated = (plan.element.lowest < value) & (value < plan.element.largest)
+        if (is_unsaturated & (np.abs(value % 1 - 0.5) <= (cells + 4) * largest * 2.0**-24)).any() and cells > 1:
             return None
     lone = replace(
         plan,

@@ -116,7 +116,8 @@ class Trial:
             inputs += [np.ones(ramp.size), np.zeros(ramp.size), np.full(ramp.size, 0.1)]
         else:
             element = plan.element
-            wide = (np.random.default_rng(seed) for seed in range(_TRIES))
+            # Float arithmetic may miss a tie on few inputs only.
+            wide = (np.random.default_rng(seed) for seed in range(_TRIES * (1 + 2048 // max(ramp.size, 64))))
             inputs = [*inputs[:2], *codes.staircases(plan, _TRIES), np.full(ramp.size, element.largest, element.dtype)]
             inputs += [
                 rng.integers(int(element.lowest), int(element.largest), ramp.size, element.dtype) for rng in wide

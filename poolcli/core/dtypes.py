@@ -140,4 +140,10 @@ def convert(array: Array, dtype: DType) -> Array:
 
 def rounded(values: Array, to: ElementType) -> Array:
     """The float64 values of the nearest numbers that a type has."""
-    return convert(values, to.dtype).astype(np.float64)
+    if to.in_numpy:
+        return convert(values, to.dtype).astype(np.float64)
+    wide = numbers(values).astype(np.float64)  # by hand, so that trying a cause does not wait for ml_dtypes
+    step = np.maximum(np.ldexp(to.roundoff, np.frexp(wide)[1]), to.smallest)
+    with np.errstate(over="ignore"):
+        nearest = np.rint(wide / step) * step
+    return np.where(np.abs(nearest) > to.largest, np.copysign(np.inf, nearest), nearest)

@@ -14,6 +14,7 @@ from poolcli.judging.tolerance import finite
 from poolcli.reference.extremes import Extremes
 
 _LISTED = 3
+_LOOKUPS = 2**26  # comparisons, in the search for wrong values among the input's
 
 
 def clues(evidence: Evidence) -> list[str]:
@@ -37,10 +38,10 @@ def _foreign(evidence: Evidence, name: str) -> Iterator[str]:
     samples, plan = evidence.samples(name), evidence.plan
     if name != "y" or not plan.selects or samples is None:
         return
-    values = np.unique(samples.actual)[:32]
-    for piece in pieces.split(plan, pieces.Budget(2**22), backward=True):
+    values = np.unique(samples.actual)[: max(_LISTED, min(32, _LOOKUPS // evidence.judge.x.array.size))]
+    for piece in pieces.split(plan, pieces.Budget(2**19), backward=True):
         cells = dtypes.numbers(evidence.judge.x.block(plan, piece.owned))
-        values = values[~np.isin(values, cells) & ~(np.isnan(values) & np.isnan(cells).any())]
+        values = values[[not (cells == value if value == value else np.isnan(cells)).any() for value in values]]
     if len(values):
         listed = ", ".join(spell_number(dtypes.plain(value)) for value in values[:_LISTED])
         yield f"y holds values that occur nowhere in the input, such as {listed}: stray reads, or memory never written"

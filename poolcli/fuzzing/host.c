@@ -25,7 +25,7 @@ enum { GUARD = 1 << 24, ALIGNMENT = 16, POISON = 0x7B };
 typedef struct { int64_t task, bytes[BUFFERS]; poolcli_case c; } Request;
 /* `stray` is the buffer that was missed, or -1; `offset` counts from its start. */
 typedef struct { int64_t status, nanoseconds, stray, offset, wrote; } Reply;
-typedef struct { char *pages, *data, *given; size_t room; } Buffer;
+typedef struct { char *pages, *data, *given; size_t room, mapped, given_room; } Buffer;
 
 static Buffer buffers[BUFFERS];
 static Reply reply;
@@ -67,13 +67,15 @@ static void on_fault(int number, siginfo_t *info, void *context) {
 
 static void place(Buffer *buffer, size_t bytes, int at_end) {
     const size_t room = (bytes + page - 1) / page * page + page;
-    if (room != buffer->room) {
-        if (buffer->pages) munmap(buffer->pages - GUARD, buffer->room + 2 * GUARD);
+    if (room < buffer->room) mprotect(buffer->pages + room, buffer->room - room, PROT_NONE);
+    if (room > buffer->mapped) { /* it never shrinks, since fresh pages cost more than most kernels do */
+        if (buffer->pages) munmap(buffer->pages - GUARD, buffer->mapped + 2 * GUARD);
         char *all = (char *)mmap(NULL, room + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
         if (all == MAP_FAILED) abort();
         buffer->pages = all + GUARD;
-        buffer->room = room;
+        buffer->mapped = room;
     }
+    buffer->room = room;
     mprotect(buffer->pages, room, PROT_READ | PROT_WRITE);
     memset(buffer->pages, POISON, room);
     buffer->data = buffer->pages + (at_end ? (room - bytes) / ALIGNMENT * ALIGNMENT : 0);
@@ -129,7 +131,8 @@ int main(int count, char **words) {
     Request request;
     while (fread(&request, sizeof request, 1, requests) == 1) {
         for (int b = X; b < RESULT; b++) {
-            buffers[b].given = (char *)realloc(buffers[b].given, request.bytes[b] + 1);
+            if ((size_t)request.bytes[b] >= buffers[b].given_room)
+                buffers[b].given = (char *)realloc(buffers[b].given, buffers[b].given_room = request.bytes[b] + 1);
             if (fread(buffers[b].given, 1, request.bytes[b], requests) != (size_t)request.bytes[b]) return 1;
         }
         const Reply clean = {0, 0, -1, 0, 0};

@@ -1,6 +1,7 @@
 """C functions as a subject, called in one long-lived child process."""
 
 import contextlib
+import fcntl
 import math
 import os
 import select
@@ -97,6 +98,9 @@ class Library:
     def _start(self) -> Child:
         (theirs_in, self._requests), (self._replies, theirs_out) = os.pipe(), os.pipe()
         child = self._child = Child([*self._command, str(theirs_in), str(theirs_out)], pass_fds=(theirs_in, theirs_out))
+        for pipe in (self._requests, self._replies):
+            with contextlib.suppress(AttributeError, OSError):  # only Linux lets a pipe hold a whole tensor
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
         os.close(theirs_in)
         os.close(theirs_out)
         try:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from poolcli.core import dtypes
-from poolcli.core.dtypes import Array, DType, Shape
+from poolcli.core.dtypes import Array, DType, ElementType, Shape
 from poolcli.core.pieces import Box, block_shape
 from poolcli.core.plan import Plan
 from poolcli.errors import PoolError
@@ -26,7 +26,7 @@ class Source:
     array: Array
     dtype: DType
     release: Callable[[], None] | None = None  # gives the pages of a mapped file back to the system
-    by_way_of: DType | None = None  # values are rounded to this first
+    by_way_of: ElementType | None = None  # values are rounded to this first
     digits: Digits | None = None  # if it was read from text that printing had rounded
 
     @classmethod
@@ -62,7 +62,7 @@ class Source:
             part = self._gather(
                 (array if plan.leading else array[None])[(*[slice(None)] * len(leading), *region)], leading
             )
-        part = dtypes.convert(part if self.by_way_of is None else dtypes.convert(part, self.by_way_of), self.dtype)
+        part = dtypes.convert(part if self.by_way_of is None else dtypes.rounded(part, self.by_way_of), self.dtype)
         if not (part.flags.c_contiguous and part.flags.aligned):
             part = np.array(part, order="C")
         return part.reshape(block_shape(plan, box))

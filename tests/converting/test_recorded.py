@@ -40,6 +40,12 @@ def test_integer_averages_that_stay_one_call(name):
     assert replay(next(case for case in RECORDED if case.id == name), "torch") == ("integers", "call")
 
 
+def test_a_tie_that_saturates_is_no_difference_and_a_rare_one_is_shown():
+    by_id = {case.id: case for case in RECORDED}
+    assert replay(by_id["onnx-quantised-0089"], "tosa") == ("integers", "call")
+    assert replay(by_id["torch-quantised-0169"], "onnx") == ("integers", "none")
+
+
 @pytest.mark.translations
 @pytest.mark.parametrize("target", DIALECTS)
 def test_every_fixture(target):

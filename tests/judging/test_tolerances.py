@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import poolcli
 from poolcli import Pool
+from poolcli.core import dtypes
 from tests.support.sums import ORDERS
 
 GLOBAL = Pool("avg", global_pool=True, dialect="torch")
@@ -102,3 +103,10 @@ def test_tflites_rounding_is_told_from_the_others(rng, rule):
     op = Pool("avg", 2, 2, dialect="tflite")
     assert poolcli.check(x, op, y=np.trunc(mean + np.copysign(0.5, mean)).astype(np.int8))
     assert [one.cause for one in poolcli.check(x, op, y=ways[rule].astype(np.int8)).explanations] == [f"round={rule}"]
+
+
+def test_rounding_to_bfloat16_by_hand_is_that_of_ml_dtypes(rng):
+    bits = np.concatenate([rng.integers(0, 2**32, 2**16), np.arange(2**16) << 16 | 0x8000]).astype(np.uint32)
+    values, element = bits.view(np.float32), dtypes.TYPES["bfloat16"]
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(dtypes.rounded(values, element), values.astype(element.dtype).astype(np.float64))

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from poolcli import Pool
+from poolcli.core.options import options_of
+from poolcli.opencl import choice
 from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.device import runtime as runtimes
 from poolcli.opencl.selection import open_device
 from tests.support.agreement import assert_agrees, run
+from tests.support.randomness import pick, random_case, random_tensor
 
 STEM = Pool("max", 3, 2, 1)
 
@@ -43,6 +46,19 @@ def test_a_sum_keeps_its_bits_from_call_to_call(fresh, rng):
     first_command, library = run(fresh(once=True), "backward", op, x, x), fresh()
     np.testing.assert_array_equal(run(library, "backward", op, x, x), run(library, "backward", op, x, x))
     np.testing.assert_array_equal(run(fresh(once=True), "backward", op, x, x), first_command)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize(("task", "kind"), [("indices", "max"), ("forward", "avg"), ("backward", "max")])
+def test_the_sweeps_for_any_shape_agree_with_the_reference(kernels, rng, monkeypatch, task, kind):
+    monkeypatch.setattr(choice, "_SMALL", 0)
+    monkeypatch.setattr(choice, "_QUICK", 0)
+    backend = kernels("auto")
+    monkeypatch.setattr(backend, "_weigh_build", lambda *_, **__: setattr(backend, "_build", False))
+    for _ in range(12):
+        op, shape = random_case(rng, [kind], "channels-last", pick(rng, ("small", "vast")), dims=2)
+        op = Pool(**options_of(op) | {"rules": {"ties": "split" if task == "backward" else "last"}, "dilation": 1})
+        assert_agrees(backend, task, op, random_tensor(rng, shape, "float32"), rng)
 
 
 def test_one_build_serves_wide_windows_on_every_shape(fresh, tmp_path):

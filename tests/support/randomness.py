@@ -38,10 +38,11 @@ def random_tensor(rng, shape, dtype):
     return dtypes.convert(x, dtype)
 
 
-def random_case(rng, kinds=("max", "min", "avg", "sum", "lp"), layout=None, window=None, **rules):
+def random_case(rng, kinds=("max", "min", "avg", "sum", "lp"), layout=None, window=None, dims=None, **rules):
     """An operation and an input shape that it accepts."""
+    ranks = (1, 2, 2, 3) if dims is None else (dims,)
     while True:
-        dims = pick(rng, (1, 2, 2, 3))
+        dims = pick(rng, ranks)
         sizes = [*rng.integers(1, 8 if dims == 3 else 14, dims - 1), pick(rng, AROUND_VECTORS)]
         options = _random_window(rng, dims, window or pick(rng, ("small", "small", "wide", "adaptive", "global")))
         options["kind"] = pick(rng, kinds)

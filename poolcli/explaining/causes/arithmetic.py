@@ -67,8 +67,8 @@ def narrow_type(evidence: Evidence) -> Iterator[Change]:
 
 def _read_as(narrow: ElementType, judge: Judge, _: Plan) -> Judge:
     dy = judge.gradient.dy
-    gradient = replace(judge.gradient, dy=dy and replace(dy, by_way_of=narrow.dtype))
-    return replace(judge, x=replace(judge.x, by_way_of=narrow.dtype), gradient=gradient)
+    gradient = replace(judge.gradient, dy=dy and replace(dy, by_way_of=narrow))
+    return replace(judge, x=replace(judge.x, by_way_of=narrow), gradient=gradient)
 
 
 def _stored_in(narrow: ElementType, found: Comparison) -> Comparison:
