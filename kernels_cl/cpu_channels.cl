@@ -2,24 +2,54 @@
 // The last vector of a pixel overlaps the one before it, so there is no scalar tail.
 
 #define FOR_EACH_BLOCK(block) for (int block = 0; block < CHANNELS; block += BLOCK * LANES)
+#if BLOCK <= 8  // in registers
 #define FOR_EACH_VECTOR(v) UNROLL for (int v = 0; v < BLOCK; v++)
+#else
+#define FOR_EACH_VECTOR(v) _Pragma("unroll 2") for (int v = 0; v < BLOCK; v++)
+#endif
+
+// Folds of a block of channels. What a plan has no use for is then never stored.
+typedef struct { vec values[BLOCK], asides[BLOCK]; ivec places[WINNERS ? BLOCK : 1]; } Folds;
+
+INLINE bool uses_aside(const Plan *p) {
+#ifdef FLOATING
+    return selects(p) ? p->nan == NAN_PROPAGATE && !WINNERS : p->long_sums;
+#else
+    return false;
+#endif
+}
+
+INLINE Fold fold_at(const Plan *p, const Folds *folds, int v) {
+    return (Fold){folds->values[v], uses_aside(p) ? folds->asides[v] : (vec)0, WINNERS ? folds->places[v] : (ivec)0};
+}
+
+INLINE void keep(const Plan *p, Folds *folds, int v, Fold fold) {
+    folds->values[v] = fold.value;
+    if (uses_aside(p)) folds->asides[v] = fold.aside;
+    if (WINNERS) folds->places[v] = fold.place;
+}
+
+INLINE void clear(const Plan *p, Folds *folds) { FOR_EACH_VECTOR(v) keep(p, folds, v, empty_fold(p)); }
 
 INLINE int channel_of(int block, int v) {
     return CHANNELS % (BLOCK * LANES) ? LESSER(block + v * LANES, CHANNELS - LANES) : block + v * LANES;
 }
 
 // Appends one row of a window's cells. `fresh` says that no earlier window has read the row.
-INLINE void fold_pixels(const Plan *p, Fold *folds, global const cell *x, coord plane, int z, int y, Span w,
+INLINE void fold_pixels(const Plan *p, Folds *folds, global const cell *x, coord plane, int z, int y, Span w,
                         int block, bool fresh) {
     for (int k = 0; k < w.count; k++) {
         const int place = place_of(p, z, y, w.first + k * W_DILATION);
         global const cell *pixel = x + cell_offset(p, plane, 0, 0, place);
-        if (fresh && k >= w.count - W_STRIDE) fetch_ahead(pixel + block, BLOCK * LANES * sizeof(cell));
-        FOR_EACH_VECTOR(v) folds[v] = append_cell(p, folds[v], load(pixel + channel_of(block, v)), (ivec)place);
+        FOR_EACH_VECTOR(v) {
+            global const cell *cells = pixel + channel_of(block, v);
+            if (fresh && k >= w.count - W_STRIDE && v * LANES * sizeof(cell) % 64 == 0) fetch_ahead(cells, 1);
+            keep(p, folds, v, append_cell(p, fold_at(p, folds, v), load(cells), (ivec)place));
+        }
     }
 }
 
-INLINE void emit(const Plan *p, const Fold *folds, global const cell *x, global cell *y, global void *winners,
+INLINE void emit(const Plan *p, const Folds *folds, global const cell *x, global cell *y, global void *winners,
                  coord plane, int wz, int wy, int wx, int block) {
     const Span d = span_of(&p->d, wz), h = span_of(&p->h, wy), w = span_of(&p->w, wx);
     const Window window = window_of(d, h, w);
@@ -27,7 +57,7 @@ INLINE void emit(const Plan *p, const Fold *folds, global const cell *x, global 
         const int channel = channel_of(block, v);
         const coord offset = window_offset(p, plane, wz, wy, wx) + channel;
         const vec first = first_cell_of(p, x + cell_offset(p, plane, 0, 0, 0) + channel, d, h, w);
-        const Fold result = finish(p, &window, folds[v], first);
+        const Fold result = finish(p, &window, fold_at(p, folds, v), first);
         store(y + offset, result.value);
         store_winners(p, winners, offset, &window, plane, channel + lane_numbers(), result);
     }
@@ -41,13 +71,13 @@ kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, g
         const Tile tile = tile_at(grid, number);
         FOR_RANGE(wz, tile.d, 1) FOR_RANGE(wy, tile.h, 1) FOR_RANGE(wx, tile.w, 1) FOR_EACH_BLOCK(block) {
             const Span d = span_of(&p.d, wz), h = span_of(&p.h, wy), w = span_of(&p.w, wx);
-            Fold folds[BLOCK];
-            FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
+            Folds folds;
+            clear(&p, &folds);
             for (int i = 0; i < d.count; i++)
                 for (int j = 0; j < h.count; j++)
-                    fold_pixels(&p, folds, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, w, block,
+                    fold_pixels(&p, &folds, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, w, block,
                                 j >= h.count - H_STRIDE);
-            emit(&p, folds, x, y, winners, tile.plane, wz, wy, wx, block);
+            emit(&p, &folds, x, y, winners, tile.plane, wz, wy, wx, block);
         }
     }
 }
@@ -59,7 +89,7 @@ kernel void cpu_channels_ring(Numbers given, global const cell *restrict x, glob
                               global void *restrict winners) {
     const Plan p = PLAN;
     const Grid grid = grid_of_windows(&p);
-    Fold ring[RING][BLOCK];
+    Folds ring[RING];
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
         const Span d = span_of(&p.d, tile.d.start);
@@ -68,19 +98,19 @@ kernel void cpu_channels_ring(Numbers given, global const cell *restrict x, glob
             int next_row = 0;
             FOR_RANGE(wy, tile.h, 1) {
                 const Span h = span_of(&p.h, wy);
-                Fold folds[BLOCK];
+                Folds folds;
                 for (next_row = GREATER(next_row, p.h.origin + wy * H_STRIDE);
                      h.count && next_row <= h.first + (h.count - 1) * H_DILATION; next_row++) {
-                    FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
-                    if (d.count) fold_pixels(&p, folds, x, tile.plane, d.first, next_row, w, block, true);
-                    FOR_EACH_VECTOR(v) ring[next_row % RING][v] = settled(&p, folds[v]);
+                    clear(&p, &folds);
+                    if (d.count) fold_pixels(&p, &folds, x, tile.plane, d.first, next_row, w, block, true);
+                    FOR_EACH_VECTOR(v) keep(&p, &ring[(uint)next_row % RING], v, settled(&p, fold_at(&p, &folds, v)));
                 }
-                FOR_EACH_VECTOR(v) folds[v] = empty_fold(&p);
+                clear(&p, &folds);
                 for (int j = 0; j < h.count; j++) FOR_EACH_VECTOR(v) {
-                    const Fold *row = &ring[(uint)(h.first + j * H_DILATION) % RING][v];
-                    folds[v] = append(&p, folds[v], row->value, row->place);
+                    const Fold row = fold_at(&p, &ring[(uint)(h.first + j * H_DILATION) % RING], v);
+                    keep(&p, &folds, v, append(&p, fold_at(&p, &folds, v), row.value, row.place));
                 }
-                emit(&p, folds, x, y, winners, tile.plane, tile.d.start, wy, wx, block);
+                emit(&p, &folds, x, y, winners, tile.plane, tile.d.start, wy, wx, block);
             }
         }
     }

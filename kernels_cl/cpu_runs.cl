@@ -113,6 +113,7 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
     const Plan p = PLAN;
     const Grid grid = grid_of_cells(&p);
     const coord limit = spill_limit(&p, grid);
+    const bool is_level = !selects(&p) && W_OUT == 1 && p.w.origin <= 0 && p.w.origin + W_KERNEL >= p.w.cells;
     ivec odd = 0;
     vec totals[CEIL_DIV(TILE_W, LANES)];
     FOR_EACH_TILE(number, &p, grid) {
@@ -129,7 +130,8 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                     const int at = tile.w.start + v * LANES;
                     if (at >= tile.w.stop) break;
                     const vec values = gradient_reads_x(&p) ? load_some(x + offset + at, cell_count(&p) - offset - at) : 0;
-                    if (!repeats) {
+                    if (!repeats && v > 0 && is_level) totals[v] = totals[0];
+                    else if (!repeats) {
                         const Range columns = windows_over(&p.w, at, at + LANES);
                         vec total = 0;
                         FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) FOR_RANGE(wx, columns, 1) {

@@ -9,6 +9,14 @@
 
 #define TAGGED (BACKWARD ? KIND == KIND_MAX || KIND == KIND_MIN : WINNERS && (KIND == KIND_MAX || KIND == KIND_MIN))
 
+#define ROWS_AHEAD 8  // that a strip is fetched
+
+#if KNOWS_SHAPE
+#define UNROLL_DIGITS UNROLL
+#else
+#define UNROLL_DIGITS NO_UNROLL
+#endif
+
 typedef ACCESS(WHOLE) stored_tags;
 
 // Folds in memory: `count` values, and then as many tags. Both may be read a vector past their end.
@@ -58,25 +66,16 @@ INLINE Fold combined(const Plan *p, Fold a, Fold b) {
     return (Fold){weakest, (vec)0, AS(WHOLE, shares)};
 }
 
-// The windows of the elements from `offset` in the output, which lie in one plane.
-typedef struct { Window window; coord plane; ivec channel; } Lanes;
-
-INLINE Lanes windows_from(const Plan *p, coord offset) {
-    const uint size = window_offset(p, 1, 0, 0, 0);
-    const WIDE(uint) at = CONVERT(uint, (int)((uint)offset % size) + lane_numbers()), pixel = at / (uint)p->channels;
-    const WIDE(uint) row = pixel / (uint)p->w.windows, slice = PASSES < 3 ? 0 : row / (uint)p->h.windows;
-    const Window window = {spans_at(&p->d, CONVERT(WHOLE, slice)),
-                           spans_at(&p->h, CONVERT(WHOLE, row - slice * (uint)p->h.windows)),
-                           spans_at(&p->w, CONVERT(WHOLE, pixel - row * (uint)p->w.windows))};
-    return (Lanes){window, (uint)offset / size, CONVERT(WHOLE, at - pixel * (uint)p->channels)};
+INLINE Lanes lanes_at(const Plan *p, coord offset) {
+    return lanes_from(p, (uint)offset % (uint)window_offset(p, 1, 0, 0, 0), 1);
 }
 
 #if BACKWARD
 
 INLINE Fold source(const Plan *p, const Ends *ends, coord offset) {
-    const Lanes at = windows_from(p, offset);
+    const Window window = windows_of(p, lanes_at(p, offset));
     const coord room = window_count(p) - offset;
-    const vec share = divided(p, &at.window, load_some(ends->dy + offset, room)) / weights_from(p, ends->winners, offset);
+    const vec share = divided(p, &window, load_some(ends->dy + offset, room)) / weights_from(p, ends->winners, offset);
     if (!selects(p)) return (Fold){share, (vec)0, (ivec)0};
     const vec output = load_some(ends->y + offset, room);
     return (Fold){output == output ? output : -neutral(p), (vec)0, AS(WHOLE, output == output ? share : (vec)0)};
@@ -98,15 +97,16 @@ INLINE Fold source(const Plan *p, const Ends *ends, coord offset) {
 }
 
 INLINE void deliver(const Plan *p, const Ends *ends, coord offset, Fold fold, coord room, ivec *odd) {
-    const Lanes at = windows_from(p, offset);
-    const Window *w = &at.window;
+    const Lanes at = lanes_at(p, offset);
+    const Window window = windows_of(p, at), *w = &window;
+    const coord plane = (uint)offset / (uint)window_offset(p, 1, 0, 0, 0);
     cells first = 0;
     const ivec is_void = is_empty(w);
     if (needs_first_cell(p)) NO_UNROLL for (int lane = 0; lane < LESSER(room, LANES); lane++)
         if (!is_void[lane])
-            first[lane] = ends->x[cell_offset(p, at.plane, w->d.first[lane], w->h.first[lane], w->w.first[lane]) +
+            first[lane] = ends->x[cell_offset(p, plane, w->d.first[lane], w->h.first[lane], w->w.first[lane]) +
                                   at.channel[lane]];
-    store_outputs(p, ends->y, ends->winners, offset, room, w, at.plane, at.channel, finish(p, w, fold, widen(first)));
+    store_outputs(p, ends->y, ends->winners, offset, room, w, plane, at.channel, finish(p, w, fold, widen(first)));
 }
 
 #endif
@@ -127,6 +127,7 @@ INLINE int stage(const Plan *p, const Sweep *s, Turn turn, const Ends *ends, Fol
     for (int n = first; n < (is_one_run ? LESSER(first + 1, stop) : stop); n++)
         for (int at = 0; at < run; at += LANES) {
             const coord offset = (turn.line * s->sources + n) * s->inner + turn.column + at;
+            if (!is_first && !is_one_run) fetch_line(from.values + offset + ROWS_AHEAD * s->inner);
             const Fold fold = is_first ? source(p, ends, offset) : fetch(from, offset);
             const int to = (n * s->spacing - start) * turn.width;
             if (s->spacing == 1 || !is_one_run) put(staged, to + at, fold, s->spacing == 1 ? LANES : run - at);
@@ -143,7 +144,7 @@ INLINE int stage(const Plan *p, const Sweep *s, Turn turn, const Ends *ends, Fol
 // Leaves in `runs`, for each of `count` staged elements that has enough after it, the fold of `taps` a `step` apart.
 INLINE Folds fold_runs(const Plan *p, Folds staged, Folds runs, int count, int taps, int step) {
     Folds shorter = staged;
-    for (int shift = (31 - clz(taps)) & ~1, length = 0; shift >= 0; shift -= 2) {
+    UNROLL_DIGITS for (int shift = 24, length = 0; shift >= 0; shift -= 2) {
         const int digit = taps >> shift & 3, longer = 4 * length + digit;
         if (longer > 1) for (int at = 0; at < count - (longer - 1) * step; at += LANES) {
             Fold fold = fetch(shorter, at);
@@ -192,6 +193,8 @@ INLINE void sweep(const Plan *p, int pass, const Ends *ends, global real *source
                 const coord offset = (turn.line * s.results + first + n) * s.inner + column + at;
                 const bool is_scattered = is_one_run && s.stride > 1;
                 const Fold fold = is_scattered ? picked(&s, turn, runs, at) : fetch(runs, n * s.stride * turn.width + at);
+                if (pass == PASSES - 1 && !is_one_run)
+                    fetch_line((BACKWARD ? ends->dx : ends->y) + offset + ROWS_AHEAD * s.inner);
                 if (pass == PASSES - 1) deliver(p, ends, offset, fold, run - at, odd);
                 else put(to, offset, fold, run - at);
             }

@@ -38,11 +38,15 @@ INLINE coord spill_limit(const Plan *p, Grid grid) {
     return ((next.plane * grid.depth + next.d.start) * grid.height + next.h.start) * grid.width;
 }
 
+INLINE void fetch_line(global const void *at) {
+#if defined(__x86_64__) || defined(__aarch64__)  // simulators have no such instruction
+    __builtin_prefetch((const void *)(size_t)at);
+#endif
+}
+
 // Processors do not look ahead across pages, nor follow two rows of one page at once.
 INLINE void fetch_ahead(global const void *from, int bytes) {
-#if defined(__x86_64__) || defined(__aarch64__)  // simulators have no such instruction
-    UNROLL for (int line = 0; line < bytes; line += 64) __builtin_prefetch((const void *)((size_t)from + 4096 + line));
-#endif
+    UNROLL for (int line = 0; line < bytes; line += 64) fetch_line((global const char *)from + 4096 + line);
 }
 
 // These move min(room, LANES) elements of any type.
@@ -95,24 +99,45 @@ INLINE vec weights_from(const Plan *p, global const real *weights, coord offset)
 
 #endif
 
-// span_of for a vector of sliding windows.
+// span_of for a vector of windows.
 INLINE Spans spans_at(const Axis *a, ivec window) {
-    const ivec start = (int)a->origin + window * a->stride, skipped = TAPS_BEFORE(a, start, 0);
-    return (Spans){start + skipped * a->dilation, TAPS_BEFORE(a, start, a->cells) - skipped,
-                   TAPS_BEFORE(a, start, (int)a->padding_end), (ivec)a->kernel_size,
-                   (window < (int)a->rim_end) | (window >= (int)a->rim_start)};
-}
-
-// span_of for LANES windows from `first`.
-INLINE Spans spans_from(const Axis *a, int first) {
-    if (!a->adaptive) return spans_at(a, first + lane_numbers());
+    if (!a->adaptive) {
+        const ivec start = (int)a->origin + window * a->stride, skipped = TAPS_BEFORE(a, start, 0);
+        return (Spans){start + skipped * a->dilation, TAPS_BEFORE(a, start, a->cells) - skipped,
+                       TAPS_BEFORE(a, start, (int)a->padding_end), (ivec)a->kernel_size,
+                       (window < (int)a->rim_end) | (window >= (int)a->rim_start)};
+    }
+    const long most = (a->out + LANES + 1) * (a->size + 1);
     ivec starts, counts;
-    for (int lane = 0; lane < LANES; lane++) {
-        const Span span = span_of(a, first + lane);
+    if (most < INT_MAX) {
+        const ivec scaled = (window + (int)a->first_window) * (int)a->size, start = quotient(scaled, a->out, most);
+        starts = start - (int)a->first_cell;
+        counts = quotient(scaled + (int)(a->size + a->out - 1), a->out, most) - start;
+    } else for (int lane = 0; lane < LANES; lane++) {
+        const Span span = span_of(a, window[lane]);
         starts[lane] = span.first;
         counts[lane] = span.count;
     }
     return (Spans){starts, counts, counts, counts, (ivec)0};
+}
+
+INLINE Spans spans_from(const Axis *a, int first) { return spans_at(a, first + lane_numbers()); }
+
+// Where LANES outputs lie, counting from element `first` of a plane; they may reach over so many `planes`.
+typedef struct { ivec plane, z, y, x, channel; } Lanes;
+
+INLINE Lanes lanes_from(const Plan *p, int first, int planes) {
+    const long most = window_offset(p, planes, 0, 0, 0) + LANES;
+    const ivec at = first + lane_numbers(), pixel = quotient(at, p->channels, most);
+    const ivec row = quotient(pixel, p->w.windows, most);
+    const ivec slice = planes * p->d.windows == 1 ? (ivec)0 : quotient(row, p->h.windows, most);
+    const ivec plane = planes == 1 ? (ivec)0 : quotient(slice, p->d.windows, most);
+    return (Lanes){plane, slice - plane * p->d.windows, row - slice * p->h.windows, pixel - row * p->w.windows,
+                   at - pixel * p->channels};
+}
+
+INLINE Window windows_of(const Plan *p, Lanes at) {
+    return (Window){spans_at(&p->d, at.z), spans_at(&p->h, at.y), spans_at(&p->w, at.x)};
 }
 
 // A short row is unrolled, which turns its edge masks into constants.

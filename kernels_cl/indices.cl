@@ -3,10 +3,10 @@
 typedef struct { ivec z, y, x; } Cell;
 
 INLINE Cell cell_at(const Plan *p, ivec place) {
-    const WIDE(uint) at = CONVERT(uint, place), row = at / (uint)p->w.cells, slice = row / (uint)p->h.cells;
-    const bool flat = p->d.cells == 1;
-    return (Cell){flat ? (ivec)0 : CONVERT(WHOLE, slice), CONVERT(WHOLE, flat ? row : row - slice * (uint)p->h.cells),
-                  CONVERT(WHOLE, at - row * (uint)p->w.cells)};
+    const long most = (long)p->d.cells * p->h.cells * p->w.cells;
+    const ivec row = p->d.cells * p->h.cells == 1 ? (ivec)0 : quotient(place, p->w.cells, most);
+    const ivec slice = p->d.cells == 1 ? (ivec)0 : quotient(row, p->h.cells, most);
+    return (Cell){slice, row - slice * p->h.cells, place - row * p->w.cells};
 }
 
 INLINE long plane_size(const Plan *p) { return p->d.size * p->h.size * p->w.size; }

@@ -55,6 +55,11 @@ INLINE vec raised(vec base, real power) {
 #if LANES == 1
     return pow(base, power);
 #else
+    if (power <= 8 && 2 * power == floor(2 * power)) {
+        vec product = power == floor(power) ? (vec)1 : sqrt(base);
+        for (int factor = 1; factor <= power; factor++) product *= base;
+        return power == floor(power) ? product : base == -INFINITY ? (vec)INFINITY : product;
+    }
     const vec size = power_of_size(fabs(base), power);
     if (power != floor(power)) return (base < 0) & (base > -INFINITY) ? (vec)NAN : size;
     return power / 2 == floor(power / 2) ? size : base < 0 ? -size : size;

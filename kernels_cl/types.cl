@@ -117,6 +117,15 @@ INLINE ivec lane_numbers(void) {
 #endif
 }
 
+// Of numbers from 0 to `most`; others give anything. Vector units cannot divide integers, but small ones fit a float.
+INLINE ivec quotient(ivec number, int by, long most) {
+#if LANES > 1
+    if (by & (by - 1) && most < 1 << 21)
+        return CONVERT(WHOLE, CONVERT(int, (CONVERT(float, CONVERT(int, number)) + 0.5f) * (1.0f / by)));
+#endif
+    return CONVERT(WHOLE, CONVERT(uint, number) / (uint)by);
+}
+
 // A scalar condition as a mask, which is true with all bits set.
 INLINE ivec everywhere(bool condition) { return (ivec)(condition ? -1 : 0); }
 

@@ -1,27 +1,33 @@
 """The CPU kernels, in the order in which they are tried."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
 from poolcli.opencl.defines import compact_bytes
 from poolcli.opencl.families import sweeps
-from poolcli.opencl.problem import LONG_SUM, Family, Launch, Limits, Problem, Role, Stretch, Winners, even_part
+from poolcli.opencl.problem import LONG_SUM, Family, Launch, Limits, Pass, Problem, Role, Stretch, Winners, even_part
 
 Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 
 _TURNS_PER_CORE = 32  # work items per core: enough to even out, few enough to cost nothing
 _TILE_ELEMENTS = 2**14
+_SMALL_PLANES = 2**11  # elements, up to which planes share a tile
 _ROW_ELEMENTS = 2**11  # of a backward tile
 _RING_BYTES = 2**15  # about a first-level cache
 _PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
+_SCRATCH_BYTES = 2**25  # for each core
+_MOST_READINGS = 2.5
 _MAX_STRIDE = 8  # rows kernels unroll over the stride and the taps
 _MAX_TAPS = 64
 _RUN_FROM = 6  # cells in a window's row from which lanes are better spent along it
-_RING_FROM = 5  # windows over one channels-last cell from which rows are worth keeping
+_IN_ORDER_FROM = 32  # cells in a channels-last window
+_RING_FROM = 6  # windows over one channels-last cell from which rows are worth keeping
 _DOUBLING_FROM = 7  # windows over one cell
 _COLLAPSE_FROM = 5  # rows of windows over one row of cells
-_SWEEPS_FROM = 64  # steps for each cell
+_SWEEP_STEPS = 32  # what sweeps cost for each vector of cells
+_FULL_LANES = 16
 _FEW_CHANNELS = 8
 _LEAST_PART = 256  # cells of a row, where cores share one window
 
@@ -42,14 +48,33 @@ def _runs_backward(problem: Problem, limits: Limits) -> Launch:
 
 def _scatter(problem: Problem, limits: Limits) -> Launch | None:
     grid, channels = _grid(problem, cells=True), problem.plan.channels
-    pixels = _PRIVATE_BYTES // problem.real_bytes // channels
-    if pixels == 0:
+    private = _PRIVATE_BYTES // problem.real_bytes // channels
+    if private == 0:
         return None
+    tile = _stretch_of(grid, private)
+    # Every tile reads all the windows over it, so one that is thin beside them reads each many times.
+    readings = math.prod(
+        1 if length == size else min(1 + (s.axis.span - s.axis.stride) / length, size / length)
+        for s, length, size in zip(problem.stretches, tile, grid, strict=True)
+    )
+    if readings > _MOST_READINGS and problem.window_count * readings > 2 * problem.cell_count:
+        shares = -(-limits.units // problem.planes)
+        tile = _stretch_of(grid, min(-(-math.prod(grid) // shares), _SCRATCH_BYTES // problem.real_bytes // channels))
+    largest_plane = max(problem.cell_count, problem.window_count) // problem.planes
+    counts_by_sample = problem.plan.rules.index == "sample" and problem.plan.planes_per_sample > 1
+    planes = 1 if tile != grid or counts_by_sample else max(_SMALL_PLANES // largest_plane, 1)
+    lanes, in_scratch = _lanes(problem, limits, _SMALL_PLANES), math.prod(tile) > private
+    numbers = {"LANES": lanes, "TILE_PLANES": planes, "IN_SCRATCH": int(in_scratch)}
+    launch = _launch("cpu_scatter", "cpu_scatter.cl", problem, limits, grid, tile, **numbers)
+    scratch = Pass((0, 0, 0, 0), 0, (math.prod(tile) * channels + 2 * lanes) * problem.real_bytes)
+    return replace(launch, items=min(launch.items, limits.units), passes=(scratch,)) if in_scratch else launch
+
+
+def _stretch_of(grid: Box, pixels: int) -> Box:
+    """The largest tile of so many pixels that is one stretch of memory."""
     width = min(grid[2], pixels)
     height = min(grid[1], pixels // width)
-    tile = (min(grid[0], pixels // width // height) if height == grid[1] else 1, height, width)
-    lanes = _lanes(problem, limits, max(4, channels if channels > 1 else len(problem.stretches[2].windows)))
-    return _launch("cpu_scatter", "cpu_scatter.cl", problem, limits, grid, tile, LANES=lanes)
+    return even_part(grid[0], pixels // width // height) if height == grid[1] else 1, height, width
 
 
 def _along_rows(problem: Problem) -> bool:
@@ -102,11 +127,17 @@ def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
 
 
 def _is_wide(role: Role, problem: Problem) -> bool:
-    """Whether the other kernels would take more steps for each cell than sweeps do."""
+    """Whether the other kernels would take longer than sweeps. The factors are measured."""
     d, h, w = (min(s.overlap, s.axis.kernel, len(s.windows)) for s in problem.stretches)
-    keeps_rows = _overlaps_deeply(problem) and role == Role.FORWARD if _has_channels(problem) else _along_rows(problem)
-    keeps_rows &= problem.stretches[1].axis.kernel <= _MAX_TAPS
-    return problem.slides and (d * (h + w) if keeps_rows else 2 * d * h * w) > _SWEEPS_FROM
+    if _has_channels(problem):
+        steps = h + w if _overlaps_deeply(problem) and role == Role.FORWARD else d * h * w / 2
+        steps *= max(_FULL_LANES / _power_of_two(problem.plan.channels + 1) * 2, 1)
+    elif _along_rows(problem) and problem.stretches[1].axis.kernel <= _MAX_TAPS:
+        doubles = role == Role.FORWARD and _doublings(problem, problem.stretches[2])
+        steps = d * (h + w) * (0.25 if doubles else 0.7)
+    else:
+        steps = d * h * w * 4
+    return problem.slides and steps > _SWEEP_STEPS
 
 
 def _has_channels(problem: Problem) -> bool:
@@ -137,7 +168,10 @@ def _channels_ring(problem: Problem, limits: Limits) -> Launch:
 
 def _channels_forward(problem: Problem, limits: Limits) -> Launch:
     grid = _grid(problem, cells=False)
-    return _channels("cpu_channels_forward", problem, limits, grid, most_vectors=4 if problem.winners else 8)
+    # A large window that is read once is best read in order, though its folds then outgrow the registers.
+    in_order = problem.plan.taps >= _IN_ORDER_FROM and all(s.overlap == 1 or s.axis.adaptive for s in problem.stretches)
+    most_vectors = 128 if in_order else 4 if problem.winners else 8
+    return _channels("cpu_channels_forward", problem, limits, grid, most_vectors)
 
 
 def _channels_backward(problem: Problem, limits: Limits) -> Launch:
@@ -147,7 +181,7 @@ def _channels_backward(problem: Problem, limits: Limits) -> Launch:
 def _channels(
     kernel: str, problem: Problem, limits: Limits, grid: Box, most_vectors: int, tile: Box | None = None, **defines: int
 ) -> Launch:
-    """`most_vectors` is how many vectors of channels the kernel has registers for."""
+    """`most_vectors` is how many vectors of channels the kernel works on at once."""
     channels = problem.plan.channels
     lanes = min(_lanes(problem, limits, channels, compact=True), _power_of_two(channels + 1) // 2)
     block = even_part(-(-channels // lanes), most_vectors)

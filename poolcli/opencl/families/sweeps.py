@@ -35,7 +35,7 @@ def launch(role: Role, problem: Problem, limits: Limits) -> Launch | None:
             Pass((number, stretch_results, width, capacity), kept, 2 * arrays * capacity * problem.real_bytes)
         )
     numbers = {"LANES": lanes, "UNALIGNED": 1, "BACKWARD": int(backward), "PASSES": len(passes), "LONG_SUMS": 0}
-    numbers |= dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1)
+    numbers |= dict.fromkeys(("KNOWS_SHAPE", "PARTS", "TILE_D", "TILE_H", "TILE_W"), 1)
     kernel = f"cpu_sweeps_{'backward' if backward else 'forward'}"
     items = limits.units * _TURNS_PER_CORE
     return Launch(kernel, ("cpu_tiles.cl", "cpu_sweeps.cl"), items, 1, numbers, passes=tuple(passes))
@@ -48,4 +48,8 @@ def portable(role: Role, problem: Problem, limits: Limits) -> Launch | None:
         return None
     fixed = [*defines.choices(problem.plan), "WINNERS", "CLAMPS", "D_ADAPTIVE", "H_ADAPTIVE", "W_ADAPTIVE"]
     fixed += [name for name in ("CHANNELS", "D_DILATION", "H_DILATION", "W_DILATION") if problem.numbers[name] == 1]
-    return replace(found, defines={name: problem.numbers[name] for name in fixed} | found.defines, specialised=False)
+    return replace(
+        found,
+        defines={name: problem.numbers[name] for name in fixed} | found.defines | {"KNOWS_SHAPE": 0},
+        specialised=False,
+    )
