@@ -2,9 +2,11 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, each of which would start a thread for every core.
+PARALLEL_PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
 
 .PHONY: setup demo test lint docs oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files
-.PHONY: test-lowest test-families test-mutants test-quantised bench-cliffs test-translations
+.PHONY: test-kernels test-lowest test-families test-mutants test-quantised bench-cliffs test-translations
 
 setup: .venv/.runtime
 
@@ -24,7 +26,11 @@ demo: .venv/.runtime
 	$(BIN)/poolcli golden
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+	$(BIN)/python -m compileall -q poolcli
+	$(PARALLEL_PYTEST)
+
+test-kernels: .venv/.dev
+	POOLCLI_TEST_ROUNDS=$${POOLCLI_TEST_ROUNDS:-3} $(PARALLEL_PYTEST) tests/opencl/test_kernels.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -48,7 +54,7 @@ test-lowest: .venv/.dev
 	$(BIN)/python -m tests.from_wheel --lowest
 
 test-families: .venv/.dev
-	$(BIN)/python -m pytest --quiet --numprocesses auto -m families
+	$(PARALLEL_PYTEST) -m families
 
 test-mutants: .venv/.dev
 	$(BIN)/python -m tests.mutants.hunt $(ARGS)

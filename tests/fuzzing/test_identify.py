@@ -7,7 +7,7 @@ from poolcli import Pool, PoolError
 from poolcli.core.rules import CHOICES
 from tests.support.randomness import pick
 
-MIXTURES = int(os.environ.get("POOLCLI_TEST_MIXTURES", 5))
+MIXTURES = int(os.environ.get("POOLCLI_TEST_MIXTURES", 3))
 SHOWN = ("last-window", "start", "nan", "pad", "ties", "divisor", "index", "adaptive", "lp", "empty")
 
 

@@ -5,7 +5,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import poolcli
 from poolcli import Pool
+from poolcli.compute.engine import Gradient
 from poolcli.core import dtypes
+from poolcli.explaining.verdict import verdict
+from poolcli.judging.judge import Judge
+from poolcli.judging.tolerance import Tolerance
+from poolcli.tensors.blocks import Source
 from tests.support.sums import ORDERS
 
 GLOBAL = Pool("avg", global_pool=True, dialect="torch")
@@ -58,6 +63,12 @@ def routed(x, dy, kernel, choose, stores=False):
     return dx[reach:-reach, reach:-reach]
 
 
+def passes(x, op, dy, dx):
+    """Under any_tie, without the search for a cause."""
+    x, dy, dx = (Source.of(tensor, "tensor") for tensor in (x, dy, dx))
+    return verdict(Judge(x, {"dx": dx}, Gradient(dy), Tolerance(any_tie=True)), op, explain=False).passed
+
+
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize("signed", [False, True])
 def test_any_tie_on_a_flat_narrow_plane(rng, dtype, signed):
@@ -66,8 +77,8 @@ def test_any_tie_on_a_flat_narrow_plane(rng, dtype, signed):
     choices = (lambda ties: ties[0], lambda ties: ties[-1], lambda ties: ties[rng.integers(len(ties))])
     for choose in choices:
         assert poolcli.check(x, op, dy=dy, dx=routed(x, dy, 9, choose), any_tie=True)
-        assert not poolcli.check(x, op, dy=dy, dx=routed(x, dy, 9, choose, stores=True), any_tie=True)
-    assert not poolcli.check(x, op, dy=dy, dx=np.zeros_like(x), any_tie=True)
+        assert not passes(x, op, dy, routed(x, dy, 9, choose, stores=True))
+    assert not passes(x, op, dy, np.zeros_like(x))
 
 
 def test_any_tie_holds_a_gradient_to_the_given_indices():
@@ -80,7 +91,7 @@ def test_any_tie_follows_ties_across_pieces(rng):
     x, op = np.ones((200, 200), np.float32), Pool("max", 9, 1, 4, dialect="torch")
     dy = rng.standard_normal(x.shape, np.float32)  # each window's own centre is a legal choice
     assert poolcli.check(x, op, dy=dy, dx=dy, any_tie=True)
-    assert not poolcli.check(x, op, dy=dy, dx=np.where(np.arange(200) == 77, 0, dy), any_tie=True)
+    assert not passes(x, op, dy, np.where(np.arange(200) == 77, 0, dy))
 
 
 def test_open_windows_are_left_out_and_the_others_judged():

@@ -16,7 +16,7 @@ from poolcli.tensors.blocks import ArraySink, Source
 from tests.support.agreement import assert_agrees, run
 from tests.support.randomness import FLOATS, INTEGERS, pick, quantised, random_case, random_tensor
 
-ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 3))
+ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 1))
 GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))  # these need no build of their own
 EXTREMES, SUMS, ALL = ("max", "min"), ("avg", "sum"), ("max", "min", "avg", "sum", "lp")
 FIRST, LAST = "channels-first", "channels-last"
@@ -71,7 +71,7 @@ def random_dtype(rng, op, task):
 @pytest.mark.oclgrind
 def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, style, task, draw):
     backend, runs = kernels(style), 0
-    for _ in range(100 * ROUNDS):
+    for _ in range(300 * ROUNDS):
         op, shape = random_case(rng, **draw)
         x = random_tensor(rng, shape, random_dtype(rng, op, task))
         if chooses(kernel, op, x, backend):

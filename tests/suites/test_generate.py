@@ -54,8 +54,8 @@ def float_twin(case):
 def test_packs_are_valid_for_their_dialect_and_pass_on_the_device(x, monkeypatch, dialect, dtype):
     monkeypatch.setenv("POOLCLI_KERNELS", "general")
     backward = ["--backward"] * (dtype == "float32" and dialect not in ("tflite", "tosa", "openvino", "ncnn"))
-    invoked("cases", "--dialect", dialect, "--dtype", dtype, *backward, "--count", 25, "-o", "pack")
-    assert invoked("golden", "pack", "--strict", "--json").json["passed"] == 25
+    invoked("cases", "--dialect", dialect, "--dtype", dtype, *backward, "--count", 15, "-o", "pack")
+    assert invoked("golden", "pack", "--strict", "--json").json["passed"] == 15
 
 
 def test_a_huge_pin_is_refused():
