@@ -82,8 +82,10 @@ INLINE Fold append(const Plan *p, Fold fold, vec value, ivec place) {
         return (Fold){PICK(beats(p, value, fold.value), value, fold.value), aside, fold.place};
     }
     const ivec is_better = beats(p, value, fold.value) | nan_wins(p, value), ties = TRUTH(value == fold.value);
-    if (counts_ties(p))
-        return (Fold){PICK(is_better, value, fold.value), fold.aside, is_better ? place : fold.place + (ties & place)};
+    if (counts_ties(p)) {
+        const ivec count = is_better ? place : ties ? fold.place + place : fold.place;
+        return (Fold){PICK(is_better, value, fold.value), fold.aside, count};
+    }
     ivec tie_wins = p->ties == TIES_LAST ? place >= 0 : fold.place < 0;
     if (p->ties == TIES_COLUMN) tie_wins |= (place >= 0) & (by_columns(p, place) < by_columns(p, fold.place));
     const ivec wins = is_better | (ties & tie_wins);

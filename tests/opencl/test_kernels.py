@@ -125,6 +125,9 @@ TILED = [
     ((1, 1, 70, 2100), {"kernel": [6, 3], "stride": 1, "padding": [2, 1]}),
     ((1, 1, 300, 2500), {"output_size": [7, 11]}),
     ((1, 6, 900, 100), {"kernel": 3, "stride": 2, "padding": 1, "layout": LAST}),
+    ((7, 41, 4, 5), {"kernel": 3, "stride": 1, "padding": 1, "rules": {"index": "tensor"}}),
+    ((1, 40, 90, 70), {"kernel": [37, 2], "stride": 1, "padding": [18, 0], "layout": LAST}),
+    ((2, 3, 5000), {"kernel": [2, 150], "stride": [1, 2], "padding": [1, 70]}),
 ]
 
 
@@ -157,6 +160,13 @@ def test_a_few_long_windows_folded_in_parts_agree_with_the_reference(kernels, rn
         x = random_tensor(rng, (2, *[1] * (op.dims - 1), rng.integers(8200, 9000)), random_dtype(rng, op, task))
         assert_agrees(backend, task, op, x, rng)
         assert backend.kernels_run[-1] == "general_merge"
+
+
+@pytest.mark.oclgrind
+def test_ties_are_counted_across_the_parts_of_a_window(kernels, rng):
+    backend, op = kernels("cpu"), Pool("max", global_pool=True, dims=1, layout=LAST, rules={"ties": "split"})
+    assert_agrees(backend, "backward", op, rng.integers(0, 3, (1, 2085, 2)).astype(np.float32), rng)
+    assert "general_merge" in backend.kernels_run
 
 
 @pytest.mark.parametrize("style", ["cpu", "gpu"])
