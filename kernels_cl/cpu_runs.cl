@@ -97,8 +97,9 @@ kernel void cpu_runs_forward(Numbers given, global const cell *restrict x, globa
                 }
                 const Window window = window_of(d, h, w);
                 const bool has_first = needs_first_cell(&p) && d.count && h.count && w.count;
-                const vec first = has_first ? load_one(x + cell_offset(&p, tile.plane, d.first, h.first, w.first) + channel) : (real)0;
-                store_outputs(&p, y, winners, offset, 1, &window, tile.plane, (ivec)channel, finish(&p, &window, fold, first));
+                const coord first = cell_offset(&p, tile.plane, d.first, h.first, w.first) + channel;
+                const Fold result = finish(&p, &window, fold, (vec)(has_first ? load_one(x + first) : (real)0));
+                store_outputs(&p, y, winners, offset, 1, &window, tile.plane, (ivec)channel, result);
             }
         }
     }
@@ -129,7 +130,8 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                 UNROLL_ROW for (int v = 0; v < CEIL_DIV(TILE_W, LANES); v++) {
                     const int at = tile.w.start + v * LANES;
                     if (at >= tile.w.stop) break;
-                    const vec values = gradient_reads_x(&p) ? load_some(x + offset + at, cell_count(&p) - offset - at) : 0;
+                    const coord room = cell_count(&p) - offset - at;
+                    const vec values = gradient_reads_x(&p) ? load_some(x + offset + at, room) : 0;
                     if (!repeats && v > 0 && is_level) totals[v] = totals[0];
                     else if (!repeats) {
                         const Range columns = windows_over(&p.w, at, at + LANES);

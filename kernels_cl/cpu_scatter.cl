@@ -67,7 +67,10 @@ INLINE void add_all(TOTALS real *totals, const int *slots, const real *shares, i
     for (int at = 0; at < eighth; at++) {
         uint to[8];
         real by[8];
-        UNROLL for (int turn = 0; turn < 8; turn++) to[turn] = slots[at + turn * eighth], by[turn] = shares[at + turn * eighth];
+        UNROLL for (int turn = 0; turn < 8; turn++) {  // loads that need not wait for the stores
+            to[turn] = slots[at + turn * eighth];
+            by[turn] = shares[at + turn * eighth];
+        }
         UNROLL for (int turn = 0; turn < 8; turn++) totals[to[turn]] += by[turn];
     }
     for (int at = 8 * eighth; at < count; at++) totals[slots[at]] += shares[at];
@@ -96,7 +99,8 @@ kernel void cpu_scatter(Numbers given, global const void *restrict winners, glob
         const Range columns = windows_near(&p.w, tile.w);
         // Whole rows of windows follow one another in memory, and so do whole slices and planes.
         const int rows_in_run = TILE_W < p.w.cells ? 1 : GREATER(rows.stop - rows.start, 1);
-        const int slices_in_run = TILE_W < p.w.cells || TILE_H < p.h.cells ? 1 : GREATER(slices.stop - slices.start, 1);
+        const bool has_whole_slices = TILE_W >= p.w.cells && TILE_H >= p.h.cells;
+        const int slices_in_run = !has_whole_slices ? 1 : GREATER(slices.stop - slices.start, 1);
         int waiting = 0;
         FOR_RANGE(wz, slices, slices_in_run) FOR_RANGE(wy, rows, rows_in_run) {
             const int stop = window_offset(&p, more_planes, wz + slices_in_run - 1, wy + rows_in_run - 1, columns.stop);
@@ -116,7 +120,8 @@ kernel void cpu_scatter(Numbers given, global const void *restrict winners, glob
         add_all(totals, slots, shares, waiting);
         // The host shapes tiles so that each is one stretch of memory.
         const coord start = cell_offset(&p, tile.plane, tile.d.start, tile.h.start, tile.w.start);
-        const int count = cell_offset(&p, tile.plane + more_planes, tile.d.stop - 1, tile.h.stop - 1, tile.w.stop) - start;
+        const coord last_plane = tile.plane + more_planes;
+        const int count = cell_offset(&p, last_plane, tile.d.stop - 1, tile.h.stop - 1, tile.w.stop) - start;
         for (int at = 0; at < count; at += LANES) {
             fetch_ahead(dx + start + at, 1);
             store_some(dx + start + at, *(TOTALS stored_reals *)(totals + at), count - at);

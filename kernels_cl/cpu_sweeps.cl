@@ -41,8 +41,9 @@ INLINE Sweep sweep_along(const Plan *p, int pass) {
     const Grid to = BACKWARD ? grid_of_cells(p) : grid_of_windows(p);
     const coord outer = p->planes * (pass < 2 ? from.depth : 1) * (pass < 1 ? from.height : 1);
     const coord inner = (coord)p->channels * (pass > 0 ? to.width : 1) * (pass > 1 ? to.height : 1);
-    if (!BACKWARD) return (Sweep){outer, inner, a->origin, a->cells, a->windows, a->kernel_size, a->dilation, 1, a->stride};
-    return (Sweep){outer, inner, 1 - a->origin - reach(a), a->windows, a->cells, a->kernel_size, a->dilation, a->stride, 1};
+    const int taps = a->kernel_size;
+    if (!BACKWARD) return (Sweep){outer, inner, a->origin, a->cells, a->windows, taps, a->dilation, 1, a->stride};
+    return (Sweep){outer, inner, 1 - a->origin - reach(a), a->windows, a->cells, taps, a->dilation, a->stride, 1};
 }
 
 INLINE Fold fetch(Folds folds, coord at) {
@@ -149,10 +150,12 @@ INLINE Folds fold_runs(const Plan *p, Folds staged, Folds runs, int count, int t
         if (longer > 1) for (int at = 0; at < count - (longer - 1) * step; at += LANES) {
             Fold fold = fetch(shorter, at);
             if (length) {
-                const Fold last_two = combined(p, fetch(shorter, at + 2 * length * step), fetch(shorter, at + 3 * length * step));
-                fold = combined(p, combined(p, fold, fetch(shorter, at + length * step)), last_two);
+                const int apart = length * step;
+                const Fold last_two = combined(p, fetch(shorter, at + 2 * apart), fetch(shorter, at + 3 * apart));
+                fold = combined(p, combined(p, fold, fetch(shorter, at + apart)), last_two);
             }
-            for (int tap = length ? 4 * length : 1; tap < longer; tap++) fold = combined(p, fold, fetch(staged, at + tap * step));
+            for (int tap = length ? 4 * length : 1; tap < longer; tap++)
+                fold = combined(p, fold, fetch(staged, at + tap * step));
             put(runs, at, fold, LANES);
         }
         shorter = longer > 1 ? runs : staged;
@@ -175,7 +178,8 @@ INLINE Fold picked(const Sweep *s, Turn turn, Folds runs, int at) {
 INLINE void sweep(const Plan *p, int pass, const Ends *ends, global real *source_folds, global real *result_folds,
                   global real *scratch, int most_results, int most_width, int capacity, ivec *odd) {
     const Sweep s = sweep_along(p, pass);
-    const Folds from = {source_folds, s.outer * s.sources * s.inner}, to = {result_folds, s.outer * s.results * s.inner};
+    const Folds from = {source_folds, s.outer * s.sources * s.inner};
+    const Folds to = {result_folds, s.outer * s.results * s.inner};
     const Folds staged = {scratch, capacity}, spare = {scratch + (TAGGED ? 2 : 1) * capacity, capacity};
     if (pass == 0 && p->channels <= LANES) most_width = p->channels;  // as the host has it, but now a constant
     const int strips = CEIL_DIV(s.inner, most_width), stretches = CEIL_DIV(s.results, most_results);
@@ -191,8 +195,8 @@ INLINE void sweep(const Plan *p, int pass, const Ends *ends, global real *source
         for (int n = 0; n < (is_one_run ? 1 : turn.results); n++)
             for (int at = 0; at < run; at += LANES) {
                 const coord offset = (turn.line * s.results + first + n) * s.inner + column + at;
-                const bool is_scattered = is_one_run && s.stride > 1;
-                const Fold fold = is_scattered ? picked(&s, turn, runs, at) : fetch(runs, n * s.stride * turn.width + at);
+                const Fold fold = is_one_run && s.stride > 1 ? picked(&s, turn, runs, at)
+                                                             : fetch(runs, n * s.stride * turn.width + at);
                 if (pass == PASSES - 1 && !is_one_run)
                     fetch_line((BACKWARD ? ends->dx : ends->y) + offset + ROWS_AHEAD * s.inner);
                 if (pass == PASSES - 1) deliver(p, ends, offset, fold, run - at, odd);
@@ -202,7 +206,8 @@ INLINE void sweep(const Plan *p, int pass, const Ends *ends, global real *source
 }
 
 // `pass` is the number of the pass, then a Turn's most results and width, and the size of each array in `scratch`.
-INLINE ivec run_pass(const Plan *p, const Ends *ends, global real *from, global real *to, global real *scratch, int4 pass) {
+INLINE ivec run_pass(const Plan *p, const Ends *ends, global real *from, global real *to, global real *scratch,
+                     int4 pass) {
     ivec odd = 0;
     scratch += get_global_id(0) * (TAGGED ? 4 : 2) * pass.w;
     UNROLL for (int number = 0; number < PASSES; number++)

@@ -142,6 +142,23 @@ kernel void general_backward(Numbers given, global const cell *restrict x, globa
     }
 }
 
+// Backward from winners at a cost that does not grow with the window: each work item adds up whole planes.
+kernel void general_route(Numbers given, global const int *restrict winners, global const cell *restrict dy,
+                          global cell *restrict dx, global int *stray, global void *earlier, global void *result,
+                          global real *restrict scratch, int4 pass) {
+    const Plan p = PLAN;
+    const coord cells = cell_offset(&p, 1, 0, 0, 0), windows = window_offset(&p, 1, 0, 0, 0);
+    global real *totals = scratch + get_global_id(0) * cells;
+    for (coord plane = get_global_id(0); plane < p.planes; plane += get_global_size(0)) {
+        for (coord at = 0; at < cells; at++) totals[at] = 0;
+        for (coord offset = plane * windows; offset < (plane + 1) * windows;)
+            for (int channel = 0; channel < p.channels; channel++, offset++)
+                if (winners[offset] >= 0)
+                    totals[(coord)winners[offset] * p.channels + channel] += load_one(dy + offset);
+        for (coord at = 0; at < cells; at++) store(dx + plane * cells + at, totals[at]);
+    }
+}
+
 // Mends what gathering shares cannot get right. A NaN equals no output, so it takes gradient by `winners`; and a slope
 // that is not finite must not spoil the 0 of a cell under no window.
 kernel void general_odd_cells(Numbers given, global const cell *restrict x, global const cell *restrict dy,

@@ -207,7 +207,8 @@ INLINE Fold finish_search(const Plan *p, const Window *w, Fold fold, vec first_c
     vec begin = PICK(from_zero, (vec)0, p->start == START_FINITE ? (vec)finite : neutral(p));
     if (p->nan == NAN_FIRST) begin = PICK(from_zero | is_empty(w), begin, first_cell);
     const ivec wins = beats(p, fold.value, begin) | nan_wins(p, fold.value);
-    return (Fold){PICK(wins, fold.value, begin), fold.aside, wins | TRUTH(fold.value == begin) ? fold.place : nowhere(p)};
+    const ivec has_cell = wins | TRUTH(fold.value == begin);
+    return (Fold){PICK(wins, fold.value, begin), fold.aside, has_cell ? fold.place : nowhere(p)};
 }
 
 // The output, its winner, and `aside` any weight, from the fold of a window's real cells.

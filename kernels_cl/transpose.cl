@@ -2,7 +2,8 @@
 
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 
-kernel void transpose(global const CELL *restrict x, global CELL *restrict result, long planes, long rows, long columns) {
+kernel void transpose(global const CELL *restrict x, global CELL *restrict result, long planes, long rows,
+                      long columns) {
     const long down = rows < 16 ? rows : columns < 16 ? 1024 : 64, across = rows < 16 ? 1024 : 16;
     const long bands = (rows + down - 1) / down, blocks = (columns + across - 1) / across;
     const long turns = planes * bands * blocks, item = get_global_id(0), items = get_global_size(0);

@@ -51,7 +51,8 @@ static void on_fault(int number, siginfo_t *info, void *context) {
     (void)context;
     for (int b = 0; b < BUFFERS; b++) {
         const Buffer *buffer = &buffers[b];
-        if (!buffer->pages || address < buffer->pages - GUARD || address >= buffer->pages + buffer->room + GUARD) continue;
+        if (!buffer->pages || address < buffer->pages - GUARD || address >= buffer->pages + buffer->room + GUARD)
+            continue;
         const int wrote = address == readable || (address >= buffer->pages && address < buffer->pages + buffer->room);
         note_stray(b, address, wrote);
         if (wrote) {
@@ -94,7 +95,8 @@ static void call(void *function, const Request *request, int at_end) {
         reply.status = ((int (*)(const poolcli_case *, const void *, const void *, void *))function)(
             &c, buffers[X].data, buffers[DY].data, result->data);
     else
-        reply.status = ((int (*)(const poolcli_case *, const void *, void *))function)(&c, buffers[X].data, result->data);
+        reply.status = ((int (*)(const poolcli_case *, const void *, void *))function)(
+            &c, buffers[X].data, result->data);
     clock_gettime(CLOCK_MONOTONIC, &stop);
     reply.nanoseconds = (stop.tv_sec - start.tv_sec) * 1000000000LL + stop.tv_nsec - start.tv_nsec;
     for (const char *at = result->data + request->bytes[RESULT]; at < result->pages + result->room; at++)

@@ -11,17 +11,25 @@ from poolcli.reference.sums import Sums
 _MAX_STEPS = 2**12  # sums of wider terms are stepped through in Python
 
 
-def narrow_outputs(pooled: Sums) -> Iterator[Array]:
-    """For each usual way to loop; the plain loop comes first."""
+def narrow_outputs(pooled: Sums, theirs: Array | None = None) -> Iterator[Array]:
+    """For each usual way to loop; the plain loop comes first. Types that cannot have made `theirs` are left out."""
     element, terms, row = pooled.plan.element, pooled.terms, len(pooled.windows.axes[-1].place)
     rows = terms.reshape(len(terms), -1, row, *terms.shape[2:]).swapaxes(1, 2)
     for narrow in [dtypes.TYPES[name] for name in element.narrower] or [element]:
+        if theirs is not None and not _could_make(narrow, pooled, theirs):
+            continue
         yield pooled.finish(_running_sum(rounded(terms, narrow), narrow))
         if element.narrower:
             yield pooled.finish(_running_sum(terms, narrow))
         yield pooled.finish(_running_sum(_running_sum(rows, narrow), narrow))
         if pooled.plan.kind == "avg":
             yield _running_sum(rounded(terms / pooled.divisor, narrow), narrow)
+
+
+def _could_make(narrow: ElementType, pooled: Sums, theirs: Array) -> bool:
+    """Some output, or the sum behind it, must then be a number of that type."""
+    totals, slack = np.stack([theirs, theirs * pooled.divisor]), 8 * pooled.plan.element.roundoff
+    return pooled.plan.kind == "lp" or bool(np.isclose(rounded(totals, narrow), totals, slack, 0, True).any())
 
 
 def _running_sum(terms: Array, narrow: ElementType) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 from poolcli.core.plan import Plan
@@ -41,7 +42,8 @@ class Chooser:
         if work(plan) <= _QUICK * limits.units:
             return plain
         is_portable = self.is_cpu and math.prod(plan.input_shape) <= _MOST_PORTABLE and problem.sums_in_any_order
-        return (sweeps.portable(role, problem, limits) if is_portable else None) or tuned
+        portable = general.route if role == Role.ROUTE else partial(sweeps.portable, role)
+        return (portable(problem, limits) if is_portable else None) or tuned
 
     def source(self, launch: Launch, problem: Problem) -> str:
         varying = problem.varying() if launch.specialised else problem.numbers

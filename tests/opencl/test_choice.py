@@ -49,15 +49,18 @@ def test_a_sum_keeps_its_bits_from_call_to_call(fresh, rng):
 
 
 @pytest.mark.oclgrind
-@pytest.mark.parametrize(("task", "kind"), [("indices", "max"), ("forward", "avg"), ("backward", "max")])
-def test_the_sweeps_for_any_shape_agree_with_the_reference(kernels, rng, monkeypatch, task, kind):
+@pytest.mark.parametrize(
+    ("task", "kind", "ties"),
+    [("indices", "max", "last"), ("forward", "avg", "all"), ("backward", "max", "split"), ("backward", "min", "first")],
+)
+def test_the_kernels_for_any_shape_agree_with_the_reference(kernels, rng, monkeypatch, task, kind, ties):
     monkeypatch.setattr(choice, "_SMALL", 0)
     monkeypatch.setattr(choice, "_QUICK", 0)
     backend = kernels("auto")
     monkeypatch.setattr(backend, "_weigh_build", lambda *_, **__: setattr(backend, "_build", False))
     for _ in range(12):
         op, shape = random_case(rng, [kind], "channels-last", pick(rng, ("small", "vast")), dims=2)
-        op = Pool(**options_of(op) | {"rules": {"ties": "split" if task == "backward" else "last"}, "dilation": 1})
+        op = Pool(**options_of(op) | {"rules": {"ties": ties}, "dilation": 1})
         assert_agrees(backend, task, op, random_tensor(rng, shape, "float32"), rng)
 
 

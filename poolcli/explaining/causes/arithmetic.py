@@ -87,7 +87,7 @@ def narrow_accumulator(evidence: Evidence) -> Iterator[Change]:
 
 def _summed_narrow(scene: Output, bound: Array) -> Array:
     pooled, best, fewest = scene.pooled, scene.pooled.y, np.inf
-    for y in narrow_outputs(pooled) if isinstance(pooled, Sums) else ():
+    for y in narrow_outputs(pooled, scene.actual) if isinstance(pooled, Sums) else ():
         wrong = Comparison(scene.actual, y, bound).wrong(pooled.plan.element).sum()
         if y.any() and wrong < fewest:  # zeros have likelier causes
             best, fewest = y, wrong

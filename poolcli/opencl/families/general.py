@@ -1,6 +1,6 @@
 """Launches of the general kernels, which take any problem."""
 
-from poolcli.opencl.problem import Launch, Limits, Problem, Role
+from poolcli.opencl.problem import Launch, Limits, Pass, Problem, Role, Winners
 
 _FILES = ("general.cl",)
 
@@ -16,6 +16,16 @@ def launch(role: Role, problem: Problem, limits: Limits, specialised: bool, on_g
     group = min(256 if repeat > 1 else 64, limits.max_group)
     defines = {"LANES": 1, "GROUP": group, "REPEAT": repeat}
     return Launch(f"general_{role.name.lower()}", _FILES, -(-count // repeat), group, defines, specialised)
+
+
+def route(problem: Problem, limits: Limits) -> Launch | None:
+    """For a CPU, from winners that forward has found."""
+    if problem.winners != Winners.PLACES:
+        return None
+    scratch = Pass((0, 0, 0, 0), 0, problem.cell_count // problem.planes * problem.real_bytes)
+    defines = {"LANES": 1, "GROUP": min(64, limits.max_group), "REPEAT": 1}  # as for the others, to share their build
+    items = min(limits.units, problem.planes)
+    return Launch("general_route", _FILES, items, 1, defines, specialised=False, passes=(scratch,))
 
 
 def _unpool(problem: Problem, group: int) -> Launch:
