@@ -80,8 +80,7 @@ kernel void cpu_scatter(Numbers given, global const void *restrict winners, glob
                         global cell *restrict dx, global int *restrict stray SCRATCH) {
     const Plan p = PLAN;
     const Grid grid = grid_of_cells(&p);
-    Plan groups = p;
-    groups.planes = CEIL_DIV(p.planes, TILE_PLANES);
+    const Plan groups = in_groups(&p, TILE_PLANES);
 #if IN_SCRATCH
     global real *totals = scratch + get_global_id(0) * (SPARE + LANES);
 #else

@@ -26,6 +26,13 @@ INLINE coord first_tile(const Plan *p, Grid grid, int later) {
     return tiles * (get_global_id(0) / PARTS + later) / (get_global_size(0) / PARTS);
 }
 
+// For counting tiles, where each takes several small planes.
+INLINE Plan in_groups(const Plan *p, int planes) {
+    Plan groups = *p;
+    groups.planes = CEIL_DIV(p->planes, planes);
+    return groups;
+}
+
 #define FOR_EACH_TILE(number, p, grid) \
     for (coord number = first_tile(p, grid, 0), stop = first_tile(p, grid, 1); number < stop; number++)
 #define FOR_RANGE(at, range, step) for (int at = (range).start; at < (range).stop; at += (step))

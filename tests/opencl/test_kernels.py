@@ -32,6 +32,7 @@ VARIANTS = [
             ("cpu_channels_forward", "cpu", LAST, None),
             ("cpu_runs_forward", "cpu", LAST, "global"),
             ("cpu_channels_ring", "cpu", LAST, "wide"),
+            ("cpu_gather_forward", "cpu", FIRST, "adaptive"),
             ("cpu_sweeps_forward", "cpu", None, "vast"),
             ("gpu_patches", "gpu", None, "small"),
             ("gpu_teams", "gpu", None, None),

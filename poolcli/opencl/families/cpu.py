@@ -28,6 +28,7 @@ _DOUBLING_FROM = 7  # windows over one cell
 _COLLAPSE_FROM = 5  # rows of windows over one row of cells
 _SWEEP_STEPS = 32  # what sweeps cost for each vector of cells
 _FULL_LANES = 16
+_MOST_GATHERED = 16  # cells in a window
 _FEW_CHANNELS = 8
 _LEAST_PART = 256  # cells of a row, where cores share one window
 
@@ -60,14 +61,31 @@ def _scatter(problem: Problem, limits: Limits) -> Launch | None:
     if readings > _MOST_READINGS and problem.window_count * readings > 2 * problem.cell_count:
         shares = -(-limits.units // problem.planes)
         tile = _stretch_of(grid, min(-(-math.prod(grid) // shares), _SCRATCH_BYTES // problem.real_bytes // channels))
-    largest_plane = max(problem.cell_count, problem.window_count) // problem.planes
     counts_by_sample = problem.plan.rules.index == "sample" and problem.plan.planes_per_sample > 1
-    planes = 1 if tile != grid or counts_by_sample else max(_SMALL_PLANES // largest_plane, 1)
+    planes = 1 if tile != grid or counts_by_sample else _planes_per_tile(problem)
     lanes, in_scratch = _lanes(problem, limits, _SMALL_PLANES), math.prod(tile) > private
     numbers = {"LANES": lanes, "TILE_PLANES": planes, "IN_SCRATCH": int(in_scratch)}
     launch = _launch("cpu_scatter", "cpu_scatter.cl", problem, limits, grid, tile, **numbers)
     scratch = Pass((0, 0, 0, 0), 0, (math.prod(tile) * channels + 2 * lanes) * problem.real_bytes)
     return replace(launch, items=min(launch.items, limits.units), passes=(scratch,)) if in_scratch else launch
+
+
+def _has_small_uneven_windows(problem: Problem) -> bool:
+    taps = math.prod(stretch.axis.kernel for stretch in problem.stretches)
+    return problem.stretches[2].axis.adaptive and not _has_channels(problem) and taps <= _MOST_GATHERED
+
+
+def _gather(problem: Problem, limits: Limits) -> Launch:
+    grid = _grid(problem, cells=False)
+    tile = _stretch_of(grid, _TILE_ELEMENTS)
+    counts_planes = problem.winners == Winners.INDICES and problem.plan.rules.index not in ("plane", "window")
+    planes = 1 if tile != grid or counts_planes else _planes_per_tile(problem)
+    lanes = _lanes(problem, limits, _SMALL_PLANES)
+    return _launch("cpu_gather_forward", "cpu_gather.cl", problem, limits, grid, tile, LANES=lanes, TILE_PLANES=planes)
+
+
+def _planes_per_tile(problem: Problem) -> int:
+    return max(_SMALL_PLANES * problem.planes // max(problem.cell_count, problem.window_count), 1)
 
 
 def _stretch_of(grid: Box, pixels: int) -> Box:
@@ -225,6 +243,7 @@ def _launch(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box,
 
 FAMILIES = (
     *(Family(role, partial(_is_wide, role), partial(sweeps.launch, role)) for role in (Role.FORWARD, Role.GATHER)),
+    Family(Role.FORWARD, _has_small_uneven_windows, _gather, dequantises=True),
     Family(Role.FORWARD, _has_runs_of_pixels, _runs_forward),
     Family(Role.FORWARD, _overlaps_deeply, _channels_ring),
     Family(Role.FORWARD, _has_channels, _channels_forward, dequantises=True),
