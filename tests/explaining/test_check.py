@@ -181,3 +181,12 @@ def test_a_report_prints_as_the_command_does(x):
     printed = command.poolcli("check", "x.npy", *command.HALVE, "--y", "y.npy", status=1).out
     assert f"{poolcli.check(x, Pool('max', 2, 2), y=y)}\n" == printed
     assert "kind=min: the operation is min pooling" in printed
+
+
+@pytest.mark.parametrize(("start", "cause"), [(-3.4028235e38, "start=finite"), (2.0**-126, "start=1.17549435e-38")])
+def test_a_start_value_in_scattered_windows_is_not_called_unwritten(rng, start, cause):
+    x = np.where(rng.random((2, 3, 16, 16)) < 0.8, -np.inf, rng.random((2, 3, 16, 16)) + 1).astype(np.float32)
+    y = x.reshape(2, 3, 8, 2, 8, 2).max(axis=(3, 5))
+    y = np.where(rng.random(y.shape) < 0.5, np.maximum(y, np.float32(start)), y)
+    report = poolcli.check(x, Pool("max", 2, dialect="torch"), y=y)
+    assert [explanation.cause for explanation in report.explanations] == [cause]

@@ -54,6 +54,25 @@ def start(evidence: Evidence) -> Iterator[Change]:
     ):
         spelled, model = spell_number(_stored(value, plan.element)), Model(ALL_RESULTS, partial(_started, value))
         yield Change(f"start={spelled}", f"the search begins from {spelled}", model=model, yields=True)
+    if value is not None and _is_usual_start(evidence):
+        spelled, sign = spell_number(value), 1 if plan.kind == "max" else -1
+        name = "finite" if value == ruled[1] else spelled
+        model = Model(
+            ("y",), afterwards=lambda c: c.accepting((c.actual == value) & (sign * c.expected < sign * value))
+        )
+        yield Change(
+            f"start={name}", f"the search begins from {spelled}, in some windows", model=model, stage=Stage.LAST
+        )
+
+
+def _is_usual_start(evidence: Evidence) -> bool:
+    """Whether the wrong outputs hold the type's extreme or least normal number, and that beats the right ones."""
+    plan, value, samples = evidence.plan, _constant(evidence, "y"), evidence.samples("y")
+    if not (plan.selects and plan.element.is_float) or value is None or samples is None:
+        return False
+    element, sign = plan.element, 1 if plan.kind == "max" else -1
+    is_usual = value in (-sign * element.largest, element.smallest / element.roundoff / 2)
+    return is_usual and bool((sign * samples.expected < sign * value).all())
 
 
 def _started(value: float, plan: Plan, piece: Piece, x: Array) -> Pooled:
@@ -123,7 +142,7 @@ def _times(factor: float, element: ElementType, found: Comparison) -> Comparison
 def unwritten(evidence: Evidence) -> Iterator[Change]:
     values = {name: value for name in evidence.failures if (value := _constant(evidence, name)) is not None}
     stages = [_unwritten_stage(evidence, name, value) for name, value in values.items()]
-    if len(values) == len(evidence.failures) and all(stages):
+    if len(values) == len(evidence.failures) and all(stages) and not _is_usual_start(evidence):
         listed = " and ".join(dict.fromkeys(map(spell_number, values.values())))
         summary = f"every wrong element holds {listed}, as if it was never written"
         model = Model(tuple(values), afterwards=partial(_left_as, list(values.values())))
