@@ -128,6 +128,8 @@ class Translation:
         else:
             lines += [f"There is no exact translation: {self.reason}."]
             lines += ["The nearest call:", *_numbered(self.nearest)] if self.nearest else []
+        if self.nearest and not self.differences:
+            lines.append("No input was found on which it differs, but it could not be proven exact.")
         if self.differences:
             lines.append("What still differs:" if self.steps else "It differs here:")
             lines += [f"  {line}" for difference in self.differences for line in str(difference).splitlines()]

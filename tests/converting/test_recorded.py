@@ -15,12 +15,16 @@ from tests.support.command import ROOT
 RECORDED = [
     case for path in find_files([ROOT / "fixtures"]) for case in read_cases(path) if {"x", "y"} <= case.fields.keys()
 ]
+# Integer averages with a fixed divisor, and with too many sums to try.
+UNPROVEN = {("torch-quantised-0250", "onnx"), ("tflite-0232", "tosa")}
 
 
 def replay(case, target):
     op, x, y = case.op(), case.tensor("x").whole(), case.tensor("y").whole()
     found, note = poolcli.translate(op, x.shape, target, dtype=x.dtype), f"{case.id} in {target}"
-    if found.verdict == "none":
+    if (case.id, target) in UNPROVEN:
+        assert found.verdict == "none" and "could not be proven exact" in str(found), note
+    elif found.verdict == "none":
         assert_really_differs(found, note)
     else:
         promised = finite_windows(x, op) if dtypes.is_float(x.dtype) else True
@@ -44,6 +48,11 @@ def test_a_tie_that_saturates_is_no_difference_and_a_rare_one_is_shown():
     by_id = {case.id: case for case in RECORDED}
     assert replay(by_id["onnx-quantised-0089"], "tosa") == ("integers", "call")
     assert replay(by_id["torch-quantised-0169"], "onnx") == ("integers", "none")
+
+
+@pytest.mark.parametrize(("name", "target"), sorted(UNPROVEN))
+def test_a_none_without_a_counterexample_says_so(name, target):
+    assert replay(next(case for case in RECORDED if case.id == name), target) == ("integers", "none")
 
 
 @pytest.mark.translations
