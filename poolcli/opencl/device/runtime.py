@@ -97,8 +97,9 @@ class Runtime:
             warnings.simplefilter("ignore")  # some drivers leave a log after a clean build
             program.build(self._options, [self.device])
         with contextlib.suppress(OSError):
-            self._record_of(source).parent.mkdir(exist_ok=True)
-            self._record_of(source).touch()
+            record = self._record_of(source)
+            record.parent.mkdir(exist_ok=True)
+            record.touch()
         return program
 
     def _record_of(self, source: str) -> Path:
@@ -124,10 +125,10 @@ class Session:
             return getattr(array, "base_data", None)
         return self._buffer(array, cl.mem_flags.READ_ONLY, upload=True)
 
-    def write(self, array: Array | None, upload: bool = False) -> cl.Buffer | None:
+    def write(self, array: Array | None) -> cl.Buffer | None:
         if not isinstance(array, np.ndarray):
             return getattr(array, "base_data", None)
-        self._results.append((self._buffer(array, cl.mem_flags.READ_WRITE, upload), array))
+        self._results.append((self._buffer(array, cl.mem_flags.READ_WRITE, upload=False), array))
         return self._results[-1][0]
 
     def scratch(self, size: int) -> cl.Buffer:
