@@ -43,7 +43,7 @@ INLINE void fold_pixels(const Plan *p, Folds *folds, global const cell *x, coord
         global const cell *pixel = x + cell_offset(p, plane, 0, 0, place);
         FOR_EACH_VECTOR(v) {
             global const cell *cells = pixel + channel_of(block, v);
-            if (fresh && k >= w.count - W_STRIDE && v * LANES * sizeof(cell) % 64 == 0) fetch_ahead(cells, 1);
+            if (fresh && k >= w.count - W_STRIDE && v * LANES * sizeof(cell) % 64 == 0) FETCH_AHEAD(cells, 1);
             keep(p, folds, v, append_cell(p, fold_at(p, folds, v), load(cells), (ivec)place));
         }
     }
@@ -132,7 +132,7 @@ kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, 
         FOR_RANGE(z, tile.d, 1) FOR_RANGE(row, tile.h, 1) FOR_RANGE(column, tile.w, 1) FOR_EACH_BLOCK(block) {
             const coord offset = cell_offset(&p, tile.plane, z, row, column);
             vec values[BLOCK], totals[BLOCK];
-            if (gradient_reads_x(&p)) fetch_ahead(x + offset + block, BLOCK * LANES * sizeof(cell));
+            if (gradient_reads_x(&p)) FETCH_AHEAD(x + offset + block, BLOCK * LANES * sizeof(cell));
             FOR_EACH_VECTOR(v) {
                 totals[v] = 0;
                 values[v] = gradient_reads_x(&p) ? load(x + offset + channel_of(block, v)) : 0;

@@ -22,7 +22,7 @@ INLINE const Row *row_of(const Stage *stage, int wz, int wy) {
 
 // A vector of a row from column `first`, which may start before the row or end after it.
 INLINE vec load_margins(global const cell *tensor, coord count, coord row, int first) {
-    fetch_ahead(tensor + row + first, 1);
+    FETCH_AHEAD(tensor + row + first, 1);
     if (__builtin_expect(row + first >= 0 && row + first + LANES <= count, 1)) return load(tensor + row + first);
     cells some = 0;
     NO_UNROLL for (int lane = 0; lane < LANES; lane++)

@@ -76,7 +76,7 @@ INLINE Fold fold_row(const Plan *p, Fold fold, global const cell *x, coord plane
     const coord row = cell_offset(p, plane, z, y, 0);
     const int start = W_ORIGIN + wx * W_STRIDE, row_place = place_of(p, z, y, 0);
     const int stop = start + (W_DOUBLINGS ? ROW_VECTORS * LANES : REACH(W) + LANES * W_STRIDE);
-    fetch_ahead(x + row + start, LANES * W_STRIDE * sizeof(cell));
+    FETCH_AHEAD(x + row + start, LANES * W_STRIDE * sizeof(cell));
     if (start >= 0 && stop <= p->w.cells) return fold_taps(p, fold, x + row, row_place, start, INSIDE);
     if (__builtin_expect(row + start >= 0 && row + stop <= cell_count(p), 1))
         return fold_taps(p, fold, x + row, row_place, start, PAST_THE_ROW);
@@ -160,7 +160,7 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
             const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p->w, wx)};
             fold = finish(p, &window, fold, first_cells(p, x, tile.plane, d, h, &window.w, wx));
             const coord room = GREATER(limit - offset, tile.w.stop) - wx;
-            store_outputs(p, y, winners, offset + wx, room, &window, tile.plane, (ivec)0, fold);
+            store_outputs(p, y, winners, offset + wx, room, &window, index_base(p, tile.plane, (ivec)0), fold);
         }
     }
 }

@@ -20,7 +20,7 @@ INLINE Fold merge_lanes(const Plan *p, Fold fold) {
 INLINE ivec pixel_numbers(int v) { return (v * LANES + lane_numbers()) / CHANNELS; }
 
 INLINE void append_pixels(const Plan *p, Fold *folds, global const cell *plane, int place) {
-    fetch_ahead(plane + place * CHANNELS, CHANNELS * LANES * sizeof(cell));
+    FETCH_AHEAD(plane + place * CHANNELS, CHANNELS * LANES * sizeof(cell));
     FOR_EACH_VECTOR(v)
         folds[v] = append_cell(p, folds[v], load(plane + place * CHANNELS + v * LANES), place + pixel_numbers(v));
 }
@@ -50,7 +50,7 @@ INLINE void fold_run(const Plan *p, Fold *folds, global const cell *x, coord pla
     }
     for (; at + LANES <= stop; at += LANES) append_pixels(p, folds, x + plane, at);
     if (at == stop) return;
-    fetch_ahead(x + plane + at * CHANNELS, 1);
+    FETCH_AHEAD(x + plane + at * CHANNELS, 1);
     FOR_EACH_VECTOR(v) {
         const coord offset = plane + at * CHANNELS + v * LANES;
         const vec tail = load_some(x + offset, cell_count(p) - offset);
@@ -99,7 +99,7 @@ kernel void cpu_runs_forward(Numbers given, global const cell *restrict x, globa
                 const bool has_first = needs_first_cell(&p) && d.count && h.count && w.count;
                 const coord first = cell_offset(&p, tile.plane, d.first, h.first, w.first) + channel;
                 const Fold result = finish(&p, &window, fold, (vec)(has_first ? load_one(x + first) : (real)0));
-                store_outputs(&p, y, winners, offset, 1, &window, tile.plane, (ivec)channel, result);
+                store_outputs(&p, y, winners, offset, 1, &window, index_base(&p, tile.plane, (ivec)channel), result);
             }
         }
     }

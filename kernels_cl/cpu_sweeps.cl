@@ -67,8 +67,13 @@ INLINE Fold combined(const Plan *p, Fold a, Fold b) {
     return (Fold){weakest, (vec)0, AS(WHOLE, shares)};
 }
 
+// As lanes_from, but quick enough for every vector, and only within a plane.
 INLINE Lanes lanes_at(const Plan *p, coord offset) {
-    return lanes_from(p, (uint)offset % (uint)window_offset(p, 1, 0, 0, 0), 1);
+    const long size = window_offset(p, 1, 0, 0, 0), most = size + LANES;
+    const ivec at = (int)((uint)offset % (uint)size) + lane_numbers(), pixel = quotient(at, p->channels, most);
+    const ivec row = quotient(pixel, p->w.windows, most);
+    const ivec slice = p->d.windows == 1 ? (ivec)0 : quotient(row, p->h.windows, most);
+    return (Lanes){.z = slice, row - slice * p->h.windows, pixel - row * p->w.windows, at - pixel * p->channels};
 }
 
 #if BACKWARD
@@ -93,7 +98,7 @@ INLINE void deliver(const Plan *p, const Ends *ends, coord offset, Fold fold, co
 INLINE Fold source(const Plan *p, const Ends *ends, coord offset) {
     const int first = (uint)offset % (uint)cell_offset(p, 1, 0, 0, 0);
     const ivec place = CONVERT(WHOLE, CONVERT(uint, first + lane_numbers()) / (uint)p->channels);
-    fetch_ahead(ends->x + offset, 1);
+    FETCH_AHEAD(ends->x + offset, 1);
     return settled(p, append_cell(p, empty_fold(p), load_some(ends->x + offset, cell_count(p) - offset), place));
 }
 
@@ -107,7 +112,8 @@ INLINE void deliver(const Plan *p, const Ends *ends, coord offset, Fold fold, co
         if (!is_void[lane])
             first[lane] = ends->x[cell_offset(p, plane, w->d.first[lane], w->h.first[lane], w->w.first[lane]) +
                                   at.channel[lane]];
-    store_outputs(p, ends->y, ends->winners, offset, room, w, plane, at.channel, finish(p, w, fold, widen(first)));
+    fold = finish(p, w, fold, widen(first));
+    store_outputs(p, ends->y, ends->winners, offset, room, w, index_base(p, plane, at.channel), fold);
 }
 
 #endif

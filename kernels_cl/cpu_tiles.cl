@@ -26,13 +26,6 @@ INLINE coord first_tile(const Plan *p, Grid grid, int later) {
     return tiles * (get_global_id(0) / PARTS + later) / (get_global_size(0) / PARTS);
 }
 
-// For counting tiles, where each takes several small planes.
-INLINE Plan in_groups(const Plan *p, int planes) {
-    Plan groups = *p;
-    groups.planes = CEIL_DIV(p->planes, planes);
-    return groups;
-}
-
 #define FOR_EACH_TILE(number, p, grid) \
     for (coord number = first_tile(p, grid, 0), stop = first_tile(p, grid, 1); number < stop; number++)
 #define FOR_RANGE(at, range, step) for (int at = (range).start; at < (range).stop; at += (step))
@@ -52,9 +45,18 @@ INLINE void fetch_line(global const void *at) {
 }
 
 // Processors do not look ahead across pages, nor follow two rows of one page at once.
-INLINE void fetch_ahead(global const void *from, int bytes) {
-    UNROLL for (int line = 0; line < bytes; line += 64) fetch_line((global const char *)from + 4096 + line);
-}
+// As a function, this would be judged before its size is known, and stay a loop.
+#define FETCH_AHEAD(from, bytes) \
+    UNROLL for (int line = 0; line < (bytes); line += 64) fetch_line((global const char *)(from) + 4096 + line)
+
+// A result that outgrows the caches STREAMS past them, which spares reading what it is about to replace.
+#if STREAMS && defined(__x86_64__)
+#define STORE_ALIGNED(type, to, vector) __builtin_nontemporal_store(vector, (global type *)(to))
+#define end_streaming() __builtin_ia32_sfence()
+#else
+#define STORE_ALIGNED(type, to, vector) (*(global type *)(to) = vector)
+#define end_streaming()
+#endif
 
 // These move min(room, LANES) elements of any type.
 #define LOAD_SOME(type, vector, from, room)                                             \
@@ -78,13 +80,13 @@ INLINE void store_some(global cell *to, vec value, coord room) {
 
 // Stores the outputs and winners of windows that lie side by side in memory.
 INLINE void store_outputs(const Plan *p, global cell *y, global void *winners, coord offset, coord room,
-                          const Window *window, coord plane, ivec channel, Fold result) {
+                          const Window *window, lvec base, Fold result) {
     store_some(y + offset, result.value, room);
     if (p->winners == WINNERS_PLACES) {
         stored_ints places = CONVERT(int, result.place);
         STORE_SOME(stored_ints, (global int *)winners + offset, places, room);
     } else if (p->winners == WINNERS_INDICES) {
-        stored_longs indices = index_of(p, window, plane, channel, result.place);
+        stored_longs indices = index_of(p, window, base, result.place);
         STORE_SOME(stored_longs, (global long *)winners + offset, indices, room);
     } else if (p->winners == WINNERS_WEIGHTS) {
         stored_reals weights = result.aside;
@@ -130,17 +132,47 @@ INLINE Spans spans_at(const Axis *a, ivec window) {
 
 INLINE Spans spans_from(const Axis *a, int first) { return spans_at(a, first + lane_numbers()); }
 
-// Where LANES outputs lie, counting from element `first` of a plane; they may reach over so many `planes`.
-typedef struct { ivec plane, z, y, x, channel; } Lanes;
+// Where LANES outputs that follow one another in memory lie. `in_sample` is the plane's number in its sample.
+typedef struct { ivec plane, z, y, x, channel; lvec in_sample; } Lanes;
 
-INLINE Lanes lanes_from(const Plan *p, int first, int planes) {
-    const long most = window_offset(p, planes, 0, 0, 0) + LANES;
-    const ivec at = first + lane_numbers(), pixel = quotient(at, p->channels, most);
-    const ivec row = quotient(pixel, p->w.windows, most);
-    const ivec slice = planes * p->d.windows == 1 ? (ivec)0 : quotient(row, p->h.windows, most);
-    const ivec plane = planes == 1 ? (ivec)0 : quotient(slice, p->d.windows, most);
-    return (Lanes){plane, slice - plane * p->d.windows, row - slice * p->h.windows, pixel - row * p->w.windows,
-                   at - pixel * p->channels};
+INLINE Lanes lanes_from(const Plan *p, coord first) {
+    Lanes lanes;
+    NO_UNROLL for (int lane = 0; lane < LANES; lane++) {
+        const Position at = position_of(first + lane, p->d.windows, p->h.windows, p->w.windows, p->channels);
+        lanes.plane[lane] = at.plane;
+        lanes.z[lane] = at.z;
+        lanes.y[lane] = at.y;
+        lanes.x[lane] = at.x;
+        lanes.channel[lane] = at.channel;
+        lanes.in_sample[lane] = (p->first_plane + at.plane) % p->planes_per_sample;
+    }
+    return lanes;
+}
+
+// One column of a long addition: takes the last digit off `step`. The carry is a mask.
+INLINE ivec next_digit(ivec digit, int radix, int *step, ivec *carry) {
+    if (radix == 1) return (ivec)0;
+    const ivec sum = digit + *step % radix - *carry;
+    *step /= radix;
+    *carry = sum >= radix;
+    return *carry ? sum - radix : sum;
+}
+
+INLINE Lanes next_lanes(const Plan *p, Lanes at) {
+    int step = LANES;
+    ivec carry = 0;
+    at.channel = next_digit(at.channel, p->channels, &step, &carry);
+    at.x = next_digit(at.x, p->w.windows, &step, &carry);
+    at.y = next_digit(at.y, p->h.windows, &step, &carry);
+    at.z = next_digit(at.z, p->d.windows, &step, &carry);
+    at.plane += step - carry;
+    at.in_sample += step % p->planes_per_sample - CONVERT(long, carry);
+    at.in_sample = at.in_sample >= p->planes_per_sample ? at.in_sample - p->planes_per_sample : at.in_sample;
+    return at;
+}
+
+INLINE lvec index_base_of(const Plan *p, Lanes at) {
+    return index_base_in(p, p->first_plane + CONVERT(long, at.plane), at.in_sample, at.channel);
 }
 
 INLINE Window windows_of(const Plan *p, Lanes at) {

@@ -96,7 +96,8 @@ kernel void general_shares(Numbers given, global const cell *restrict x, global 
         real share = divided(&p, &window, dy ? load_one(dy + offset) : 0);
         if (p.winners == WINNERS_INDICES) {
             ivec is_tap;
-            const Cell named = cell_named(&p, &window, at.plane, at.channel, indices[offset], &is_tap);
+            const lvec base = index_base(&p, at.plane, at.channel);
+            const Cell named = cell_named(&p, &window, base, indices[offset], &is_tap);
             if (!is_tap && indices[offset] != -1) *stray = 1;
             winners[offset] = is_tap ? place_of(&p, named.z, named.y, named.x) : -1;
         } else if (selects(&p)) {
@@ -144,8 +145,7 @@ kernel void general_backward(Numbers given, global const cell *restrict x, globa
 
 // Backward from winners at a cost that does not grow with the window: each work item adds up whole planes.
 kernel void general_route(Numbers given, global const int *restrict winners, global const cell *restrict dy,
-                          global cell *restrict dx, global int *stray, global void *earlier, global void *result,
-                          global real *restrict scratch, int4 pass) {
+                          global cell *restrict dx, global int *stray, global real *restrict scratch) {
     const Plan p = PLAN;
     const coord cells = cell_offset(&p, 1, 0, 0, 0), windows = window_offset(&p, 1, 0, 0, 0);
     global real *totals = scratch + get_global_id(0) * cells;

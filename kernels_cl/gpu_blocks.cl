@@ -25,7 +25,7 @@ INLINE ivec winners_at(const Plan *p, global const void *winners, coord offset, 
         return exists ? CONVERT(WHOLE, *(global const stored_ints *)((global const int *)winners + offset)) : (ivec)-1;
     const lvec index = exists ? *(global const stored_longs *)((global const long *)winners + offset) : (lvec)-1;
     ivec is_tap;
-    const Cell at = cell_named(p, window, plane, channel, index, &is_tap);
+    const Cell at = cell_named(p, window, index_base(p, plane, channel), index, &is_tap);
     if (checks) *strays |= (is_tap == 0) & CONVERT(WHOLE, index != -1);
     if (p->index == INDEX_PLANE && p->unbroken && piece_start(p) == 0) return CONVERT(WHOLE, index);
     return is_tap ? (at.z * p->h.cells + at.y) * p->w.cells + at.x : (ivec)-1;

@@ -27,19 +27,24 @@ INLINE lvec from_columns(const Plan *p, lvec place) {
     return AS(ulong, place) < (ulong)plane_size(p) ? by_rows : (lvec)-1;
 }
 
+INLINE lvec index_base_in(const Plan *p, lvec plane, lvec in_sample, ivec channel) {
+    if (p->index == INDEX_STORED) return plane * plane_size(p) * p->channels + CONVERT(long, channel);
+    if (spans_tensor(p)) return (plane * p->channels + CONVERT(long, channel)) * plane_size(p);
+    if (p->index == INDEX_SAMPLE) return in_sample * plane_size(p) + CONVERT(long, channel);
+    return (lvec)0;
+}
+
+// For a plane of the piece.
 INLINE lvec index_base(const Plan *p, coord plane, ivec channel) {
     const long number = p->first_plane + plane;
-    if (p->index == INDEX_STORED) return number * plane_size(p) * p->channels + CONVERT(long, channel);
-    if (spans_tensor(p)) return (number * p->channels + CONVERT(long, channel)) * plane_size(p);
-    if (p->index == INDEX_SAMPLE) return number % p->planes_per_sample * plane_size(p) + CONVERT(long, channel);
-    return (lvec)0;
+    return index_base_in(p, (lvec)number, (lvec)(number % p->planes_per_sample), channel);
 }
 
 INLINE long piece_start(const Plan *p) {
     return (p->d.first_cell * p->h.size + p->h.first_cell) * p->w.size + p->w.first_cell;
 }
 
-INLINE lvec index_of(const Plan *p, const Window *w, coord plane, ivec channel, ivec place) {
+INLINE lvec index_of(const Plan *p, const Window *w, lvec base, ivec place) {
     const Cell at = cell_at(p, GREATER(place, (ivec)0));
     lvec index = CONVERT(long, place);
     if (p->index == INDEX_WINDOW) {
@@ -48,11 +53,11 @@ INLINE lvec index_of(const Plan *p, const Window *w, coord plane, ivec channel, 
         index += CONVERT(long, (at.x - w->w.first) / p->w.dilation);
     } else if (p->index == INDEX_COLUMN) {
         index = (CONVERT(long, at.x) + p->w.first_cell) * p->h.size + CONVERT(long, at.y) + p->h.first_cell;
-        index = index_base(p, plane, channel) + index * p->d.size + CONVERT(long, at.z) + p->d.first_cell;
+        index = base + index * p->d.size + CONVERT(long, at.z) + p->d.first_cell;
     } else {
         if (!p->unbroken)
             index = (CONVERT(long, at.z) * p->h.size + CONVERT(long, at.y)) * p->w.size + CONVERT(long, at.x);
-        index = index_base(p, plane, channel) + (piece_start(p) + index) * index_step(p);
+        index = base + (piece_start(p) + index) * index_step(p);
     }
     return CONVERT(long, place) < 0 ? (lvec)-1 : index;
 }
@@ -63,7 +68,7 @@ INLINE void store_winners(const Plan *p, global void *winners, coord offset, con
     if (p->winners == WINNERS_WEIGHTS) *(global stored_reals *)((global real *)winners + offset) = result.aside;
     if (p->winners == WINNERS_PLACES) *(global stored_ints *)((global int *)winners + offset) = CONVERT(int, place);
     if (p->winners == WINNERS_INDICES)
-        *(global stored_longs *)((global long *)winners + offset) = index_of(p, w, plane, channel, place);
+        *(global stored_longs *)((global long *)winners + offset) = index_of(p, w, index_base(p, plane, channel), place);
 }
 
 // A kernel that folds windows in parts is given general_merge's inputs in place of `y` and `winners`.
@@ -79,11 +84,12 @@ INLINE ivec within(lvec number, long stop) {
 
 INLINE ivec on_span(const Axis *a, const Spans *s, ivec at) {
     const ivec step = at - s->first;
+    if (a->dilation == 1) return is_below(step, s->count);
     return (step >= 0) & (step / a->dilation < s->count) & (step % a->dilation == 0);
 }
 
 // The cell that an index names; `is_tap` tells whether that is a real cell of the window.
-INLINE Cell cell_named(const Plan *p, const Window *w, coord plane, ivec channel, lvec index, ivec *is_tap) {
+INLINE Cell cell_named(const Plan *p, const Window *w, lvec base, lvec index, ivec *is_tap) {
     if (p->index == INDEX_WINDOW) {
         const lvec row = index / p->w.kernel_size;
         const ivec z = within(row / p->h.kernel_size, p->d.kernel_size);
@@ -92,14 +98,14 @@ INLINE Cell cell_named(const Plan *p, const Window *w, coord plane, ivec channel
         *is_tap = ((z | y | x) >= 0) & (z < w->d.count) & (y < w->h.count) & (x < w->w.count);
         return (Cell){w->d.first + z * p->d.dilation, w->h.first + y * p->h.dilation, w->w.first + x * p->w.dilation};
     }
-    lvec place = index - index_base(p, plane, channel);
+    lvec place = index - base;
     if (index_step(p) > 1) place = place % index_step(p) == 0 ? place / index_step(p) : (lvec)-1;
     if (p->index == INDEX_COLUMN) place = from_columns(p, place);
     Cell at;
     if (p->unbroken) {
-        const ivec held = within(place - piece_start(p), (long)p->d.cells * p->h.cells * p->w.cells);
-        at = cell_at(p, held);
-        *is_tap = held >= 0;
+        const lvec held = place - piece_start(p);
+        at = cell_at(p, CONVERT(WHOLE, held) & INT_MAX);  // not waiting for the check
+        *is_tap = CONVERT(WHOLE, AS(ulong, held) < (ulong)p->d.cells * p->h.cells * p->w.cells);
     } else {
         const lvec row = place / p->w.size;
         at = (Cell){within(row / p->h.size - p->d.first_cell, p->d.cells),

@@ -120,11 +120,17 @@ INLINE ivec lane_numbers(void) {
 // Of numbers from 0 to `most`; others give anything. Vector units cannot divide integers, but small ones fit a float.
 INLINE ivec quotient(ivec number, int by, long most) {
 #if LANES > 1
+    const int shift = 64 - clz(most * by);
+    if (by & (by - 1) && most < 1 << 15)
+        return CONVERT(WHOLE, CONVERT(uint, number) * (uint)(((1L << shift) + by - 1) / by) >> shift);
     if (by & (by - 1) && most < 1 << 21)
         return CONVERT(WHOLE, CONVERT(int, (CONVERT(float, CONVERT(int, number)) + 0.5f) * (1.0f / by)));
 #endif
     return CONVERT(WHOLE, CONVERT(uint, number) / (uint)by);
 }
+
+// Whether 0 <= number < stop, for a stop that is not negative.
+INLINE ivec is_below(ivec number, ivec stop) { return AS(JOIN(u, WHOLE), number) < AS(JOIN(u, WHOLE), stop); }
 
 // A scalar condition as a mask, which is true with all bits set.
 INLINE ivec everywhere(bool condition) { return (ivec)(condition ? -1 : 0); }

@@ -8,7 +8,7 @@ INLINE long target_of(const Plan *p, long index, long plane, long pixel, int cha
         const Position at = position_of(pixel, p->d.windows, p->h.windows, p->w.windows, 1);
         const Window window = window_of(span_of(&p->d, at.z), span_of(&p->h, at.y), span_of(&p->w, at.x));
         ivec is_tap;
-        const Cell named = cell_named(p, &window, plane, channel, index, &is_tap);
+        const Cell named = cell_named(p, &window, index_base(p, plane, channel), index, &is_tap);
         return is_tap ? cell_offset(p, plane, named.z, named.y, named.x) + channel : -1;
     }
     const long planes = spans_tensor(p) ? p->planes : p->planes_per_sample;

@@ -109,6 +109,11 @@ class Plan:
         return self.kind in EXTREMES
 
     @property
+    def overlaps(self) -> bool:
+        """Whether a cell may lie under several windows."""
+        return any(axis.adaptive or (axis.span > axis.stride and axis.out > 1) for axis in self.axes)
+
+    @property
     def requantises(self) -> bool:
         """Whether outputs are averages rounded to integers."""
         return not (self.selects or self.element.is_float)

@@ -35,6 +35,8 @@ class Step:
 
     def run(self, session: Session, *buffers: Any) -> None:
         launch, arguments, earlier = self.launch, (self.numbers, *buffers), None
+        if launch.scratch_bytes:
+            arguments += (session.scratch(launch.scratch_bytes * launch.items),)
         if not launch.passes:
             session.launch(self.kernel, launch.items, launch.group, arguments)
         for each in launch.passes:
@@ -137,11 +139,7 @@ class OpenCLBackend:
     def _weigh_build(self, problem: Problem, backward: bool) -> None:
         """Kernels add in different orders. So that results keep their bits, a job that adds never changes kernels."""
         plan, is_first_piece = problem.plan, not any(part.start for part in problem.piece.owned)
-        if backward:
-            adds = plan.kind == "lp" or any(axis.adaptive or axis.span > axis.stride for axis in plan.axes)
-        else:
-            adds = plan.element.is_float and not plan.selects
-        if adds:
+        if (plan.kind == "lp" or plan.overlaps) if backward else (plan.element.is_float and not plan.selects):
             self._build = not self._once
         elif is_first_piece:
             self._build = True if next(self._calls(plan, backward)) else None

@@ -30,6 +30,7 @@ class Limits:
     units: int
     vector_bytes: int
     max_group: int
+    cache_bytes: int
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Launch:
     group: int
     defines: dict[str, int] = field(default_factory=dict)  # these win over the problem's own numbers
     specialised: bool = True
+    scratch_bytes: int = 0  # for each work item, as a last argument
     passes: tuple[Pass, ...] = ()
     compact: bool = False  # integers are folded in the narrowest type that holds them
 

@@ -39,6 +39,7 @@ class Runtime:
             units=device.max_compute_units,
             vector_bytes=max(32, 4 * device.native_vector_width_float),
             max_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            cache_bytes=device.global_mem_cache_size,
         )
         self._options = ["-w", "-cl-std=CL1.2"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:

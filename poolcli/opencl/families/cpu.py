@@ -1,24 +1,24 @@
 """The CPU kernels, in the order in which they are tried."""
 
 import math
-from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
-from poolcli.opencl.defines import compact_bytes
-from poolcli.opencl.families import sweeps
-from poolcli.opencl.problem import LONG_SUM, Family, Launch, Limits, Pass, Problem, Role, Stretch, Winners, even_part
+from poolcli.opencl.families import scatter, sweeps
+from poolcli.opencl.families.tiles import (
+    PRIVATE_BYTES,
+    TURNS_PER_CORE,
+    Box,
+    flat,
+    fold_bytes,
+    lanes_for,
+    power_of_two,
+    tiled,
+)
+from poolcli.opencl.problem import LONG_SUM, Family, Launch, Limits, Problem, Role, Stretch, Winners, even_part
 
-Box: TypeAlias = tuple[int, int, int]  # depth, height, width
-
-_TURNS_PER_CORE = 32  # work items per core: enough to even out, few enough to cost nothing
 _TILE_ELEMENTS = 2**14
-_SMALL_PLANES = 2**11  # elements, up to which planes share a tile
 _ROW_ELEMENTS = 2**11  # of a backward tile
 _RING_BYTES = 2**15  # about a first-level cache
-_PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
-_SCRATCH_BYTES = 2**25  # for each core
-_MOST_READINGS = 2.5
 _MAX_STRIDE = 8  # rows kernels unroll over the stride and the taps
 _MAX_TAPS = 64
 _RUN_FROM = 6  # cells in a window's row from which lanes are better spent along it
@@ -37,37 +37,14 @@ def _runs_forward(problem: Problem, limits: Limits) -> Launch:
     grid, axis, taps = _grid(problem, cells=False), problem.stretches[2].axis, problem.plan.taps
     tile = _band(grid, max(1, 16 * _TILE_ELEMENTS // taps), weight=taps)
     parts = max(1, min(4 * limits.units * problem.plan.channels // problem.window_count, axis.kernel // _LEAST_PART))
-    lanes = _lanes(problem, limits, axis.kernel, compact=parts == 1)
-    return _launch("cpu_runs_forward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes, PARTS=parts)
+    lanes = lanes_for(problem, limits, axis.kernel, compact=parts == 1)
+    return tiled("cpu_runs_forward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes, PARTS=parts)
 
 
 def _runs_backward(problem: Problem, limits: Limits) -> Launch:
     grid = _grid(problem, cells=True)
-    tile, lanes = _band(grid, _ROW_ELEMENTS), _lanes(problem, limits, grid[2])
-    return _launch("cpu_runs_backward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes)
-
-
-def _scatter(problem: Problem, limits: Limits) -> Launch | None:
-    grid, channels = _grid(problem, cells=True), problem.plan.channels
-    private = _PRIVATE_BYTES // problem.real_bytes // channels
-    if private == 0:
-        return None
-    tile = _stretch_of(grid, private)
-    # Every tile reads all the windows over it, so one that is thin beside them reads each many times.
-    readings = math.prod(
-        1 if length == size else min(1 + (s.axis.span - s.axis.stride) / length, size / length)
-        for s, length, size in zip(problem.stretches, tile, grid, strict=True)
-    )
-    if readings > _MOST_READINGS and problem.window_count * readings > 2 * problem.cell_count:
-        shares = -(-limits.units // problem.planes)
-        tile = _stretch_of(grid, min(-(-math.prod(grid) // shares), _SCRATCH_BYTES // problem.real_bytes // channels))
-    counts_by_sample = problem.plan.rules.index == "sample" and problem.plan.planes_per_sample > 1
-    planes = 1 if tile != grid or counts_by_sample else _planes_per_tile(problem)
-    lanes, in_scratch = _lanes(problem, limits, _SMALL_PLANES), math.prod(tile) > private
-    numbers = {"LANES": lanes, "TILE_PLANES": planes, "IN_SCRATCH": int(in_scratch)}
-    launch = _launch("cpu_scatter", "cpu_scatter.cl", problem, limits, grid, tile, **numbers)
-    scratch = Pass((0, 0, 0, 0), 0, (math.prod(tile) * channels + 2 * lanes) * problem.real_bytes)
-    return replace(launch, items=min(launch.items, limits.units), passes=(scratch,)) if in_scratch else launch
+    tile, lanes = _band(grid, _ROW_ELEMENTS), lanes_for(problem, limits, grid[2])
+    return tiled("cpu_runs_backward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes)
 
 
 def _has_small_uneven_windows(problem: Problem) -> bool:
@@ -76,23 +53,8 @@ def _has_small_uneven_windows(problem: Problem) -> bool:
 
 
 def _gather(problem: Problem, limits: Limits) -> Launch:
-    grid = _grid(problem, cells=False)
-    tile = _stretch_of(grid, _TILE_ELEMENTS)
-    counts_planes = problem.winners == Winners.INDICES and problem.plan.rules.index not in ("plane", "window")
-    planes = 1 if tile != grid or counts_planes else _planes_per_tile(problem)
-    lanes = _lanes(problem, limits, _SMALL_PLANES)
-    return _launch("cpu_gather_forward", "cpu_gather.cl", problem, limits, grid, tile, LANES=lanes, TILE_PLANES=planes)
-
-
-def _planes_per_tile(problem: Problem) -> int:
-    return max(_SMALL_PLANES * problem.planes // max(problem.cell_count, problem.window_count), 1)
-
-
-def _stretch_of(grid: Box, pixels: int) -> Box:
-    """The largest tile of so many pixels that is one stretch of memory."""
-    width = min(grid[2], pixels)
-    height = min(grid[1], pixels // width)
-    return even_part(grid[0], pixels // width // height) if height == grid[1] else 1, height, width
+    items = limits.units * TURNS_PER_CORE
+    return flat("cpu_gather_forward", "cpu_gather.cl", problem, items, LANES=lanes_for(problem, limits))
 
 
 def _along_rows(problem: Problem) -> bool:
@@ -105,20 +67,20 @@ def _along_rows(problem: Problem) -> bool:
 
 def _rows_forward(problem: Problem, limits: Limits) -> Launch:
     grid, (d, h, w) = _grid(problem, cells=False), problem.stretches
-    lanes, in_order = _lanes(problem, limits, grid[2], compact=True), not problem.sums_in_any_order
+    lanes, in_order = lanes_for(problem, limits, grid[2], compact=True), not problem.sums_in_any_order
     has_ring = h.overlap > 1 and len(h.windows) > 1 and h.axis.kernel <= _MAX_TAPS and not in_order
-    ring = _power_of_two(h.axis.span) if has_ring else 0
+    ring = power_of_two(h.axis.span) if has_ring else 0
     across = _doublings(problem, w) if w.axis.stride == 1 else 0
     down = _doublings(problem, h)
-    column_bytes = d.axis.kernel * ring * (down + 1) * _fold_bytes(problem) * (2 if problem.winners else 1)
-    if 0 < column_bytes * lanes <= _PRIVATE_BYTES:
+    column_bytes = d.axis.kernel * ring * (down + 1) * fold_bytes(problem) * (2 if problem.winners else 1)
+    if 0 < column_bytes * lanes <= PRIVATE_BYTES:
         tile = _band(grid, max(1, _RING_BYTES // column_bytes // lanes) * lanes, least_rows=8 * h.overlap)
     else:
         ring, tile = 0, _band(grid, _TILE_ELEMENTS)
     long_sums = int(d.axis.kernel * h.axis.kernel >= LONG_SUM)  # each row is summed apart
     defines = {"LANES": lanes, "RING": ring, "W_ORIGIN": w.origin, "LONG_SUMS": long_sums}
     defines |= {"W_DOUBLINGS": across, "H_DOUBLINGS": down, "IN_ORDER": int(in_order)}
-    return _launch("cpu_rows_forward", "cpu_rows_forward.cl", problem, limits, grid, tile, **defines)
+    return tiled("cpu_rows_forward", "cpu_rows_forward.cl", problem, limits, grid, tile, **defines)
 
 
 def _doublings(problem: Problem, stretch: Stretch) -> int:
@@ -129,19 +91,19 @@ def _doublings(problem: Problem, stretch: Stretch) -> int:
 
 def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
     grid, (d, h, w) = _grid(problem, cells=True), problem.stretches
-    lanes = _lanes(problem, limits, grid[2])
+    lanes = lanes_for(problem, limits, grid[2])
     block = lanes * w.axis.stride
     width = min(grid[2], _ROW_ELEMENTS // block * block)
     rows = min(grid[1], max(_TILE_ELEMENTS // 4 // width, 4 * h.axis.span))
     staged_rows = min(len(h.windows), (rows - 1) // h.axis.stride + h.overlap + 1)
     column_bytes = 2 * d.overlap * staged_rows * problem.real_bytes
-    while column_bytes * (width // w.axis.stride + w.overlap + 3 * lanes) > _PRIVATE_BYTES:
+    while column_bytes * (width // w.axis.stride + w.overlap + 3 * lanes) > PRIVATE_BYTES:
         if width <= block:
             return None
         width = max(1, width // 2 // block) * block
     defines = {"LANES": lanes, "STAGE_D": d.overlap, "STAGE_H": staged_rows, "W_ORIGIN": w.origin}
     defines["COLLAPSE"] = int(d.overlap * h.overlap >= _COLLAPSE_FROM)
-    return _launch("cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), **defines)
+    return tiled("cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), **defines)
 
 
 def _is_wide(role: Role, problem: Problem) -> bool:
@@ -149,7 +111,7 @@ def _is_wide(role: Role, problem: Problem) -> bool:
     d, h, w = (min(s.overlap, s.axis.kernel, len(s.windows)) for s in problem.stretches)
     if _has_channels(problem):
         steps = h + w if _overlaps_deeply(problem) and role == Role.FORWARD else d * h * w / 2
-        steps *= max(_FULL_LANES / _power_of_two(problem.plan.channels + 1) * 2, 1)
+        steps *= max(_FULL_LANES / power_of_two(problem.plan.channels + 1) * 2, 1)
     elif _along_rows(problem) and problem.stretches[1].axis.kernel <= _MAX_TAPS:
         doubles = role == Role.FORWARD and _doublings(problem, problem.stretches[2])
         steps = d * (h + w) * (0.25 if doubles else 0.7)
@@ -180,7 +142,7 @@ def _has_runs_of_pixels(problem: Problem) -> bool:
 
 def _channels_ring(problem: Problem, limits: Limits) -> Launch:
     grid, h = _grid(problem, cells=False), problem.stretches[1]
-    tile, ring = (1, min(grid[1], 8 * h.overlap), min(grid[2], 32)), _power_of_two(h.axis.span)
+    tile, ring = (1, min(grid[1], 8 * h.overlap), min(grid[2], 32)), power_of_two(h.axis.span)
     return _channels("cpu_channels_ring", problem, limits, grid, most_vectors=4, tile=tile, RING=ring)
 
 
@@ -201,11 +163,11 @@ def _channels(
 ) -> Launch:
     """`most_vectors` is how many vectors of channels the kernel works on at once."""
     channels = problem.plan.channels
-    lanes = min(_lanes(problem, limits, channels, compact=True), _power_of_two(channels + 1) // 2)
+    lanes = min(lanes_for(problem, limits, channels, compact=True), power_of_two(channels + 1) // 2)
     block = even_part(-(-channels // lanes), most_vectors)
     weight = max(channels, problem.cell_count // (problem.planes * math.prod(grid)))
     tile = tile or _band(grid, max(1, 16 * _TILE_ELEMENTS // weight), weight=weight)
-    return _launch(kernel, "cpu_channels.cl", problem, limits, grid, tile, LANES=lanes, BLOCK=block, **defines)
+    return tiled(kernel, "cpu_channels.cl", problem, limits, grid, tile, LANES=lanes, BLOCK=block, **defines)
 
 
 def _grid(problem: Problem, cells: bool) -> Box:
@@ -219,28 +181,6 @@ def _band(grid: Box, width: int, least_rows: int = 1, weight: int = 1) -> Box:
     return 1, min(grid[1], max(least_rows, _TILE_ELEMENTS // (width * weight))), width
 
 
-def _lanes(problem: Problem, limits: Limits, useful: int, compact: bool = False) -> int:
-    size = _fold_bytes(problem) if compact else problem.real_bytes
-    return max(2, min(limits.vector_bytes // size, 64 // size, _power_of_two(useful)))
-
-
-def _fold_bytes(problem: Problem) -> int:
-    return problem.real_bytes if problem.winners else compact_bytes(problem.plan)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
-def _launch(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
-    tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
-    numbers = {"UNALIGNED": 1, "PARTS": 1, "TILE_D": tile[0], "TILE_H": tile[1], "TILE_W": tile[2]} | defines
-    items = min(tiles, limits.units * _TURNS_PER_CORE) * numbers["PARTS"]
-    return Launch(
-        kernel, ("cpu_tiles.cl", file), items, 1, numbers, compact=not problem.winners and numbers["PARTS"] == 1
-    )
-
-
 FAMILIES = (
     *(Family(role, partial(_is_wide, role), partial(sweeps.launch, role)) for role in (Role.FORWARD, Role.GATHER)),
     Family(Role.FORWARD, _has_small_uneven_windows, _gather, dequantises=True),
@@ -252,5 +192,5 @@ FAMILIES = (
     Family(Role.GATHER, _has_channels, _channels_backward),
     Family(Role.GATHER, _along_rows, _rows_backward),
     Family(Role.GATHER, _has_runs, _runs_backward),
-    Family(Role.ROUTE, lambda _: True, _scatter),
+    Family(Role.ROUTE, lambda _: True, scatter.launch),
 )

@@ -1,6 +1,6 @@
 """Launches of the general kernels, which take any problem."""
 
-from poolcli.opencl.problem import Launch, Limits, Pass, Problem, Role, Winners
+from poolcli.opencl.problem import Launch, Limits, Problem, Role, Winners
 
 _FILES = ("general.cl",)
 
@@ -22,10 +22,10 @@ def route(problem: Problem, limits: Limits) -> Launch | None:
     """For a CPU, from winners that forward has found."""
     if problem.winners != Winners.PLACES:
         return None
-    scratch = Pass((0, 0, 0, 0), 0, problem.cell_count // problem.planes * problem.real_bytes)
+    scratch = problem.cell_count // problem.planes * problem.real_bytes
     defines = {"LANES": 1, "GROUP": min(64, limits.max_group), "REPEAT": 1}  # as for the others, to share their build
     items = min(limits.units, problem.planes)
-    return Launch("general_route", _FILES, items, 1, defines, specialised=False, passes=(scratch,))
+    return Launch("general_route", _FILES, items, 1, defines, specialised=False, scratch_bytes=scratch)
 
 
 def _unpool(problem: Problem, group: int) -> Launch:

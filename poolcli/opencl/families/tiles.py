@@ -1,0 +1,45 @@
+"""What the launches of the CPU kernels share, as their sources share cpu_tiles.cl."""
+
+import math
+from typing import TypeAlias
+
+from poolcli.opencl.defines import compact_bytes
+from poolcli.opencl.problem import Launch, Limits, Problem
+
+Box: TypeAlias = tuple[int, int, int]  # depth, height, width
+
+TURNS_PER_CORE = 32  # work items per core: enough to even out, few enough to cost nothing
+PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
+_LEAST_STREAMED = 2**22  # bytes of a result
+
+
+def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
+    tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
+    items = min(tiles, limits.units * TURNS_PER_CORE) * defines.get("PARTS", 1)
+    return flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **defines)
+
+
+def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
+    numbers = {"UNALIGNED": 1, "STREAMS": 0} | dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1) | defines
+    compact = not problem.winners and numbers["PARTS"] == 1
+    return Launch(kernel, ("cpu_tiles.cl", file), items, 1, numbers, compact=compact)
+
+
+def streams(problem: Problem, limits: Limits, results: int) -> int:
+    """1 where the tensors all but fill the last cache, so that a result would not stay there."""
+    size = problem.plan.element.size
+    moved = (problem.cell_count + problem.window_count) * size + problem.window_count * 4 * bool(problem.winners)
+    return int(3 * moved >= 2 * limits.cache_bytes and results * size >= min(_LEAST_STREAMED, limits.cache_bytes))
+
+
+def lanes_for(problem: Problem, limits: Limits, useful: int = 64, compact: bool = False) -> int:
+    size = fold_bytes(problem) if compact else problem.real_bytes
+    return max(2, min(limits.vector_bytes // size, 64 // size, power_of_two(useful)))
+
+
+def fold_bytes(problem: Problem) -> int:
+    return problem.real_bytes if problem.winners else compact_bytes(problem.plan)
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
