@@ -58,7 +58,7 @@ INLINE void emit(const Plan *p, const Folds *folds, global const cell *x, global
         const coord offset = window_offset(p, plane, wz, wy, wx) + channel;
         const vec first = first_cell_of(p, x + cell_offset(p, plane, 0, 0, 0) + channel, d, h, w);
         const Fold result = finish(p, &window, fold_at(p, folds, v), first);
-        store(y + offset, result.value);
+        store_whole(y + offset, result.value);
         store_winners(p, winners, offset, &window, plane, channel + lane_numbers(), result);
     }
 }
@@ -80,6 +80,7 @@ kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, g
             emit(&p, &folds, x, y, winners, tile.plane, wz, wy, wx, block);
         }
     }
+    END_STREAMING();
 }
 
 #ifdef RING
@@ -114,6 +115,7 @@ kernel void cpu_channels_ring(Numbers given, global const cell *restrict x, glob
             }
         }
     }
+    END_STREAMING();
 }
 
 #endif
@@ -147,9 +149,10 @@ kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, 
                 }
             }
             FOR_EACH_VECTOR(v)
-                store(dx + offset + channel_of(block, v), gradient_of(&p, values[v], totals[v], &odd));
+                store_whole(dx + offset + channel_of(block, v), gradient_of(&p, values[v], totals[v], &odd));
         }
     }
+    END_STREAMING();
     if (any(odd)) *has_odd = 1;
 }
 

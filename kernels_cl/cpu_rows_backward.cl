@@ -104,7 +104,8 @@ kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, glob
                               global cell *restrict dx, global int *restrict has_odd) {
     const Plan plan = PLAN, *p = &plan;
     const Grid grid = grid_of_cells(p);
-    const coord limit = spill_limit(p, grid);
+    Basin basin;
+    Outlet outlet = {&basin};
     ivec odd = 0;
     Stage stage __attribute__((aligned(64)));
     Row merged[2] __attribute__((aligned(64)));
@@ -117,6 +118,7 @@ kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, glob
         FOR_RANGE(row, tile.h, 1) {
             if (COLLAPSE && row + 1 < tile.h.stop) collapse(p, &stage, z, row + 1, &merged[~row & 1]);
             const coord offset = cell_offset(p, tile.plane, z, row, 0);
+            aim(&outlet, dx + offset + tile.w.start);
             UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, LANES * W_STRIDE) * LANES; block += LANES) {
                 const int first = tile.w.start + block * W_STRIDE;
                 if (first >= tile.w.stop) break;
@@ -131,11 +133,12 @@ kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, glob
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     const int at = first + v * LANES;
                     if (at < tile.w.stop)
-                        store_some(dx + offset + at, gradient_of(p, values[v], totals[v], &odd),
-                                   GREATER(limit - offset, tile.w.stop) - at);
+                        put_cells(&outlet, gradient_of(p, values[v], totals[v], &odd), tile.w.stop - at);
                 }
             }
         }
     }
+    flush(&outlet);
+    END_STREAMING();
     if (any(odd)) *has_odd = 1;
 }

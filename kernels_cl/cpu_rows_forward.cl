@@ -130,8 +130,8 @@ typedef char Ring;
 #define FOR_EACH_VECTOR(v, wx, tile) \
     UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += LANES) if (wx < (tile).w.stop)
 
-INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cell *y, global void *winners,
-                      coord limit, Ring *rings) {
+INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cell *y, global WINNER *winners,
+                      Outlet *to_y, Outlet *to_winners, Ring *rings) {
     const Span d = span_of(&p->d, tile.d.start);
     int next_row = INT_MIN;
     FOR_RANGE(wy, tile.h, 1) {
@@ -145,7 +145,9 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
                 remember(p, &rings[i], next_row, v, row);
             }
 #endif
-        const coord offset = window_offset(p, tile.plane, tile.d.start, wy, 0);
+        const coord offset = window_offset(p, tile.plane, tile.d.start, wy, tile.w.start);
+        aim(to_y, y + offset);
+        if (WINNERS) aim(to_winners, winners + offset);
         FOR_EACH_VECTOR(v, wx, tile) {
             Fold fold = empty_fold(p);
             for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) {
@@ -159,8 +161,9 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
             }
             const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p->w, wx)};
             fold = finish(p, &window, fold, first_cells(p, x, tile.plane, d, h, &window.w, wx));
-            const coord room = GREATER(limit - offset, tile.w.stop) - wx;
-            store_outputs(p, y, winners, offset + wx, room, &window, index_base(p, tile.plane, (ivec)0), fold);
+            const lvec base = index_base(p, tile.plane, (ivec)0);
+            put_cells(to_y, fold.value, tile.w.stop - wx);
+            if (WINNERS) put_winners(to_winners, WINNERS_OF(p, &window, base, fold), tile.w.stop - wx);
         }
     }
 }
@@ -191,7 +194,8 @@ kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, globa
                              global void *restrict winners) {
     const Plan p = PLAN;
     const Grid grid = grid_of_windows(&p);
-    const coord limit = spill_limit(&p, grid);
+    Basin basins[2];
+    Outlet to_y = {&basins[0]}, to_winners = {&basins[1]};
     Ring rings[RING ? D_KERNEL : 1];
     // Doubling waits on each step, and minding NaN triples that wait. Looking for one first is cheaper.
     const bool looks_first = (W_DOUBLINGS || H_DOUBLINGS) && p.nan == NAN_PROPAGATE;
@@ -199,7 +203,11 @@ kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, globa
     without_nan.nan = NAN_SKIP;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
-        if (looks_first && !may_hold_nan(&p, tile, x)) pool_tile(&without_nan, tile, x, y, winners, limit, rings);
-        else pool_tile(&p, tile, x, y, winners, limit, rings);
+        if (looks_first && !may_hold_nan(&p, tile, x))
+            pool_tile(&without_nan, tile, x, y, winners, &to_y, &to_winners, rings);
+        else pool_tile(&p, tile, x, y, winners, &to_y, &to_winners, rings);
     }
+    flush(&to_y);
+    flush(&to_winners);
+    END_STREAMING();
 }

@@ -113,7 +113,8 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                               global cell *restrict dx, global int *restrict has_odd) {
     const Plan p = PLAN;
     const Grid grid = grid_of_cells(&p);
-    const coord limit = spill_limit(&p, grid);
+    Basin basin;
+    Outlet outlet = {&basin};
     const bool is_level = !selects(&p) && W_OUT == 1 && p.w.origin <= 0 && p.w.origin + W_KERNEL >= p.w.cells;
     ivec odd = 0;
     vec totals[CEIL_DIV(TILE_W, LANES)];
@@ -127,6 +128,7 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                                      rows.start == known.start && rows.stop == known.stop;
                 const coord offset = cell_offset(&p, tile.plane, z, row, 0);
                 known = rows;
+                aim(&outlet, dx + offset + tile.w.start);
                 UNROLL_ROW for (int v = 0; v < CEIL_DIV(TILE_W, LANES); v++) {
                     const int at = tile.w.start + v * LANES;
                     if (at >= tile.w.stop) break;
@@ -146,12 +148,13 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                         }
                         totals[v] = total;
                     }
-                    store_some(dx + offset + at, gradient_of(&p, values, totals[v], &odd),
-                               GREATER(limit - offset, tile.w.stop) - at);
+                    put_cells(&outlet, gradient_of(&p, values, totals[v], &odd), tile.w.stop - at);
                 }
             }
         }
     }
+    flush(&outlet);
+    END_STREAMING();
     if (any(odd)) *has_odd = 1;
 }
 

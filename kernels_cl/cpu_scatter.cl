@@ -114,5 +114,5 @@ kernel void cpu_scatter(Numbers given, global const void *restrict winners, glob
     for (coord at = start; at < stop; at += LONGEST)
         fill(&p, (Range){at, LESSER(at + LONGEST, stop)}, totals, winners, dy, dx, &strays);
     if (any(strays)) *stray = 1;
-    end_streaming();
+    END_STREAMING();
 }

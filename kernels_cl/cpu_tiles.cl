@@ -30,14 +30,6 @@ INLINE coord first_tile(const Plan *p, Grid grid, int later) {
     for (coord number = first_tile(p, grid, 0), stop = first_tile(p, grid, 1); number < stop; number++)
 #define FOR_RANGE(at, range, step) for (int at = (range).start; at < (range).stop; at += (step))
 
-// Tiles of whole rows follow one another in memory, so a row's last vector may spill into the next row,
-// which is written later. This is the offset where that must stop.
-INLINE coord spill_limit(const Plan *p, Grid grid) {
-    if (TILE_W < grid.width) return 0;
-    const Tile next = tile_at(grid, first_tile(p, grid, 1));
-    return ((next.plane * grid.depth + next.d.start) * grid.height + next.h.start) * grid.width;
-}
-
 INLINE void fetch_line(global const void *at) {
 #if defined(__x86_64__) || defined(__aarch64__)  // simulators have no such instruction
     __builtin_prefetch((const void *)(size_t)at);
@@ -48,15 +40,6 @@ INLINE void fetch_line(global const void *at) {
 // As a function, this would be judged before its size is known, and stay a loop.
 #define FETCH_AHEAD(from, bytes) \
     UNROLL for (int line = 0; line < (bytes); line += 64) fetch_line((global const char *)(from) + 4096 + line)
-
-// A result that outgrows the caches STREAMS past them, which spares reading what it is about to replace.
-#if STREAMS && defined(__x86_64__)
-#define STORE_ALIGNED(type, to, vector) __builtin_nontemporal_store(vector, (global type *)(to))
-#define end_streaming() __builtin_ia32_sfence()
-#else
-#define STORE_ALIGNED(type, to, vector) (*(global type *)(to) = vector)
-#define end_streaming()
-#endif
 
 // These move min(room, LANES) elements of any type.
 #define LOAD_SOME(type, vector, from, room)                                             \
@@ -78,20 +61,25 @@ INLINE void store_some(global cell *to, vec value, coord room) {
     STORE_SOME(stored_cells, to, some, room);
 }
 
+// What forward leaves beside its outputs.
+#if WINNERS == WINNERS_INDICES
+#define WINNER long
+#define WINNERS_OF(p, window, base, result) index_of(p, window, base, (result).place)
+#elif WINNERS == WINNERS_WEIGHTS
+#define WINNER REAL
+#define WINNERS_OF(p, window, base, result) (result).aside
+#else
+#define WINNER int
+#define WINNERS_OF(p, window, base, result) CONVERT(int, (result).place)
+#endif
+typedef ACCESS(WINNER) stored_winners;
+
 // Stores the outputs and winners of windows that lie side by side in memory.
-INLINE void store_outputs(const Plan *p, global cell *y, global void *winners, coord offset, coord room,
+INLINE void store_outputs(const Plan *p, global cell *y, global WINNER *winners, coord offset, coord room,
                           const Window *window, lvec base, Fold result) {
     store_some(y + offset, result.value, room);
-    if (p->winners == WINNERS_PLACES) {
-        stored_ints places = CONVERT(int, result.place);
-        STORE_SOME(stored_ints, (global int *)winners + offset, places, room);
-    } else if (p->winners == WINNERS_INDICES) {
-        stored_longs indices = index_of(p, window, base, result.place);
-        STORE_SOME(stored_longs, (global long *)winners + offset, indices, room);
-    } else if (p->winners == WINNERS_WEIGHTS) {
-        stored_reals weights = result.aside;
-        STORE_SOME(stored_reals, (global real *)winners + offset, weights, room);
-    }
+    stored_winners some = WINNERS_OF(p, window, base, result);
+    if (WINNERS) { STORE_SOME(stored_winners, winners + offset, some, room); }
 }
 
 #ifdef FLOATING

@@ -4,10 +4,9 @@
 // and windows from that piece's start. The host defines each upper-case name below either as a constant,
 // which specialises the program, or as an entry of the kernel's argument `given`.
 // It also defines a number for each kind and each choice of a rule: KIND_MAX, TIES_LAST and so on.
-
-// How winners travel: not at all, as int places in the piece's plane, or as the user's long indices.
+//
+// WINNERS says how winners travel: not at all, as int places in the piece's plane, or as the user's long indices.
 // In their stead, a window can have a real weight for backward: see weight_of.
-enum { WINNERS_NONE, WINNERS_PLACES, WINNERS_INDICES, WINNERS_WEIGHTS };
 
 typedef struct { long number[NUMBERS]; } Numbers;
 

@@ -10,7 +10,7 @@ from poolcli.core.plan import Plan
 from poolcli.opencl import defines
 from poolcli.opencl.device.runtime import source_of
 from poolcli.opencl.families import cpu, general, gpu, sweeps
-from poolcli.opencl.problem import Launch, Limits, Problem, Role
+from poolcli.opencl.problem import Launch, Limits, Problem, Role, Winners
 
 Style: TypeAlias = Literal["auto", "general", "cpu", "gpu"]
 
@@ -55,6 +55,7 @@ class Chooser:
         macros = (
             defines.types(problem.plan, launch.compact)
             | defines.enums()
+            | {f"WINNERS_{way.name}": way.value for way in Winners}
             | numbers
             | {name: f"({n})" if n < 0 else n for name, n in launch.defines.items()}
             | {"NUMBERS": len(numbers), "COORD": coord}

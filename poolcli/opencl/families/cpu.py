@@ -28,6 +28,7 @@ _DOUBLING_FROM = 7  # windows over one cell
 _COLLAPSE_FROM = 5  # rows of windows over one row of cells
 _SWEEP_STEPS = 32  # what sweeps cost for each vector of cells
 _FULL_LANES = 16
+_LINE_BYTES = 64
 _MOST_GATHERED = 16  # cells in a window
 _FEW_CHANNELS = 8
 _LEAST_PART = 256  # cells of a row, where cores share one window
@@ -167,6 +168,8 @@ def _channels(
     block = even_part(-(-channels // lanes), most_vectors)
     weight = max(channels, problem.cell_count // (problem.planes * math.prod(grid)))
     tile = tile or _band(grid, max(1, 16 * _TILE_ELEMENTS // weight), weight=weight)
+    if channels * problem.plan.element.size % _LINE_BYTES:  # pixels share lines
+        defines["STREAMS"] = 0
     return tiled(kernel, "cpu_channels.cl", problem, limits, grid, tile, LANES=lanes, BLOCK=block, **defines)
 
 

@@ -35,7 +35,7 @@ def launch(role: Role, problem: Problem, limits: Limits) -> Launch | None:
             Pass((number, stretch_results, width, capacity), kept, 2 * arrays * capacity * problem.real_bytes)
         )
     numbers = {"LANES": lanes, "UNALIGNED": 1, "BACKWARD": int(backward), "PASSES": len(passes), "LONG_SUMS": 0}
-    numbers |= {"STREAMS": 0} | dict.fromkeys(("KNOWS_SHAPE", "PARTS", "TILE_D", "TILE_H", "TILE_W"), 1)
+    numbers |= dict.fromkeys(("KNOWS_SHAPE", "PARTS", "TILE_D", "TILE_H", "TILE_W"), 1)
     kernel = f"cpu_sweeps_{'backward' if backward else 'forward'}"
     items = limits.units * _TURNS_PER_CORE
     return Launch(kernel, ("cpu_tiles.cl", "cpu_sweeps.cl"), items, 1, numbers, passes=tuple(passes))

@@ -16,13 +16,14 @@ _LEAST_STREAMED = 2**22  # bytes of a result
 def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
     tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
     items = min(tiles, limits.units * TURNS_PER_CORE) * defines.get("PARTS", 1)
-    return flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **defines)
+    numbers = {"STREAMS": streams(problem, limits, problem.planes * math.prod(grid) * problem.plan.channels)} | defines
+    return flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **numbers)
 
 
 def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
     numbers = {"UNALIGNED": 1, "STREAMS": 0} | dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1) | defines
     compact = not problem.winners and numbers["PARTS"] == 1
-    return Launch(kernel, ("cpu_tiles.cl", file), items, 1, numbers, compact=compact)
+    return Launch(kernel, ("cpu_tiles.cl", "cpu_outlet.cl", file), items, 1, numbers, compact=compact)
 
 
 def streams(problem: Problem, limits: Limits, results: int) -> int:
