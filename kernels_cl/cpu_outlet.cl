@@ -1,13 +1,4 @@
-// How CPU kernels write results. One that outgrows the caches STREAMS past them in whole, aligned lines, which spares
-// reading what it is about to replace.
-
-#if STREAMS && defined(__x86_64__)
-#define STORE_ALIGNED(type, to, vector) __builtin_nontemporal_store(vector, (global type *)(to))
-#define END_STREAMING() __builtin_ia32_sfence()
-#else
-#define STORE_ALIGNED(type, to, vector) (*(global type *)(to) = vector)
-#define END_STREAMING()
-#endif
+// How the tiled CPU kernels write their results, in the whole lines that streaming needs.
 
 // For vectors that are aligned if their tensor is. Without `volatile`, the compiler makes one plain store of the two.
 INLINE void store_whole(global cell *to, vec value) {

@@ -134,7 +134,7 @@ INLINE int stage(const Plan *p, const Sweep *s, Turn turn, const Ends *ends, Fol
     for (int n = first; n < (is_one_run ? LESSER(first + 1, stop) : stop); n++)
         for (int at = 0; at < run; at += LANES) {
             const coord offset = (turn.line * s->sources + n) * s->inner + turn.column + at;
-            if (!is_first && !is_one_run) fetch_line(from.values + offset + ROWS_AHEAD * s->inner);
+            if (!is_first && !is_one_run) FETCH_LINE(from.values + offset + ROWS_AHEAD * s->inner);
             const Fold fold = is_first ? source(p, ends, offset) : fetch(from, offset);
             const int to = (n * s->spacing - start) * turn.width;
             if (s->spacing == 1 || !is_one_run) put(staged, to + at, fold, s->spacing == 1 ? LANES : run - at);
@@ -204,7 +204,7 @@ INLINE void sweep(const Plan *p, int pass, const Ends *ends, global real *source
                 const Fold fold = is_one_run && s.stride > 1 ? picked(&s, turn, runs, at)
                                                              : fetch(runs, n * s.stride * turn.width + at);
                 if (pass == PASSES - 1 && !is_one_run)
-                    fetch_line((BACKWARD ? ends->dx : ends->y) + offset + ROWS_AHEAD * s.inner);
+                    FETCH_LINE((BACKWARD ? ends->dx : ends->y) + offset + ROWS_AHEAD * s.inner);
                 if (pass == PASSES - 1) deliver(p, ends, offset, fold, run - at, odd);
                 else put(to, offset, fold, run - at);
             }

@@ -30,17 +30,6 @@ INLINE coord first_tile(const Plan *p, Grid grid, int later) {
     for (coord number = first_tile(p, grid, 0), stop = first_tile(p, grid, 1); number < stop; number++)
 #define FOR_RANGE(at, range, step) for (int at = (range).start; at < (range).stop; at += (step))
 
-INLINE void fetch_line(global const void *at) {
-#if defined(__x86_64__) || defined(__aarch64__)  // simulators have no such instruction
-    __builtin_prefetch((const void *)(size_t)at);
-#endif
-}
-
-// Processors do not look ahead across pages, nor follow two rows of one page at once.
-// As a function, this would be judged before its size is known, and stay a loop.
-#define FETCH_AHEAD(from, bytes) \
-    UNROLL for (int line = 0; line < (bytes); line += 64) fetch_line((global const char *)(from) + 4096 + line)
-
 // These move min(room, LANES) elements of any type.
 #define LOAD_SOME(type, vector, from, room)                                             \
     if ((room) >= LANES) vector = *(global const type *)(from);               \

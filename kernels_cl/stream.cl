@@ -2,10 +2,8 @@
 // What was read decides what is written, so that the compiler keeps the reads.
 
 #ifdef UNALIGNED
+
 typedef uint16 words __attribute__((aligned(1)));
-#else
-typedef uint4 words;
-#endif
 
 // A work item walks its own stretch of both, `reads` and `writes` vectors in turn.
 kernel void cpu_stream(global const words *restrict input, global words *restrict output, long inputs,
@@ -16,15 +14,19 @@ kernel void cpu_stream(global const words *restrict input, global words *restric
     words seen = 0;
     while (read < read_stop || written < write_stop) {
         for (const long stop = min(read + reads, read_stop); read < stop; read++) {
-#if defined(__x86_64__) || defined(__aarch64__)
-            __builtin_prefetch((const void *)((size_t)(input + read) + 4096));
-#endif
+            FETCH_AHEAD(input + read, 1);
             seen |= input[read];
         }
-        for (const long stop = min(written + writes, write_stop); written < stop; written++) output[written] = seen;
+        for (const long stop = min(written + writes, write_stop); written < stop; written++)
+            STORE_ALIGNED(uint16, output + written, seen);
     }
+    END_STREAMING();
     if (seen.s0 == 0x5EED && seen.s1 == 0x5EED) output[0] = seen;
 }
+
+#else
+
+typedef uint4 words;
 
 // A work group takes `reads` and `writes` rounds of neighbouring vectors.
 kernel void gpu_stream(global const words *restrict input, global words *restrict output, long inputs,
@@ -41,3 +43,5 @@ kernel void gpu_stream(global const words *restrict input, global words *restric
     }
     if (seen.s0 == 0x5EED && seen.s1 == 0x5EED) output[0] = seen;
 }
+
+#endif

@@ -1,7 +1,6 @@
 """The library's functions: arrays in, arrays out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -105,18 +104,11 @@ def backward(
             return resident.by_way_of_the_host(backward, x=x, op=op, **tensors, device=device, dtype=dtype, loss=loss)
         plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
         outlines = {name: outline(tensor, name) for name, tensor in tensors.items() if tensor is not None}
-        return resident.backward(
-            replace(plan, clamp=None), Gradient(loss=_loss(loss), **outlines).checked(plan), dy, indices
-        )
-    source, given = _input(x, "x", dtype), _given(**tensors)
-    gradient = Gradient(loss=_loss(loss), **given)
+        return resident.backward(plan.unclamped, Gradient(loss=_loss(loss), **outlines).checked(plan), dy, indices)
+    source, gradient = _input(x, "x", dtype), Gradient(loss=_loss(loss), **_given(**tensors))
     plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
     dx = _Result(plan.input_shape, x, out, [source, gradient.dy, gradient.indices, gradient.accumulate])
-    backend = backends.select(device, source.dtype)
-    gradient = Gradient(
-        loss=gradient.loss, **{name: views.packed(plan, tensor, backend) for name, tensor in given.items()}
-    )
-    Job(plan, backend).backward(views.packed(plan, source, backend), gradient, dx.sink)
+    views.backward(Job(plan, backends.select(device, source.dtype)), source, gradient, dx.sink)
     return dx.finished()
 
 

@@ -43,13 +43,16 @@ class Gradient:
                 f"under ties={plan.rules.ties} several cells of a window take gradient, which indices cannot "
                 f"express; drop the indices or add {option('rules', {'ties': 'first'})}"
             )
-        return replace(
-            self,
+        return Gradient(
+            loss=self.loss,
             dy=self.dy and fitted(self.dy, argument("dy"), plan.output_shape, "output", dtype),
             indices=self.indices and fitted_indices(self.indices, plan.output_shape),
             accumulate=self.accumulate
             and fitted(self.accumulate, "the tensor to accumulate into", plan.input_shape, "input", dtype),
         )
+
+    def reads_x(self, plan: Plan) -> bool:
+        return self.loss == "exp-mean" or (self.indices is None and plan.kind not in ("avg", "sum"))
 
     def dy_block(self, plan: Plan, piece: Piece, y: Callable[[], Array]) -> Array:
         if self.dy is not None:
@@ -92,7 +95,7 @@ class Job:
                         self.backend.forward(self.plan, piece, cells, values, winners)
 
     def backward(self, x: Source, gradient: Gradient, dx: Sink) -> None:
-        plan, gradient = replace(self.plan, clamp=None), gradient.checked(self.plan)
+        plan, gradient = self.plan.unclamped, gradient.checked(self.plan)
 
         def compute(piece: Piece, cells: Array, result: Array) -> None:
             def y() -> Array:
@@ -109,7 +112,7 @@ class Job:
         if self.plan.rules.mask == "gradient" or not self.plan.selects:
             self.backward(x, Gradient(loss="sum"), mask)
         else:
-            plan = replace(self.plan, clamp=None)
+            plan = self.plan.unclamped
             self._fill_cells(x, mask, lambda *blocks: self.backend.overwriting_mask(plan, *blocks))
 
     def unpool(self, y: Source, indices: Source, x: Sink) -> None:
@@ -152,7 +155,7 @@ def fitted(source: Source, what: str, shape: Shape, whose: str, dtype: DType) ->
             f"{what} has shape {spell_shape(source.shape)}, but the {whose} has {spell_shape(shape)}; "
             "give a tensor of that shape, or check the options"
         )
-    return replace(source, dtype=dtype)
+    return source if source.dtype == dtype else replace(source, dtype=dtype)
 
 
 def fitted_indices(indices: Source, shape: Shape) -> Source:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from poolcli.compute.backends import Backend
-from poolcli.compute.engine import Job
+from poolcli.compute.engine import Gradient, Job
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Plan
 from poolcli.tensors import memory
@@ -19,7 +19,7 @@ def forward(job: Job, x: Source, y: ArraySink, indices: ArraySink | None) -> Non
     """Pools such an array as it is stored and transposes the results, which are mostly smaller."""
     plan, stored = job.plan, _as_stored(job.plan, x)
     if stored is None or (indices and plan.rules.index in ("sample", "stored")):  # these count as the view lies
-        job.forward(packed(plan, x, job.backend), y, indices)
+        job.forward(_packed(plan, x, job.backend), y, indices)
         return
     other, sinks = _in_other_layout(plan), [y, indices] if indices else [y]
     results = [ArraySink.new(other.output_shape, sink.array.dtype) for sink in sinks]
@@ -28,7 +28,18 @@ def forward(job: Job, x: Source, y: ArraySink, indices: ArraySink | None) -> Non
         _transpose(plan, result.array, sink.array, job.backend)
 
 
-def packed(plan: Plan, tensor: Source, backend: Backend) -> Source:
+def backward(job: Job, x: Source, gradient: Gradient, dx: ArraySink) -> None:
+    plan, backend = job.plan, job.backend
+    if x.array.flags.c_contiguous or gradient.reads_x(plan):
+        x = _packed(plan, x, backend)
+    else:  # its values do not matter, and zeros cost nothing until they are touched
+        x = Source(np.zeros(x.shape, x.dtype), x.dtype)
+    tensors = (gradient.dy, gradient.indices, gradient.accumulate)
+    dy, indices, accumulate = (tensor and _packed(plan, tensor, backend) for tensor in tensors)
+    job.backward(x, Gradient(dy, gradient.loss, indices, accumulate), dx)
+
+
+def _packed(plan: Plan, tensor: Source, backend: Backend) -> Source:
     """A copy in the plan's layout of such an array; any other as it is."""
     if (stored := _as_stored(plan, tensor)) is None:
         return tensor

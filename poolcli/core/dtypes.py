@@ -93,11 +93,13 @@ def is_float(dtype: DType) -> bool:
     return element(dtype).is_float
 
 
+@lru_cache(maxsize=64)
 def is_opaque(dtype: DType | None) -> bool:
     """Whether a .npy file cannot name this type."""
     return dtype is not None and dtype.name in TYPES and not element(dtype).in_numpy
 
 
+@lru_cache(maxsize=64)
 def native(dtype: DType, what: str) -> DType:
     """The supported type that holds the same numbers in this machine's byte order."""
     if dtype == OPAQUE:

@@ -5,6 +5,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from poolcli.core.dtypes import Shape
@@ -23,6 +24,10 @@ class Piece:
     cells: Box
     windows: Box
     owned: Box
+
+    @cached_property
+    def is_first(self) -> bool:
+        return not any(part.start for part in self.owned)
 
     @property
     def crop(self) -> tuple[slice, ...]:
@@ -74,20 +79,18 @@ def backward_piece(plan: Plan, owned: Box) -> Piece:
 
 def split(plan: Plan, budget: Budget, backward: bool) -> Iterator[Piece]:
     """Pieces whose owned parts follow one another in the result's C order."""
-    result = all_cells(plan) if backward else all_windows(plan)
-    make = backward_piece if backward else forward_piece
     if plan.planes == 0 or plan.channels == 0:
         return
+    if _cost(plan, entire := _entire(plan, backward), budget) <= budget.elements:
+        yield entire
+        return
+    result, make = entire.owned, backward_piece if backward else forward_piece
 
     def cost(level: int, count: int) -> int:
         counts = [1] * level + [count] + [len(part) for part in result[level + 1 :]]
         middle = tuple(part[(len(part) - n) // 2 :][:n] for part, n in zip(result, counts, strict=True))
-        piece = make(plan, middle)
-        return (_count(piece.cells) + _count(piece.windows) * budget.per_window) * plan.channels
+        return _cost(plan, make(plan, middle), budget)
 
-    if cost(0, plan.planes) <= budget.elements:
-        yield make(plan, result)
-        return
     for level, part in enumerate(result):
         count = bisect_right(range(1, len(part) + 1), budget.elements, key=lambda n: cost(level, n))
         reach = plan.volume[level - 1].span if level and backward else 1
@@ -98,6 +101,15 @@ def split(plan: Plan, budget: Budget, backward: bool) -> Iterator[Piece]:
         for start in range(0, len(part), count):
             singles = (range(at, at + 1) for at in outer)
             yield make(plan, (*singles, part[start : start + count], *result[level + 1 :]))
+
+
+@lru_cache(maxsize=256)
+def _entire(plan: Plan, backward: bool) -> Piece:
+    return backward_piece(plan, all_cells(plan)) if backward else forward_piece(plan, all_windows(plan))
+
+
+def _cost(plan: Plan, piece: Piece, budget: Budget) -> int:
+    return (_count(piece.cells) + _count(piece.windows) * budget.per_window) * plan.channels
 
 
 def _count(box: Box) -> int:

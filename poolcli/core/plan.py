@@ -1,7 +1,8 @@
 """A pooling operation resolved to plain numbers and rules for one input shape."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 from poolcli.core.dtypes import ElementType, Shape
@@ -75,67 +76,82 @@ class Plan:
     quantisation: Quantisation = field(default_factory=Quantisation)
     clamp: tuple[float, float] | None = None
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what was cached, since another process hashes text differently."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @cached_property
+    def _hash(self) -> int:  # every call of the library looks its plan up several times
+        return hash(tuple(self.__getstate__().values()))
+
     @property
+    def unclamped(self) -> "Plan":
+        return self if self.clamp is None else replace(self, clamp=None)
+
+    @cached_property
     def volume(self) -> tuple[Axis, ...]:
         return (UNPOOLED,) * (3 - len(self.axes)) + self.axes
 
-    @property
+    @cached_property
     def planes(self) -> int:
         return math.prod(self.leading)
 
-    @property
+    @cached_property
     def channels(self) -> int:
         return math.prod(self.trailing)
 
-    @property
+    @cached_property
     def planes_per_sample(self) -> int:
         return self.leading[-1] if self.leading and not self.trailing else 1
 
-    @property
+    @cached_property
     def input_shape(self) -> Shape:
         return (*self.leading, *(axis.size for axis in self.axes), *self.trailing)
 
-    @property
+    @cached_property
     def output_shape(self) -> Shape:
         return (*self.leading, *(axis.out for axis in self.axes), *self.trailing)
 
-    @property
+    @cached_property
     def layout(self) -> str:
         return "channels-last" if self.trailing else "channels-first"
 
-    @property
+    @cached_property
     def selects(self) -> bool:
         """Whether an output is one of the window's cells rather than a sum over them."""
         return self.kind in EXTREMES
 
-    @property
+    @cached_property
     def overlaps(self) -> bool:
         """Whether a cell may lie under several windows."""
         return any(axis.adaptive or (axis.span > axis.stride and axis.out > 1) for axis in self.axes)
 
-    @property
+    @cached_property
     def requantises(self) -> bool:
         """Whether outputs are averages rounded to integers."""
         return not (self.selects or self.element.is_float)
 
-    @property
+    @cached_property
     def zero_points(self) -> tuple[int, int]:
         """Of input and output, as the arithmetic takes them."""
         given = self.quantisation
         return (0, 0) if self.rules.zero_point == "none" else (given.zero_point, given.output_zero_point)
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[float, float]:
         """The clamp, or else the range of the type."""
         element = self.element
         return self.clamp or ((-math.inf, math.inf) if element.is_float else (element.lowest, element.largest))
 
-    @property
+    @cached_property
     def taps(self) -> int:
         """The most real cells that one window can have."""
         return math.prod(min(axis.kernel, axis.size) for axis in self.axes)
 
-    @property
+    @cached_property
     def index_range(self) -> int:
         """How many places an index can name."""
         plane = math.prod(axis.size for axis in self.axes)

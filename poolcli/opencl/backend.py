@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from poolcli.core.spelling import option
 from poolcli.core.tasks import index_beyond_shape, require_in_range, stray_index
 from poolcli.errors import DeviceError, UnsupportedType
 from poolcli.opencl.choice import Chooser, Style
-from poolcli.opencl.device.driver import cl
-from poolcli.opencl.device.runtime import Runtime, Session
+from poolcli.opencl.device.runtime import Runtime
+from poolcli.opencl.device.session import Kernel, Session
 from poolcli.opencl.problem import Launch, Limits, Problem, Role, Winners
 from poolcli.opencl.transpose import transpose
 
@@ -30,7 +29,7 @@ class Step:
     """A built kernel, ready for its buffers."""
 
     launch: Launch
-    kernel: cl.Kernel
+    kernel: Kernel
     numbers: bytes
 
     def run(self, session: Session, *buffers: Any) -> None:
@@ -51,35 +50,41 @@ class Step:
             earlier = result
 
 
+@dataclass
+class Calls:
+    begun: int = 0
+
+
 class OpenCLBackend:
     """`style` forces one family of kernels, whatever the device and the job's size. `once` says that no job repeats."""
 
     def __init__(self, runtime: Runtime, style: Style = "auto", once: bool = False) -> None:
         self.runtime, self.name = runtime, runtime.name
         self._chooser, self._once = Chooser(style, runtime.is_cpu, runtime.has_built), once
-        self._steps: Callable[[Role, Problem, bool | None], Step | None] = lru_cache(maxsize=64)(self._prepare)
-        self._calls: Callable[[Plan, bool], count[int]] = lru_cache(maxsize=1024)(lambda *_: count())
-        self._build: bool | None = True  # for the job in the session
+        self._step: Callable[[Role, Problem], Step | None] = lru_cache(maxsize=64)(self._prepare)
+        self._calls: Callable[[Plan, bool], Calls] = lru_cache(maxsize=1024)(lambda *_: Calls())
         self.kernels_run: list[str] = []  # by the latest call
 
     def budget(self, plan: Plan, elements: int | None = None) -> Budget:
         return Budget(min(elements or _MAX_PIECE, _MAX_PIECE, self.runtime.max_buffer // 8), per_window=3)
 
     def forward(self, plan: Plan, piece: Piece, x: Array, y: Array, indices: Array | None) -> None:
-        problem = Problem(plan, piece, Winners.NONE if indices is None else Winners.INDICES)
+        winners = Winners.NONE if indices is None else Winners.INDICES
+        problem = Problem(plan, piece, winners, self._weigh_build(plan, piece, backward=False))
         with self.session(x) as session:
-            self._weigh_build(problem, backward=False)
             self._forward(session, problem, session.read(x), session.write(y), session.write(indices))
 
     def backward(self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array) -> None:
         rules, has_winner = plan.rules, plan.selects and plan.rules.one_winner
-        by_winner = Problem(plan, piece, Winners.PLACES if indices is None else Winners.INDICES)
+        build = self._weigh_build(plan, piece, backward=True)
+        by_winner = Problem(plan, piece, Winners.PLACES if indices is None else Winners.INDICES, build)
         is_weighted = rules.ties == "split" if plan.selects else plan.kind == "lp"
-        shared = Problem(plan, piece, Winners.WEIGHTS if is_weighted else Winners.NONE)
+        shared = Problem(plan, piece, Winners.WEIGHTS if is_weighted else Winners.NONE, build)
+        strays = np.zeros(1, np.int32)
         with self.session(x) as session:
-            self._weigh_build(shared, backward=True)
             cells = session.read(x) if indices is None and plan.kind not in ("avg", "sum") else None
-            upstream, winners, result, flag = session.read(dy), session.read(indices), session.write(dx), session.flag()
+            upstream, winners, result = session.read(dy), session.read(indices), session.write(dx)
+            flag = session.flag(None if indices is None else strays)
             if has_winner and self._step(Role.ROUTE, by_winner):
                 winners = self._places(session, by_winner, cells) if winners is None else winners
                 self._run(session, Role.ROUTE, by_winner, winners, upstream, result, flag)
@@ -88,14 +93,13 @@ class OpenCLBackend:
             else:
                 shares = self._shares(session, by_winner, cells, upstream, winners, flag)
                 self._run(session, Role.BACKWARD, by_winner, cells, *shares, result)
-            if indices is not None and session.value_of(flag):
-                raise stray_index(rules.index)
+        if strays[0]:
+            raise stray_index(rules.index)
 
     def overwriting_mask(self, plan: Plan, piece: Piece, x: Array, mask: Array) -> None:
         first_hits = replace(plan, rules=replace(plan.rules, ties="first"))
-        problem = Problem(first_hits, piece, Winners.PLACES)
+        problem = Problem(first_hits, piece, Winners.PLACES, self._weigh_build(first_hits, piece, backward=True))
         with self.session(x) as session:
-            self._weigh_build(problem, backward=True)
             cells = session.read(x)
             shares = self._shares(session, problem, cells, None, None, None)
             self._run(session, Role.MASK, problem, cells, *shares, session.write(mask))
@@ -136,13 +140,13 @@ class OpenCLBackend:
                 f"or choose another {option('device')}"
             )
 
-    def _weigh_build(self, problem: Problem, backward: bool) -> None:
+    def _weigh_build(self, plan: Plan, piece: Piece, backward: bool) -> bool | None:
         """Kernels add in different orders. So that results keep their bits, a job that adds never changes kernels."""
-        plan, is_first_piece = problem.plan, not any(part.start for part in problem.piece.owned)
         if (plan.kind == "lp" or plan.overlaps) if backward else (plan.element.is_float and not plan.selects):
-            self._build = not self._once
-        elif is_first_piece:
-            self._build = True if next(self._calls(plan, backward)) else None
+            return not self._once
+        calls = self._calls(plan, backward)
+        calls.begun += piece.is_first
+        return True if calls.begun > 1 else None
 
     def _gather(self, session: Session, problem: Problem, x: Any, dy: Any, dx: Any, has_odd: Any) -> None:
         plan, count = problem.plan, problem.window_count
@@ -188,15 +192,11 @@ class OpenCLBackend:
     def launch_for(self, role: Role, problem: Problem, limits: Limits) -> Launch | None:
         return self._chooser.launch(role, problem, limits)
 
-    def _step(self, role: Role, problem: Problem) -> Step | None:
-        return self._steps(role, problem, self._build)
-
-    def _prepare(self, role: Role, problem: Problem, build: bool | None) -> Step | None:
+    def _prepare(self, role: Role, problem: Problem) -> Step | None:
         limits = self.runtime.limits
-        while launch := self._chooser.launch(role, problem, limits, build):
+        while launch := self._chooser.launch(role, problem, limits):
             kernel = self.runtime.kernel(self._chooser.source(launch, problem), launch.kernel)
-            allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.runtime.device)
-            if launch.group <= allowed:
+            if launch.group <= kernel.max_group:
                 return Step(launch, kernel, np.array(list(problem.numbers.values()), np.int64).tobytes())
-            limits = replace(limits, max_group=allowed)  # a kernel's registers can allow less than the device does
+            limits = replace(limits, max_group=kernel.max_group)
         return None

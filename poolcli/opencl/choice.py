@@ -31,12 +31,11 @@ class Chooser:
     def family(self) -> str:
         return self.style if self.style in _FAMILIES else "cpu" if self.is_cpu else "gpu"
 
-    def launch(self, role: Role, problem: Problem, limits: Limits, build: bool | None = True) -> Launch | None:
-        """`build` says whether a kernel is made for this shape where others would be quick; None, if it is cached."""
+    def launch(self, role: Role, problem: Problem, limits: Limits) -> Launch | None:
         plan, plain = problem.plan, general.launch(role, problem, limits, False, self.family == "gpu")
         if self.style == "general" or not problem.fits_int or (self.style == "auto" and work(plan) < _SMALL):
             return plain
-        tuned = self._tuned(role, problem, limits)
+        tuned, build = self._tuned(role, problem, limits), problem.build
         if build or self.style != "auto" or (build is None and tuned and self.is_built(self.source(tuned, problem))):
             return tuned
         if work(plan) <= _QUICK * limits.units:

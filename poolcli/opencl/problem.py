@@ -14,6 +14,7 @@ from poolcli.opencl import defines
 
 LONG_SUM = 256  # cells in a window from which its sum is compensated
 _INT_SAFE = 2**30
+_LEAST_STREAMED = 2**22  # bytes
 
 
 class Winners(enum.IntEnum):
@@ -31,6 +32,10 @@ class Limits:
     vector_bytes: int
     max_group: int
     cache_bytes: int
+
+    def streams(self, read: int, written: int) -> bool:
+        """Whether so many bytes all but fill the last cache, so that what is written would not stay there."""
+        return 3 * (read + written) >= 2 * self.cache_bytes and written >= min(_LEAST_STREAMED, self.cache_bytes)
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,7 @@ class Problem:
     plan: Plan
     piece: Piece
     winners: Winners = Winners.NONE
+    build: bool | None = True  # whether a kernel is made for this shape where others would be quick; None, if cached
 
     @cached_property
     def stretches(self) -> tuple[Stretch, Stretch, Stretch]:

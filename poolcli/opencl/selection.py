@@ -40,14 +40,7 @@ _loaded_in: int | None = None  # the process that started the driver's threads
 def open_device(name: str, dtype: DType | None = None, once: bool = False, for_host_data: bool = True) -> OpenCLBackend:
     _require_unforked()
     with _lock:
-        report = choose(name, _survey(), dtype == np.float64, for_host_data)
-        if _runtime(report) is None:  # the machine has changed since the record was made
-            health.survey(fresh=True)
-            _survey.cache_clear()
-            report = choose(name, _survey(), dtype == np.float64, for_host_data)
-        if (runtime := _runtime(report)) is None:
-            raise DeviceError(f"{report.name} is no longer listed by its driver; run `poolcli devices`")
-        return _backend(runtime, _style(), once)
+        return _backend(_runtime_named(name, dtype == np.float64, for_host_data), _style(), once)
 
 
 def open_context(context: cl.Context, device: cl.Device) -> OpenCLBackend:
@@ -83,7 +76,8 @@ def _require_unforked() -> None:
 
 
 def _style() -> Style:
-    return cast("Style", notation.choice("POOLCLI_KERNELS value", os.environ.get("POOLCLI_KERNELS") or "auto", STYLES))
+    wanted = os.environ.get("POOLCLI_KERNELS")
+    return cast("Style", notation.choice("POOLCLI_KERNELS value", wanted, STYLES)) if wanted else "auto"
 
 
 def _matches(wanted: str, device: DeviceReport) -> bool:
@@ -103,6 +97,18 @@ def _is_a_fork() -> bool:
 @cache
 def _survey() -> health.Survey:
     return health.survey()
+
+
+@lru_cache(maxsize=64)
+def _runtime_named(name: str, needs_fp64: bool, for_host_data: bool) -> Runtime:
+    report = choose(name, _survey(), needs_fp64, for_host_data)
+    if _runtime(report) is None:  # the machine has changed since the record was made
+        health.survey(fresh=True)
+        _survey.cache_clear()
+        report = choose(name, _survey(), needs_fp64, for_host_data)
+    if (runtime := _runtime(report)) is None:
+        raise DeviceError(f"{report.name} is no longer listed by its driver; run `poolcli devices`")
+    return runtime
 
 
 @cache

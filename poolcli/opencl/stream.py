@@ -17,12 +17,17 @@ def stream(backend: OpenCLBackend, x: Array, output_bytes: int) -> None:
     turn = _TURN if runtime.is_cpu else _TURN // 4
     reads, writes = (max(1, round(turn * count / max(inputs, outputs))) for count in (inputs, outputs))
     if runtime.is_cpu:
-        name, defines, group, items = "cpu_stream", {"UNALIGNED": 1}, 1, runtime.limits.units * 32
+        name, defines, group, items = (
+            "cpu_stream",
+            {"UNALIGNED": 1, "STREAMS": int(runtime.limits.streams(x.nbytes, output_bytes))},
+            1,
+            runtime.limits.units * 32,
+        )
     else:
         name, defines, group = "gpu_stream", {}, min(256, runtime.limits.max_group)
         items = max(-(-inputs // reads), -(-outputs // writes))
     with runtime.session(in_place=runtime.is_cpu) as session:
-        output = memory.empty((outputs * width,), np.dtype(np.uint8))
+        output = memory.aligned(outputs * width)
         counts = map(np.int64, (inputs, outputs, reads, writes))
-        kernel = runtime.kernel(source_of(defines, ["stream.cl"]), name)
+        kernel = runtime.kernel(source_of(defines, ["cpu_memory.cl", "stream.cl"]), name)
         session.launch(kernel, items, group, [session.read(x), session.write(output), *counts])

@@ -26,11 +26,16 @@ def empty(shape: Shape, dtype: DType) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < _RECYCLED_FROM:
         return np.empty(shape, dtype)
-    block = _take(size + _ALIGNMENT)
+    return aligned(size).view(dtype).reshape(shape)
+
+
+def aligned(size: int) -> Array:
+    """Bytes that start on a cache line."""
+    block = _take(size)
     # Through a memoryview, every view of the result keeps `owner` alive rather than `block`.
-    owner = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % _ALIGNMENT)
+    owner = np.frombuffer(block.data, np.uint8, size)
     weakref.finalize(owner, _keep, block).atexit = False
-    return owner.view(dtype).reshape(shape)
+    return owner
 
 
 def _take(size: int) -> Array:
@@ -43,7 +48,8 @@ def _take(size: int) -> Array:
             return block
         _spare.append(block)
     try:
-        return np.empty(size, np.uint8)
+        block = np.empty(size + _ALIGNMENT, np.uint8)
+        return block[-block.ctypes.data % _ALIGNMENT :][:size]
     except (MemoryError, ValueError):
         raise PoolError(
             f"there is not enough memory for {size / 1e9:.1f} GB; use less data, or the commands that stream files"
@@ -51,7 +57,7 @@ def _take(size: int) -> Array:
 
 
 def _keep(block: Array) -> None:
-    if block.size <= _SPARE_BYTES // 2:
+    if _RECYCLED_FROM <= block.size <= _SPARE_BYTES // 2:
         _spare.append(block)
         if sum(spare.size for spare in _spare.copy()) > _SPARE_BYTES:
             _spare.clear()

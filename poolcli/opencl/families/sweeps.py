@@ -38,7 +38,7 @@ def launch(role: Role, problem: Problem, limits: Limits) -> Launch | None:
     numbers |= dict.fromkeys(("KNOWS_SHAPE", "PARTS", "TILE_D", "TILE_H", "TILE_W"), 1)
     kernel = f"cpu_sweeps_{'backward' if backward else 'forward'}"
     items = limits.units * _TURNS_PER_CORE
-    return Launch(kernel, ("cpu_tiles.cl", "cpu_sweeps.cl"), items, 1, numbers, passes=tuple(passes))
+    return Launch(kernel, ("cpu_memory.cl", "cpu_tiles.cl", "cpu_sweeps.cl"), items, 1, numbers, passes=tuple(passes))
 
 
 def portable(role: Role, problem: Problem, limits: Limits) -> Launch | None:

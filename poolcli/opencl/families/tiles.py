@@ -10,7 +10,6 @@ Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 
 TURNS_PER_CORE = 32  # work items per core: enough to even out, few enough to cost nothing
 PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
-_LEAST_STREAMED = 2**22  # bytes of a result
 
 
 def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
@@ -23,14 +22,13 @@ def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, t
 def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
     numbers = {"UNALIGNED": 1, "STREAMS": 0} | dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1) | defines
     compact = not problem.winners and numbers["PARTS"] == 1
-    return Launch(kernel, ("cpu_tiles.cl", "cpu_outlet.cl", file), items, 1, numbers, compact=compact)
+    return Launch(kernel, ("cpu_memory.cl", "cpu_tiles.cl", "cpu_outlet.cl", file), items, 1, numbers, compact=compact)
 
 
 def streams(problem: Problem, limits: Limits, results: int) -> int:
-    """1 where the tensors all but fill the last cache, so that a result would not stay there."""
     size = problem.plan.element.size
     moved = (problem.cell_count + problem.window_count) * size + problem.window_count * 4 * bool(problem.winners)
-    return int(3 * moved >= 2 * limits.cache_bytes and results * size >= min(_LEAST_STREAMED, limits.cache_bytes))
+    return int(limits.streams(moved - results * size, results * size))
 
 
 def lanes_for(problem: Problem, limits: Limits, useful: int = 64, compact: bool = False) -> int:

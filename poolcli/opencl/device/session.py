@@ -1,0 +1,111 @@
+"""One run of kernels: their buffers, their arguments and their results."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from poolcli.core.dtypes import Array
+from poolcli.opencl.device.driver import cl
+from poolcli.opencl.device.staging import Staging
+from poolcli.tensors import memory
+
+_STAGED_FROM = 2**20  # bytes
+_NULL = np.uintp(0)  # most releases of pyopencl refuse None for a buffer
+_BYTE = np.dtype(np.uint8)
+_READ, _WRITE, _IN_PLACE = cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE, cl.mem_flags.USE_HOST_PTR
+_START, _END = cl.profiling_info.START, cl.profiling_info.END
+
+
+class Kernel:
+    def __init__(self, program: cl.Program, name: str, device: cl.Device) -> None:
+        self.handle = cl.Kernel(program, name)
+        # Its registers can allow less than the device does.
+        self.max_group: int = self.handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        self._values: dict[int, Any] = {}
+
+    def set_arguments(self, arguments: Sequence[Any]) -> None:
+        """pyopencl takes a hundred times as long over a value as over a buffer, so none is set twice."""
+        for position, argument in enumerate(arguments):
+            value = _NULL if argument is None else argument
+            if self._values.get(position) is not value:
+                self._values.pop(position, None)
+                self.handle.set_arg(position, value)
+                if isinstance(value, bytes | np.generic):
+                    self._values[position] = value
+
+
+class Session:
+    """`in_place` lets the device work on host arrays themselves. A pyopencl array is its own buffer."""
+
+    def __init__(
+        self, queue: cl.CommandQueue, context: cl.Context, staging: Callable[[], Staging], in_place: bool
+    ) -> None:
+        self._queue, self._context, self._staging, self._in_place = queue, context, staging, in_place
+        self._buffers: list[cl.Buffer] = []
+        self._results: list[tuple[cl.Buffer, Array]] = []
+        self._events: list[Any] = []
+
+    def read(self, array: Array | None) -> cl.Buffer | None:
+        if not isinstance(array, np.ndarray):
+            return getattr(array, "base_data", None)
+        return self._buffer(_bytes(array), _READ, upload=True)
+
+    def write(self, array: Array | None) -> cl.Buffer | None:
+        if not isinstance(array, np.ndarray):
+            return getattr(array, "base_data", None)
+        return self._result(_bytes(array), upload=False)
+
+    def flag(self, into: Array | None = None) -> cl.Buffer:
+        """An int that starts as 0. Having it brought `into` an array with the results saves a wait."""
+        if into is None:
+            return self._buffer(np.zeros(4, _BYTE), _WRITE, upload=True)
+        return self._result(_bytes(into), upload=True)
+
+    def scratch(self, size: int) -> cl.Buffer:
+        if self._in_place:
+            return self._buffer(memory.empty((size,), _BYTE), _WRITE, upload=False)
+        self._buffers.append(cl.Buffer(self._context, _WRITE, size))
+        return self._buffers[-1]
+
+    def value_of(self, flag: cl.Buffer) -> int:
+        """Waits for the kernels so far."""
+        value = np.zeros(1, np.int32)
+        cl.enqueue_copy(self._queue, value, flag)
+        return int(value[0])
+
+    def launch(self, kernel: Kernel, items: int, group: int, arguments: Sequence[Any]) -> None:
+        kernel.set_arguments(arguments)
+        size = -(-items // group) * group
+        self._events.append(cl.enqueue_nd_range_kernel(self._queue, kernel.handle, (size,), (group,)))
+
+    def collect(self) -> float:
+        """Brings the results to their arrays, and gives the seconds that the kernels ran."""
+        copies = []  # dropping one would wait for it
+        for buffer, array in self._results:
+            if self._in_place or array.size < _STAGED_FROM:  # in place, this only synchronises: nothing is copied
+                copies.append(cl.enqueue_copy(self._queue, array, buffer, is_blocking=False))
+            else:
+                self._staging().download(array, buffer)
+        self._queue.finish()
+        return float(sum(e.get_profiling_info(_END) - e.get_profiling_info(_START) for e in self._events)) * 1e-9
+
+    def _result(self, array: Array, upload: bool) -> cl.Buffer:
+        self._results.append((self._buffer(array, _WRITE, upload), array))
+        return self._results[-1][0]
+
+    def _buffer(self, array: Array, flags: int, upload: bool) -> cl.Buffer:
+        if self._in_place:
+            buffer = cl.Buffer(self._context, flags | _IN_PLACE, hostbuf=array)
+        else:
+            buffer = cl.Buffer(self._context, flags, array.size)
+            if upload and array.size >= _STAGED_FROM:
+                self._staging().upload(buffer, array)
+            elif upload:
+                cl.enqueue_copy(self._queue, buffer, array)
+        self._buffers.append(buffer)
+        return buffer
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(_BYTE)
