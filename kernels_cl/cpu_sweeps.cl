@@ -69,11 +69,11 @@ INLINE Fold combined(const Plan *p, Fold a, Fold b) {
 
 // As lanes_from, but quick enough for every vector, and only within a plane.
 INLINE Lanes lanes_at(const Plan *p, coord offset) {
-    const long size = window_offset(p, 1, 0, 0, 0), most = size + LANES;
-    const ivec at = (int)((uint)offset % (uint)size) + lane_numbers(), pixel = quotient(at, p->channels, most);
-    const ivec row = quotient(pixel, p->w.windows, most);
-    const ivec slice = p->d.windows == 1 ? (ivec)0 : quotient(row, p->h.windows, most);
-    return (Lanes){.z = slice, row - slice * p->h.windows, pixel - row * p->w.windows, at - pixel * p->channels};
+    const uint size = window_offset(p, 1, 0, 0, 0), plane = (uint)offset / size;
+    Lanes at = lanes_below(p, (uint)offset % size, size + LANES);
+    at.plane = (int)plane;
+    at.in_sample = (p->first_plane + plane) % p->planes_per_sample;
+    return at;
 }
 
 #if BACKWARD
@@ -103,17 +103,7 @@ INLINE Fold source(const Plan *p, const Ends *ends, coord offset) {
 }
 
 INLINE void deliver(const Plan *p, const Ends *ends, coord offset, Fold fold, coord room, ivec *odd) {
-    const Lanes at = lanes_at(p, offset);
-    const Window window = windows_of(p, at), *w = &window;
-    const coord plane = (uint)offset / (uint)window_offset(p, 1, 0, 0, 0);
-    cells first = 0;
-    const ivec is_void = is_empty(w);
-    if (needs_first_cell(p)) NO_UNROLL for (int lane = 0; lane < LESSER(room, LANES); lane++)
-        if (!is_void[lane])
-            first[lane] = ends->x[cell_offset(p, plane, w->d.first[lane], w->h.first[lane], w->w.first[lane]) +
-                                  at.channel[lane]];
-    fold = finish(p, w, fold, widen(first));
-    store_outputs(p, ends->y, ends->winners, offset, room, w, index_base(p, plane, at.channel), fold);
+    finish_lanes(p, ends->x, ends->y, ends->winners, offset, room, lanes_at(p, offset), fold);
 }
 
 #endif

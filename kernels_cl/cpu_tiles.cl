@@ -23,12 +23,15 @@ INLINE Tile tile_at(Grid grid, coord number) {
 INLINE coord first_tile(const Plan *p, Grid grid, int later) {
     const coord tiles = p->planes * CEIL_DIV(grid.depth, TILE_D) * CEIL_DIV(grid.height, TILE_H) *
                         CEIL_DIV(grid.width, TILE_W);
-    return tiles * (get_global_id(0) / PARTS + later) / (get_global_size(0) / PARTS);
+    return tiles * (get_global_id(0) + later) / get_global_size(0);
 }
 
 #define FOR_EACH_TILE(number, p, grid) \
     for (coord number = first_tile(p, grid, 0), stop = first_tile(p, grid, 1); number < stop; number++)
 #define FOR_RANGE(at, range, step) for (int at = (range).start; at < (range).stop; at += (step))
+
+// Lane n is lane `from(n, argument)` of the two vectors, which must be a constant.
+#define SHUFFLE(a, b, from, argument) __builtin_shufflevector(a, b, EACH_LANE(from, argument))
 
 // These move min(room, LANES) elements of any type.
 #define LOAD_SOME(type, vector, from, room)                                             \
@@ -112,19 +115,15 @@ INLINE Spans spans_from(const Axis *a, int first) { return spans_at(a, first + l
 // Where LANES outputs that follow one another in memory lie. `in_sample` is the plane's number in its sample.
 typedef struct { ivec plane, z, y, x, channel; lvec in_sample; } Lanes;
 
-INLINE Lanes lanes_from(const Plan *p, coord first) {
-    Lanes lanes;
-    NO_UNROLL for (int lane = 0; lane < LANES; lane++) {
-        const Position at = position_of(first + lane, p->d.windows, p->h.windows, p->w.windows, p->channels);
-        lanes.plane[lane] = at.plane;
-        lanes.z[lane] = at.z;
-        lanes.y[lane] = at.y;
-        lanes.x[lane] = at.x;
-        lanes.channel[lane] = at.channel;
-        lanes.in_sample[lane] = (p->first_plane + at.plane) % p->planes_per_sample;
-    }
-    return lanes;
+INLINE Lanes lanes_below(const Plan *p, int first, long most) {
+    const ivec at = first + lane_numbers(), pixel = quotient(at, p->channels, most);
+    const ivec row = quotient(pixel, p->w.windows, most), slice = quotient(row, p->h.windows, most);
+    const ivec plane = quotient(slice, p->d.windows, most);
+    return (Lanes){plane, slice - plane * p->d.windows, row - slice * p->h.windows, pixel - row * p->w.windows,
+                   at - pixel * p->channels, (p->first_plane + CONVERT(long, plane)) % p->planes_per_sample};
 }
+
+INLINE Lanes lanes_from(const Plan *p, coord first) { return lanes_below(p, first, INT_MAX); }
 
 // One column of a long addition: takes the last digit off `step`. The carry is a mask.
 INLINE ivec next_digit(ivec digit, int radix, int *step, ivec *carry) {
@@ -154,6 +153,19 @@ INLINE lvec index_base_of(const Plan *p, Lanes at) {
 
 INLINE Window windows_of(const Plan *p, Lanes at) {
     return (Window){spans_at(&p->d, at.z), spans_at(&p->h, at.y), spans_at(&p->w, at.x)};
+}
+
+// Finishes the folds of such outputs, and stores min(room, LANES) of them.
+INLINE void finish_lanes(const Plan *p, global const cell *x, global cell *y, global void *winners, coord offset,
+                         coord room, Lanes at, Fold fold) {
+    const Window w = windows_of(p, at);
+    const ivec is_void = is_empty(&w);
+    cells first = 0;
+    if (needs_first_cell(p)) NO_UNROLL for (int lane = 0; lane < LESSER(room, LANES); lane++)
+        if (!is_void[lane])
+            first[lane] = x[cell_offset(p, at.plane[lane], w.d.first[lane], w.h.first[lane], w.w.first[lane]) +
+                            at.channel[lane]];
+    store_outputs(p, y, winners, offset, room, &w, index_base_of(p, at), finish(p, &w, fold, widen(first)));
 }
 
 // A short row is unrolled, which turns its edge masks into constants.

@@ -98,24 +98,18 @@ INLINE cells narrow(vec value) { return CONVERT(CELL, value); }
 INLINE vec load(global const cell *from) { return widen(*(global const stored_cells *)from); }
 INLINE void store(global cell *to, vec value) { *(global stored_cells *)to = narrow(value); }
 
-// 0, 1, 2, ... LANES - 1
-INLINE ivec lane_numbers(void) {
-#if LANES == 1
-    return 0;
-#elif LANES == 2
-    return (ivec)(0, 1);
-#elif LANES == 4
-    return (ivec)(0, 1, 2, 3);
-#elif LANES == 8
-    return (ivec)(0, 1, 2, 3, 4, 5, 6, 7);
-#elif LANES == 16
-    return (ivec)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-#else
-    ivec numbers;
-    UNROLL for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
-    return numbers;
-#endif
-}
+// f(0, argument), f(1, argument) and so on.
+#define EACH_LANE(f, argument) JOIN(LANES_, LANES)(f, 0, argument)
+#define LANES_1(f, n, a) f(n, a)
+#define LANES_2(f, n, a) LANES_1(f, n, a), LANES_1(f, n + 1, a)
+#define LANES_4(f, n, a) LANES_2(f, n, a), LANES_2(f, n + 2, a)
+#define LANES_8(f, n, a) LANES_4(f, n, a), LANES_4(f, n + 4, a)
+#define LANES_16(f, n, a) LANES_8(f, n, a), LANES_8(f, n + 8, a)
+#define LANES_32(f, n, a) LANES_16(f, n, a), LANES_16(f, n + 16, a)
+#define LANES_64(f, n, a) LANES_32(f, n, a), LANES_32(f, n + 32, a)
+
+#define PLUS(a, b) (a + b)
+INLINE ivec lane_numbers(void) { return (ivec)(EACH_LANE(PLUS, 0)); }
 
 // Of numbers from 0 to `most`; others give anything. Vector units cannot divide integers, but small ones fit a float.
 INLINE ivec quotient(ivec number, int by, long most) {

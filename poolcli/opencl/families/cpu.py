@@ -35,17 +35,17 @@ _LEAST_PART = 256  # cells of a row, where cores share one window
 
 
 def _runs_forward(problem: Problem, limits: Limits) -> Launch:
-    grid, axis, taps = _grid(problem, cells=False), problem.stretches[2].axis, problem.plan.taps
-    tile = _band(grid, max(1, 16 * _TILE_ELEMENTS // taps), weight=taps)
-    parts = max(1, min(4 * limits.units * problem.plan.channels // problem.window_count, axis.kernel // _LEAST_PART))
-    lanes = lanes_for(problem, limits, axis.kernel, compact=parts == 1)
-    return tiled("cpu_runs_forward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes, PARTS=parts)
+    windows, width = problem.window_count // problem.plan.channels, problem.stretches[2].axis.kernel
+    parts = max(1, min(4 * limits.units // windows, width // _LEAST_PART))
+    lanes = lanes_for(problem, limits, width, compact=parts == 1)
+    items = min(windows, limits.units * TURNS_PER_CORE) * parts
+    return flat("cpu_runs_forward", "cpu_runs_forward.cl", problem, items, LANES=lanes, PARTS=parts)
 
 
 def _runs_backward(problem: Problem, limits: Limits) -> Launch:
     grid = _grid(problem, cells=True)
     tile, lanes = _band(grid, _ROW_ELEMENTS), lanes_for(problem, limits, grid[2])
-    return tiled("cpu_runs_backward", "cpu_runs.cl", problem, limits, grid, tile, LANES=lanes)
+    return tiled("cpu_runs_backward", "cpu_runs_backward.cl", problem, limits, grid, tile, LANES=lanes)
 
 
 def _has_small_uneven_windows(problem: Problem) -> bool:

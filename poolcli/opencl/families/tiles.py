@@ -14,7 +14,7 @@ PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
 
 def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
     tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
-    items = min(tiles, limits.units * TURNS_PER_CORE) * defines.get("PARTS", 1)
+    items = min(tiles, limits.units * TURNS_PER_CORE)
     numbers = {"STREAMS": streams(problem, limits, problem.planes * math.prod(grid) * problem.plan.channels)} | defines
     return flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **numbers)
 
