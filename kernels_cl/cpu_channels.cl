@@ -38,7 +38,7 @@ INLINE int channel_of(int block, int v) {
 // Appends one row of a window's cells. `fresh` says that no earlier window has read the row.
 INLINE void fold_pixels(const Plan *p, Folds *folds, global const cell *x, coord plane, int z, int y, Span w,
                         int block, bool fresh) {
-    for (int k = 0; k < w.count; k++) {
+    FOR_EACH_TAP(k, W, w) {
         const int place = place_of(p, z, y, w.first + k * W_DILATION);
         global const cell *pixel = x + cell_offset(p, plane, 0, 0, place);
         FOR_EACH_VECTOR(v) {
@@ -74,7 +74,7 @@ kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, g
             Folds folds;
             clear(&p, &folds);
             for (int i = 0; i < d.count; i++)
-                for (int j = 0; j < h.count; j++)
+                FOR_EACH_TAP(j, H, h)
                     fold_pixels(&p, &folds, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, w, block,
                                 j >= h.count - H_STRIDE);
             emit(&p, &folds, x, y, winners, tile.plane, wz, wy, wx, block);

@@ -13,15 +13,30 @@
 // How much care a row's loads need.
 enum { INSIDE, PAST_THE_ROW, PAST_THE_TENSOR };
 
+#define EVERY_OTHER(lane, from) (2 * (lane) + from)
+
 // Every W_STRIDE-th cell, from cell `tap` on. Taps in the same stride share their loads.
 INLINE vec load_strided(global const cell *from, int tap) {
-    if (W_STRIDE == 1) return load(from + tap);
     const int phase = tap % W_STRIDE;
-    vec picked, loaded[W_STRIDE];
+#if W_STRIDE == 2 && CELL_BYTES == 1 && defined(__ENDIAN_LITTLE__)  // bytes shuffle slowly
+    typedef ACCESS(ushort) pairs;
+    return widen(CONVERT(CELL, *(global const pairs *)(from + tap - phase) >> 8 * phase));
+#endif
+    vec loaded[W_STRIDE];
     UNROLL for (int part = 0; part < W_STRIDE; part++) loaded[part] = load(from + tap - phase + part * LANES);
+#if W_STRIDE & (W_STRIDE - 1)
+    vec picked;
     UNROLL for (int lane = 0; lane < LANES; lane++)
         picked[lane] = loaded[(lane * W_STRIDE + phase) / LANES][(lane * W_STRIDE + phase) % LANES];
     return picked;
+#else
+    UNROLL for (int bit = 1; bit < W_STRIDE; bit *= 2) UNROLL for (int part = 0; part < W_STRIDE / 2; part++) {
+        if (part >= W_STRIDE / 2 / bit) continue;
+        const vec low = loaded[2 * part], high = loaded[2 * part + 1];
+        loaded[part] = phase & bit ? SHUFFLE(low, high, EVERY_OTHER, 1) : SHUFFLE(low, high, EVERY_OTHER, 0);
+    }
+    return loaded[0];
+#endif
 }
 
 INLINE vec load_columns(const Plan *p, global const cell *row, ivec column) {
@@ -154,9 +169,11 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
 #if RING
                 fold = append_rows(p, fold, &rings[i], top, v);
 #else
-                for (int j = 0, row = h.first; j < h.count; j++, row += H_DILATION)
+                FOR_EACH_TAP(j, H, h) {
+                    const int row = h.first + j * H_DILATION;
                     if (IN_ORDER) fold = fold_row(p, fold, x, tile.plane, z, row, wx);
                     else fold = append_fold(p, fold, fold_row(p, empty_fold(p), x, tile.plane, z, row, wx));
+                }
 #endif
             }
             const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p->w, wx)};

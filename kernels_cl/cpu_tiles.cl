@@ -168,6 +168,13 @@ INLINE void finish_lanes(const Plan *p, global const cell *x, global cell *y, gl
     store_outputs(p, y, winners, offset, room, &w, index_base_of(p, at), finish(p, &w, fold, widen(first)));
 }
 
+// Over the real cells of a span on axis A. PoCL unrolls no loop unless told to.
+#if FEW_TAPS
+#define FOR_EACH_TAP(tap, A, span) UNROLL for (int tap = 0; tap < A##_KERNEL; tap++) if (tap < (span).count)
+#else
+#define FOR_EACH_TAP(tap, A, span) for (int tap = 0; tap < (span).count; tap++)
+#endif
+
 // A short row is unrolled, which turns its edge masks into constants.
 #if TILE_W <= 4 * LANES
 #define UNROLL_ROW UNROLL

@@ -155,16 +155,18 @@ INLINE fvec factor_of(const Plan *p, const Window *w) {
     return 1 / size_of(p, &w->d) / size_of(p, &w->h) / size_of(p, &w->w);
 }
 
-// Whether every quotient is so coarse that a float tells on which side of a tie it lies.
-INLINE bool divides_in_floats(const Plan *p) {
-#ifdef EXACT_DIVISION
+// Whether the code is the rounded mean, and every mean so coarse that a float tells on which side of a tie it lies.
+INLINE bool is_coarse_mean(const Plan *p) {
+    // The multiplier is a hair too large, which on small sums only moves ties away from zero.
+    const bool adds_early = p->zero_point == ZERO_POINT_BEFORE && p->output_zero != 0;
+    const bool moves_ties = !adds_early && p->round != ROUND_FLOOR && p->round != ROUND_TOWARD_ZERO;
     const float taps = (float)p->d.kernel_size * p->h.kernel_size * p->w.kernel_size;
-    return sizeof(cell) <= 2 && p->ratio_top == p->ratio_bottom && !p->fixed_divisor &&
+    return (p->scaling == SCALING_EXACT || (p->scaling == SCALING_MULTIPLIER && moves_ties)) && sizeof(cell) <= 2 &&
+           p->ratio_top == p->ratio_bottom && !p->fixed_divisor &&
            taps * (sizeof(cell) == 1 ? 0x1p9f : 0x1p17f) <= 0x1p22f;
-#else
-    return false;
-#endif
 }
+
+INLINE int rounding_of_mean(const Plan *p) { return p->scaling == SCALING_EXACT ? p->round : ROUND_HALF_AWAY; }
 
 // `codes` is the sum of the real cells as they are stored.
 INLINE ivec code_of_sum(const Plan *p, const Window *w, ivec codes) {
@@ -173,12 +175,12 @@ INLINE ivec code_of_sum(const Plan *p, const Window *w, ivec codes) {
         return code_of_float(p, CONVERT(float, sum) * factor_of(p, w));
     const ivec sign = (ivec)(p->fixed_divisor < 0 ? -1 : 1), count = sign * divisor_of(p, w);
     const WHOLE early = p->zero_point == ZERO_POINT_BEFORE ? p->output_zero : 0;
-    // The multiplier is a hair too large, which on small sums only moves ties away from zero.
-    const bool moves_ties = !early && p->round != ROUND_FLOOR && p->round != ROUND_TOWARD_ZERO;
-    if (divides_in_floats(p) && (p->scaling == SCALING_EXACT || moves_ties)) {
+#ifdef EXACT_DIVISION
+    if (is_coarse_mean(p)) {
         const fvec mean = CONVERT(float, sum + early * count) / CONVERT(float, count);
-        return saturated(p, rounded_small(p->scaling == SCALING_EXACT ? p->round : ROUND_HALF_AWAY, mean));
+        return saturated(p, rounded_small(rounding_of_mean(p), mean));
     }
+#endif
     const Split s = p->scaling == SCALING_EXACT ? split_exactly(p, sign * sum, count)
                                                 : split_by_multiplier(p, sign * sum, count);
     return code_of(p, s, early);
@@ -189,10 +191,59 @@ INLINE ivec code_of_total(const Plan *p, const Window *w, fvec total) {
     return code_of_float(p, total / CONVERT(float, divisor_of(p, w)) / p->output_scale);
 }
 
+#ifdef SHORT_SUMS
+
+// Whether sums are so small that multiplying by a reciprocal of 15 bits divides them exactly.
+INLINE bool divides_in_shorts(const Plan *p) {
+    const long taps = (long)p->d.kernel_size * p->h.kernel_size * p->w.kernel_size;
+    const long widest = GREATER(GREATER(p->d.kernel_size, p->h.kernel_size), p->w.kernel_size);
+    const long most = taps * (p->zero_point == ZERO_POINT_BEFORE ? 512 : 256);
+    return is_coarse_mean(p) && most * GREATER(widest - 1, 1) < 1 << 15 &&
+           rounding_of_mean(p) != ROUND_HALF_EVEN;
+}
+
+INLINE vec short_size(const Plan *p, const Spans *s) { return CONVERT(REAL, GREATER(counted(p, s), (ivec)1)); }
+
+// Of the product of two unsigned shorts. The compiler overlooks that this is one instruction.
+INLINE vec upper_half(vec a, vec b) {
+#if LANES == 32 && defined(__AVX512BW__)
+    return __builtin_ia32_pmulhuw512(a, b);
+#elif LANES == 16 && defined(__AVX2__)
+    return __builtin_ia32_pmulhuw256(a, b);
+#else
+    return CONVERT(REAL, CONVERT(uint, AS(ushort, a)) * CONVERT(uint, AS(ushort, b)) >> 16);
+#endif
+}
+
+// Rounding down after each axis comes to the same as doing so once, and most of these reciprocals are constants.
+INLINE vec over_axis(const Plan *p, const Axis *a, const Spans *s, vec size) {
+    if (a->kernel_size == 1) return size;
+    return upper_half(size + size, CONVERT(REAL, CONVERT(int, 0x1p15f / size_of(p, s) + 0.99f)));
+}
+
+INLINE vec code_of_short_sum(const Plan *p, const Window *w, vec codes) {
+    const vec count = short_size(p, &w->d) * short_size(p, &w->h) * short_size(p, &w->w), one = 1;
+    const vec real_cells = CONVERT(REAL, w->d.count) * CONVERT(REAL, w->h.count) * CONVERT(REAL, w->w.count);
+    const real early = p->zero_point == ZERO_POINT_BEFORE ? p->output_zero : 0;
+    const vec sum = codes - p->input_zero * real_cells + early * count;
+    const int round = rounding_of_mean(p);
+    const vec above = round == ROUND_HALF_UP || round == ROUND_HALF_AWAY ? count >> one : (vec)0;
+    const vec below = round == ROUND_FLOOR ? count - one : round == ROUND_HALF_UP ? (count - one) >> one : above;
+    vec size = sum < (vec)0 ? below - sum : above + sum;
+    size = over_axis(p, &p->d, &w->d, over_axis(p, &p->h, &w->h, over_axis(p, &p->w, &w->w, size)));
+    const vec code = (sum < (vec)0 ? -size : size) + (real)(p->zero_point == ZERO_POINT_AFTER ? p->output_zero : 0);
+    return LESSER(GREATER(code, (vec)p->low), (vec)p->high);
+}
+
+#endif
+
 INLINE vec requantised(const Plan *p, const Window *w, vec total, vec unused) {
 #ifdef DEQUANTISES
     return CONVERT(REAL, code_of_total(p, w, total));
 #else
+#ifdef SHORT_SUMS
+    if (divides_in_shorts(p)) return code_of_short_sum(p, w, total);
+#endif
     return CONVERT(REAL, code_of_sum(p, w, CONVERT(WHOLE, total)));
 #endif
 }

@@ -77,6 +77,7 @@ def types(plan: Plan, compact: bool = False) -> dict[str, str | int]:
         defines: dict[str, str | int] = {"CELL": sign + _C_INTEGERS[element.size], "REAL": sign + folded}
         if plan.requantises:  # sums less their zero point have a sign
             defines |= {"REQUANTISES": 1} | ({"CELLS_64": 1} if element.size == 8 else {"REAL": folded})
+        defines |= {"SHORT_SUMS": 1} if plan.requantises and folded == "short" else {}
         defines |= {"DEQUANTISES": 1, "REAL": "float"} if compact and dequantises(plan) else {}
         defines |= {"LOWEST": lowest, "LOWEST_FINITE": lowest, "HIGHEST": highest, "HIGHEST_FINITE": highest}
         return defines | {"WHOLE": whole, "SIGNED_REAL": folded}

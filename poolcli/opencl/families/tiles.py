@@ -9,18 +9,22 @@ from poolcli.opencl.problem import Launch, Limits, Problem
 Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 
 TURNS_PER_CORE = 32  # work items per core: enough to even out, few enough to cost nothing
+_FEW_TAPS = 3
 PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
 
 
 def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
     tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
     items = min(tiles, limits.units * TURNS_PER_CORE)
-    numbers = {"STREAMS": streams(problem, limits, problem.planes * math.prod(grid) * problem.plan.channels)} | defines
+    results, (_, h, w) = problem.planes * math.prod(grid) * problem.plan.channels, problem.stretches
+    has_few_taps = max(h.axis.kernel, w.axis.kernel) <= _FEW_TAPS
+    numbers = {"STREAMS": streams(problem, limits, results), "FEW_TAPS": int(has_few_taps)} | defines
     return flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **numbers)
 
 
 def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
-    numbers = {"UNALIGNED": 1, "STREAMS": 0} | dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1) | defines
+    numbers = {"UNALIGNED": 1, "STREAMS": 0, "CELL_BYTES": problem.plan.element.size}
+    numbers |= dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1) | defines
     compact = not problem.winners and numbers["PARTS"] == 1
     return Launch(kernel, ("cpu_memory.cl", "cpu_tiles.cl", "cpu_outlet.cl", file), items, 1, numbers, compact=compact)
 
