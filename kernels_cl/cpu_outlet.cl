@@ -49,13 +49,12 @@ INLINE void advance(Outlet *outlet, int bytes) {
     *outlet = (Outlet){outlet->basin, outlet->to + OUTLET_LINES * LINE, 0, outlet->stop - OUTLET_LINES * LINE};
 }
 
-// These take min(room, LANES) lanes.
-INLINE void put_cells(Outlet *outlet, vec value, int room) {
+INLINE void put_cells(Outlet *outlet, vec value, int lanes) {
     *(stored_cells *)((uchar *)outlet->basin + outlet->stop) = narrow(value);
-    advance(outlet, LESSER(room, LANES) * sizeof(cell));
+    advance(outlet, lanes * sizeof(cell));
 }
 
-INLINE void put_winners(Outlet *outlet, stored_winners winners, int room) {
+INLINE void put_winners(Outlet *outlet, stored_winners winners, int lanes) {
     *(stored_winners *)((uchar *)outlet->basin + outlet->stop) = winners;
-    advance(outlet, LESSER(room, LANES) * sizeof(WINNER));
+    advance(outlet, lanes * sizeof(WINNER));
 }

@@ -1,4 +1,4 @@
-// Channels-first backward for sliding windows where no single cell wins: sums, ties=all and ties=split.
+// Backward for sliding windows with one channel or a few, where no single cell wins: sums, ties=all and ties=split.
 //
 // The shares of all windows over a tile are staged between margins of zeros; then each lane is one cell and
 // gathers from them without any edge test. Which window a lane needs repeats every W_STRIDE vectors, so
@@ -9,19 +9,21 @@
 // column, only those with the lowest output can equal a cell that they all cover.
 
 #define LEAD (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - OVERLAP(W) + 1)  // the first window over cell 0
-#define STAGE_W ((CEIL_DIV(TILE_W, LANES * W_STRIDE) + CEIL_DIV(OVERLAP(W), LANES) + 1) * LANES)
+#define STAGE_W ((CEIL_DIV(TILE_W, PIXELS * W_STRIDE) + CEIL_DIV(OVERLAP(W), PIXELS) + 1) * PIXELS)  // windows
 #define BY_VALUE (KIND == KIND_MAX || KIND == KIND_MIN)
+#define STAGED (STAGE_W * CHANNELS + (LANES % CHANNELS ? LANES : 0))
 #define AT(array, at) (*(stored_reals *)&(array)[at])
 
-typedef struct { real shares[STAGE_W], outputs[BY_VALUE ? STAGE_W : LANES]; } Row;  // of windows
+typedef struct { real shares[STAGED], outputs[BY_VALUE ? STAGED : LANES]; } Row;  // of windows
 typedef struct { Row rows[STAGE_D][STAGE_H]; int first_slice, first_row; } Stage;
 
 INLINE const Row *row_of(const Stage *stage, int wz, int wy) {
     return &stage->rows[wz - stage->first_slice][wy - stage->first_row];
 }
 
-// A vector of a row from column `first`, which may start before the row or end after it.
-INLINE vec load_margins(global const cell *tensor, coord count, coord row, int first) {
+// A vector of a row from a column, which may start before the row or end after it.
+INLINE vec load_margins(global const cell *tensor, coord count, coord row, int column) {
+    const int first = column * CHANNELS;
     FETCH_AHEAD(tensor + row + first, 1);
     if (__builtin_expect(row + first >= 0 && row + first + LANES <= count, 1)) return load(tensor + row + first);
     cells some = 0;
@@ -33,15 +35,17 @@ INLINE vec load_margins(global const cell *tensor, coord count, coord row, int f
 // For the cells from `cell0`, the staged value of the window `back` places before the last one over each.
 INLINE vec spread(const real *staged, int cell0, int back) {
     const int first = FLOOR_DIV(cell0 - W_ORIGIN, W_STRIDE);
-    const vec loaded = *(const stored_reals *)(staged + first - back - LEAD);
+    const vec loaded = *(const stored_reals *)(staged + (first - back - LEAD) * CHANNELS);
     vec picked;
-    UNROLL for (int lane = 0; lane < LANES; lane++)
-        picked[lane] = loaded[FLOOR_DIV(cell0 + lane - W_ORIGIN, W_STRIDE) - first];
+    UNROLL for (int lane = 0; lane < LANES; lane++) {
+        const int window = FLOOR_DIV(cell0 + PIXEL_OF(lane) - W_ORIGIN, W_STRIDE) - first;
+        picked[lane] = loaded[window * CHANNELS + CHANNEL_OF(lane)];
+    }
     return picked;
 }
 
 INLINE ivec has_taps(int cell0, int back) {
-    const ivec tap = (cell0 - W_ORIGIN - LEAD * W_STRIDE + lane_numbers()) % W_STRIDE + back * W_STRIDE;
+    const ivec tap = (cell0 - W_ORIGIN - LEAD * W_STRIDE + LANE_PIXELS) % W_STRIDE + back * W_STRIDE;
     return (tap < REACH(W)) & (tap % W_DILATION == 0);
 }
 
@@ -54,27 +58,27 @@ INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, g
     FOR_RANGE(wz, slices, 1) FOR_RANGE(wy, rows, 1) {
         const coord row = window_offset(p, tile.plane, wz, wy, 0);
         Row *staged = &stage->rows[wz - slices.start][wy - rows.start];
-        UNROLL_ROW for (int at = 0; at < STAGE_W; at += LANES) {
+        UNROLL_ROW for (int at = 0; at < STAGE_W; at += PIXELS) {
             const int wx = tile.w.start / W_STRIDE + LEAD + at;
-            const ivec exists = (wx + lane_numbers() >= 0) & (wx + lane_numbers() < p->w.windows);
+            const ivec exists = (wx + LANE_PIXELS >= 0) & (wx + LANE_PIXELS < p->w.windows);
             const Window window = {in_every_lane(span_of(&p->d, wz)), in_every_lane(span_of(&p->h, wy)),
-                                   spans_from(&p->w, wx)};
+                                   spans_at(&p->w, wx + LANE_PIXELS)};
             vec share = 0, output = 0;
             if (wx < p->w.windows) {
                 share = divided(p, &window, load_margins(dy, window_count(p), row, wx));
-                share = exists ? share / weights_from(p, weights, row + wx) : (vec)0;
+                share = exists ? share / weights_from(p, weights, row + wx * CHANNELS) : (vec)0;
                 if (BY_VALUE) output = load_margins(y, window_count(p), row, wx);
             }
-            AT(staged->shares, at) = share;
-            if (BY_VALUE) AT(staged->outputs, at) = output;
+            AT(staged->shares, at * CHANNELS) = share;
+            if (BY_VALUE) AT(staged->outputs, at * CHANNELS) = output;
         }
     }
 }
 
 INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merged) {
     // Past the last window of a whole row, there is only margin.
-    const int used = TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - LEAD, STAGE_W), 0) : STAGE_W;
-    UNROLL_ROW for (int at = 0; at < STAGE_W; at += LANES) {
+    const int used = (TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - LEAD, STAGE_W), 0) : STAGE_W) * CHANNELS;
+    UNROLL_ROW for (int at = 0; at < STAGE_W * CHANNELS; at += LANES) {
         AT(merged->shares, at) = 0;
         if (BY_VALUE) AT(merged->outputs, at) = -neutral(p);
     }
@@ -93,9 +97,9 @@ INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merge
 // Adds one row of windows to the W_STRIDE vectors of cells that start at window `block`.
 INLINE void take(const Row *row, int block, const vec *values, vec *totals) {
     UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = OVERLAP(W) - 1; back >= 0; back--) {
-        ivec takes = has_taps(v * LANES, back);
-        if (BY_VALUE) takes &= values[v] == spread(row->outputs + block, v * LANES, back);
-        totals[v] += takes ? spread(row->shares + block, v * LANES, back) : (vec)0;
+        ivec takes = has_taps(v * PIXELS, back);
+        if (BY_VALUE) takes &= values[v] == spread(row->outputs + block * CHANNELS, v * PIXELS, back);
+        totals[v] += takes ? spread(row->shares + block * CHANNELS, v * PIXELS, back) : (vec)0;
     }
 }
 
@@ -118,22 +122,21 @@ kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, glob
         FOR_RANGE(row, tile.h, 1) {
             if (COLLAPSE && row + 1 < tile.h.stop) collapse(p, &stage, z, row + 1, &merged[~row & 1]);
             const coord offset = cell_offset(p, tile.plane, z, row, 0);
-            aim(&outlet, dx + offset + tile.w.start);
-            UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, LANES * W_STRIDE) * LANES; block += LANES) {
+            aim(&outlet, dx + offset + tile.w.start * CHANNELS);
+            UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, PIXELS * W_STRIDE) * PIXELS; block += PIXELS) {
                 const int first = tile.w.start + block * W_STRIDE;
                 if (first >= tile.w.stop) break;
                 vec values[W_STRIDE], totals[W_STRIDE];
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     totals[v] = 0;
-                    values[v] = gradient_reads_x(p) ? load_margins(x, cell_count(p), offset, first + v * LANES) : 0;
+                    values[v] = gradient_reads_x(p) ? load_margins(x, cell_count(p), offset, first + v * PIXELS) : 0;
                 }
                 if (COLLAPSE) take(&merged[row & 1], block, values, totals);
                 else FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, row)
                     take(row_of(&stage, wz, wy), block, values, totals);
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
-                    const int at = first + v * LANES;
-                    if (at < tile.w.stop)
-                        put_cells(&outlet, gradient_of(p, values[v], totals[v], &odd), tile.w.stop - at);
+                    const int lanes = LESSER(tile.w.stop - first - v * PIXELS, PIXELS) * CHANNELS;
+                    if (lanes > 0) put_cells(&outlet, gradient_of(p, values[v], totals[v], &odd), lanes);
                 }
             }
         }

@@ -1,4 +1,4 @@
-// Channels-first forward for sliding windows: each lane is one window of a row.
+// Forward for sliding windows with one channel or a few: each lane is one output of a row.
 //
 // Windows are folded along the width first, straight from the input, with padding masked out; then the rows
 // are folded in order, which keeps the tie rules. Where windows overlap, a ring of RING rows keeps each folded
@@ -7,27 +7,29 @@
 // A maximum does not mind seeing a cell twice. So for wide ones, stretches of 1, 2, 4, ... cells are doubled
 // W_DOUBLINGS times along a row and H_DOUBLINGS times down the ring, and two such stretches cover a window.
 
-#define TILE_VECTORS CEIL_DIV(TILE_W, LANES)
+#define TILE_VECTORS CEIL_DIV(TILE_W, PIXELS)
 #define ROW_VECTORS (W_STRIDE + CEIL_DIV(REACH(W) - 1, LANES))  // that LANES windows lie in
 
 // How much care a row's loads need.
 enum { INSIDE, PAST_THE_ROW, PAST_THE_TENSOR };
 
-#define EVERY_OTHER(lane, from) (2 * (lane) + from)
+#define STRIDED(lane, stride, phase) ((PIXEL_OF(lane) * (stride) + (phase)) * CHANNELS + CHANNEL_OF(lane))
+#define EVERY_OTHER(lane, phase) STRIDED(lane, 2, phase)
 
-// Every W_STRIDE-th cell, from cell `tap` on. Taps in the same stride share their loads.
+// Every W_STRIDE-th pixel, from pixel `tap` on. Taps in the same stride share their loads.
 INLINE vec load_strided(global const cell *from, int tap) {
     const int phase = tap % W_STRIDE;
-#if W_STRIDE == 2 && CELL_BYTES == 1 && defined(__ENDIAN_LITTLE__)  // bytes shuffle slowly
+#if W_STRIDE == 2 && CELL_BYTES * CHANNELS == 1 && defined(__ENDIAN_LITTLE__)  // bytes shuffle slowly
     typedef ACCESS(ushort) pairs;
     return widen(CONVERT(CELL, *(global const pairs *)(from + tap - phase) >> 8 * phase));
 #endif
     vec loaded[W_STRIDE];
-    UNROLL for (int part = 0; part < W_STRIDE; part++) loaded[part] = load(from + tap - phase + part * LANES);
-#if W_STRIDE & (W_STRIDE - 1)
+    UNROLL for (int part = 0; part < W_STRIDE; part++)
+        loaded[part] = load(from + (tap - phase) * CHANNELS + part * LANES);
+#if W_STRIDE & (W_STRIDE - 1) || (W_STRIDE > 2 && LANES % CHANNELS)
     vec picked;
     UNROLL for (int lane = 0; lane < LANES; lane++)
-        picked[lane] = loaded[(lane * W_STRIDE + phase) / LANES][(lane * W_STRIDE + phase) % LANES];
+        picked[lane] = loaded[STRIDED(lane, W_STRIDE, phase) / LANES][STRIDED(lane, W_STRIDE, phase) % LANES];
     return picked;
 #else
     UNROLL for (int bit = 1; bit < W_STRIDE; bit *= 2) UNROLL for (int part = 0; part < W_STRIDE / 2; part++) {
@@ -42,14 +44,15 @@ INLINE vec load_strided(global const cell *from, int tap) {
 INLINE vec load_columns(const Plan *p, global const cell *row, ivec column) {
     cells picked = 0;
     NO_UNROLL for (int lane = 0; lane < LANES; lane++)
-        picked[lane] = row[LESSER(GREATER(column[lane], 0), p->w.cells - 1)];
+        picked[lane] = row[LESSER(GREATER(column[lane], 0), p->w.cells - 1) * CHANNELS + CHANNEL_OF(lane)];
     return widen(picked);
 }
 
 // Appends one tap of the windows that start at column `start` of a row.
 INLINE Fold append_tap(const Plan *p, Fold fold, global const cell *row, int row_place, int start, int tap, int care) {
-    const ivec column = start + lane_numbers() * W_STRIDE + tap;
-    const vec value = care == PAST_THE_TENSOR ? load_columns(p, row, column) : load_strided(row + start, tap);
+    const ivec column = start + LANE_PIXELS * W_STRIDE + tap;
+    const vec value =
+        care == PAST_THE_TENSOR ? load_columns(p, row, column) : load_strided(row + start * CHANNELS, tap);
     if (care == INSIDE) return append_cell(p, fold, value, row_place + column);
     return append_cell_where(p, fold, value, row_place + column, (column >= 0) & (column < p->w.cells));
 }
@@ -90,10 +93,10 @@ INLINE Fold fold_taps(const Plan *p, Fold fold, global const cell *row, int row_
 INLINE Fold fold_row(const Plan *p, Fold fold, global const cell *x, coord plane, int z, int y, int wx) {
     const coord row = cell_offset(p, plane, z, y, 0);
     const int start = W_ORIGIN + wx * W_STRIDE, row_place = place_of(p, z, y, 0);
-    const int stop = start + (W_DOUBLINGS ? ROW_VECTORS * LANES : REACH(W) + LANES * W_STRIDE);
-    FETCH_AHEAD(x + row + start, LANES * W_STRIDE * sizeof(cell));
+    const int stop = start + (W_DOUBLINGS ? ROW_VECTORS * LANES : REACH(W) + CEIL_DIV(LANES * W_STRIDE, CHANNELS));
+    FETCH_AHEAD(x + row + start * CHANNELS, LANES * W_STRIDE * sizeof(cell));
     if (start >= 0 && stop <= p->w.cells) return fold_taps(p, fold, x + row, row_place, start, INSIDE);
-    if (__builtin_expect(row + start >= 0 && row + stop <= cell_count(p), 1))
+    if (__builtin_expect(row + start * CHANNELS >= 0 && row + stop * CHANNELS <= cell_count(p), 1))
         return fold_taps(p, fold, x + row, row_place, start, PAST_THE_ROW);
     return fold_taps(p, fold, x + row, row_place, start, PAST_THE_TENSOR);
 }
@@ -102,8 +105,8 @@ INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d,
     if (!needs_first_cell(p) || d.count == 0 || h.count == 0) return (vec)0;
     const coord row = cell_offset(p, plane, d.first, h.first, 0);
     const int start = W_ORIGIN + wx * W_STRIDE;
-    const bool plain = start >= 0 && row + start + LANES * W_STRIDE <= cell_count(p);
-    return plain ? load_strided(x + row + start, 0) : load_columns(p, x + row, w->first);
+    const bool plain = start >= 0 && row + start * CHANNELS + LANES * W_STRIDE <= cell_count(p);
+    return plain ? load_strided(x + row + start * CHANNELS, 0) : load_columns(p, x + row, w->first);
 }
 
 #if RING
@@ -143,7 +146,7 @@ typedef char Ring;
 #endif
 
 #define FOR_EACH_VECTOR(v, wx, tile) \
-    UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += LANES) if (wx < (tile).w.stop)
+    UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += PIXELS) if (wx < (tile).w.stop)
 
 INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cell *y, global WINNER *winners,
                       Outlet *to_y, Outlet *to_winners, Ring *rings) {
@@ -176,11 +179,12 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
                 }
 #endif
             }
-            const Window window = {in_every_lane(d), in_every_lane(h), spans_from(&p->w, wx)};
+            const Window window = {in_every_lane(d), in_every_lane(h), spans_at(&p->w, wx + LANE_PIXELS)};
             fold = finish(p, &window, fold, first_cells(p, x, tile.plane, d, h, &window.w, wx));
-            const lvec base = index_base(p, tile.plane, (ivec)0);
-            put_cells(to_y, fold.value, tile.w.stop - wx);
-            if (WINNERS) put_winners(to_winners, WINNERS_OF(p, &window, base, fold), tile.w.stop - wx);
+            const lvec base = index_base(p, tile.plane, LANE_CHANNELS);
+            const int lanes = LESSER(tile.w.stop - wx, PIXELS) * CHANNELS;
+            put_cells(to_y, fold.value, lanes);
+            if (WINNERS) put_winners(to_winners, WINNERS_OF(p, &window, base, fold), lanes);
         }
     }
 }
@@ -196,7 +200,7 @@ INLINE bool may_hold_nan(const Plan *p, Tile tile, global const cell *x) {
     const Range slices = cells_under(&p->d, tile.d), rows = cells_under(&p->h, tile.h);
     const Range columns = cells_under(&p->w, tile.w);
     ivec found = 0;
-    FOR_RANGE(z, slices, 1) FOR_RANGE(row, rows, 1) FOR_RANGE(column, columns, LANES) {
+    FOR_RANGE(z, slices, 1) FOR_RANGE(row, rows, 1) FOR_RANGE(column, columns, PIXELS) {
         const coord offset = cell_offset(p, tile.plane, z, row, column);
         const vec value = load_some(x + offset, cell_count(p) - offset);
         found |= value != value;

@@ -41,7 +41,7 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                         }
                         totals[v] = total;
                     }
-                    put_cells(&outlet, gradient_of(&p, values, totals[v], &odd), tile.w.stop - at);
+                    put_cells(&outlet, gradient_of(&p, values, totals[v], &odd), LESSER(tile.w.stop - at, LANES));
                 }
             }
         }

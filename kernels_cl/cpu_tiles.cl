@@ -110,7 +110,12 @@ INLINE Spans spans_at(const Axis *a, ivec window) {
     return (Spans){starts, counts, counts, counts, (ivec)0};
 }
 
-INLINE Spans spans_from(const Axis *a, int first) { return spans_at(a, first + lane_numbers()); }
+// Along a row, a vector holds as many whole PIXELS as fit. With one channel, each lane is a pixel.
+#define PIXELS (LANES / CHANNELS)
+#define PIXEL_OF(lane) LESSER((lane) / CHANNELS, PIXELS - 1)
+#define CHANNEL_OF(lane) ((lane) % CHANNELS)
+#define LANE_PIXELS PIXEL_OF(lane_numbers())
+#define LANE_CHANNELS CHANNEL_OF(lane_numbers())
 
 // Where LANES outputs that follow one another in memory lie. `in_sample` is the plane's number in its sample.
 typedef struct { ivec plane, z, y, x, channel; lvec in_sample; } Lanes;
@@ -176,7 +181,7 @@ INLINE void finish_lanes(const Plan *p, global const cell *x, global cell *y, gl
 #endif
 
 // A short row is unrolled, which turns its edge masks into constants.
-#if TILE_W <= 4 * LANES
+#if SHORT_ROWS
 #define UNROLL_ROW UNROLL
 #else
 #define UNROLL_ROW NO_UNROLL

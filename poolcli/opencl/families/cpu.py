@@ -63,19 +63,23 @@ def _along_rows(problem: Problem) -> bool:
     w = problem.stretches[2]
     if not problem.slides or w.axis.stride > _MAX_STRIDE or max(w.axis.kernel * w.axis.stride, w.overlap) > _MAX_TAPS:
         return False
+    if _has_channels(problem):
+        return problem.plan.channels <= _FEW_CHANNELS and w.axis.stride <= 4 and w.axis.out > 1
     return w.axis.dilation > 1 or w.axis.kernel < _RUN_FROM or (w.axis.stride <= 4 and w.axis.out >= 4)
 
 
-def _rows_forward(problem: Problem, limits: Limits) -> Launch:
-    grid, (d, h, w) = _grid(problem, cells=False), problem.stretches
-    lanes, in_order = lanes_for(problem, limits, grid[2], compact=True), not problem.sums_in_any_order
+def _rows_forward(problem: Problem, limits: Limits) -> Launch | None:
+    grid, (d, h, w), channels = _grid(problem, cells=False), problem.stretches, problem.plan.channels
+    lanes, in_order = lanes_for(problem, limits, grid[2] * channels, compact=True), not problem.sums_in_any_order
+    if (pixels := lanes // channels) < 2:
+        return None
     has_ring = h.overlap > 1 and len(h.windows) > 1 and h.axis.kernel <= _MAX_TAPS and not in_order
     ring = power_of_two(h.axis.span) if has_ring else 0
-    across = _doublings(problem, w) if w.axis.stride == 1 else 0
+    across = _doublings(problem, w) if w.axis.stride == channels == 1 else 0
     down = _doublings(problem, h)
     column_bytes = d.axis.kernel * ring * (down + 1) * fold_bytes(problem) * (2 if problem.winners else 1)
     if 0 < column_bytes * lanes <= PRIVATE_BYTES:
-        tile = _band(grid, max(1, _RING_BYTES // column_bytes // lanes) * lanes, least_rows=8 * h.overlap)
+        tile = _band(grid, max(1, _RING_BYTES // column_bytes // lanes) * pixels, least_rows=8 * h.overlap)
     else:
         ring, tile = 0, _band(grid, _TILE_ELEMENTS)
     long_sums = int(d.axis.kernel * h.axis.kernel >= LONG_SUM)  # each row is summed apart
@@ -91,14 +95,16 @@ def _doublings(problem: Problem, stretch: Stretch) -> int:
 
 
 def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
-    grid, (d, h, w) = _grid(problem, cells=True), problem.stretches
-    lanes = lanes_for(problem, limits, grid[2])
-    block = lanes * w.axis.stride
-    width = min(grid[2], _ROW_ELEMENTS // block * block)
-    rows = min(grid[1], max(_TILE_ELEMENTS // 4 // width, 4 * h.axis.span))
+    grid, (d, h, w), channels = _grid(problem, cells=True), problem.stretches, problem.plan.channels
+    lanes = lanes_for(problem, limits, grid[2] * channels)
+    if (pixels := lanes // channels) < 2:
+        return None
+    block = pixels * w.axis.stride
+    width = min(grid[2], _ROW_ELEMENTS // channels // block * block)
+    rows = min(grid[1], max(_TILE_ELEMENTS // 4 // width // channels, 4 * h.axis.span))
     staged_rows = min(len(h.windows), (rows - 1) // h.axis.stride + h.overlap + 1)
-    column_bytes = 2 * d.overlap * staged_rows * problem.real_bytes
-    while column_bytes * (width // w.axis.stride + w.overlap + 3 * lanes) > PRIVATE_BYTES:
+    column_bytes = 2 * d.overlap * staged_rows * channels * problem.real_bytes
+    while column_bytes * (width // w.axis.stride + w.overlap + 4 * pixels) > PRIVATE_BYTES:
         if width <= block:
             return None
         width = max(1, width // 2 // block) * block
@@ -110,11 +116,11 @@ def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
 def _is_wide(role: Role, problem: Problem) -> bool:
     """Whether the other kernels would take longer than sweeps. The factors are measured."""
     d, h, w = (min(s.overlap, s.axis.kernel, len(s.windows)) for s in problem.stretches)
-    if _has_channels(problem):
+    if _has_channels(problem) and not _along_rows(problem):
         steps = h + w if _overlaps_deeply(problem) and role == Role.FORWARD else d * h * w / 2
         steps *= max(_FULL_LANES / power_of_two(problem.plan.channels + 1) * 2, 1)
     elif _along_rows(problem) and problem.stretches[1].axis.kernel <= _MAX_TAPS:
-        doubles = role == Role.FORWARD and _doublings(problem, problem.stretches[2])
+        doubles = role == Role.FORWARD and not _has_channels(problem) and _doublings(problem, problem.stretches[2])
         steps = d * (h + w) * (0.25 if doubles else 0.7)
     else:
         steps = d * h * w * 4
@@ -187,13 +193,13 @@ def _band(grid: Box, width: int, least_rows: int = 1, weight: int = 1) -> Box:
 FAMILIES = (
     *(Family(role, partial(_is_wide, role), partial(sweeps.launch, role)) for role in (Role.FORWARD, Role.GATHER)),
     Family(Role.FORWARD, _has_small_uneven_windows, _gather, dequantises=True),
+    Family(Role.FORWARD, _along_rows, _rows_forward, dequantises=True),
     Family(Role.FORWARD, _has_runs_of_pixels, _runs_forward),
     Family(Role.FORWARD, _overlaps_deeply, _channels_ring),
     Family(Role.FORWARD, _has_channels, _channels_forward, dequantises=True),
-    Family(Role.FORWARD, _along_rows, _rows_forward, dequantises=True),
     Family(Role.FORWARD, _has_runs, _runs_forward),
-    Family(Role.GATHER, _has_channels, _channels_backward),
     Family(Role.GATHER, _along_rows, _rows_backward),
+    Family(Role.GATHER, _has_channels, _channels_backward),
     Family(Role.GATHER, _has_runs, _runs_backward),
     Family(Role.ROUTE, lambda _: True, scatter.launch),
 )
