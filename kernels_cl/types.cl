@@ -66,7 +66,13 @@ typedef ACCESS(long) stored_longs;
 INLINE real load_one(global const cell *from) { return vload_half(0, (global const half *)from); }
 #if defined(__F16C__) && LANES >= 4  // PoCL's vector loads and stores of half are several times slower
 typedef __fp16 halves __attribute__((ext_vector_type(LANES)));
-INLINE vec widen(cells bits) { return __builtin_convertvector(__builtin_astype(bits, halves), vec); }
+INLINE vec widen(cells bits) {
+    vec value = __builtin_convertvector(__builtin_astype(bits, halves), vec);
+#if LANES <= 8 || defined(__AVX512F__)
+    __asm__("" : "+v"(value));  // or the compiler compares and shuffles the halves themselves, one by one
+#endif
+    return value;
+}
 INLINE cells narrow(vec value) { return __builtin_astype(__builtin_convertvector(value, halves), cells); }
 #else
 INLINE vec widen(cells bits) { return WIDE(vload_half)(0, (private const half *)&bits); }

@@ -122,6 +122,11 @@ def _is_wide(role: Role, problem: Problem) -> bool:
     elif _along_rows(problem) and problem.stretches[1].axis.kernel <= _MAX_TAPS:
         doubles = role == Role.FORWARD and not _has_channels(problem) and _doublings(problem, problem.stretches[2])
         steps = d * (h + w) * (0.25 if doubles else 0.7)
+    elif role == Role.FORWARD and _has_runs(problem):
+        depth, height, width = (min(s.axis.kernel, len(s.cells)) for s in problem.stretches)
+        is_compensated = not problem.plan.selects and problem.plan.taps >= LONG_SUM
+        per_window = depth * height * (-(-width // _FULL_LANES) + 2) * (6 if is_compensated else 2) + 20
+        steps = min(per_window * _FULL_LANES * problem.window_count / problem.cell_count, d * h * w * 4)
     else:
         steps = d * h * w * 4
     return problem.slides and steps > _SWEEP_STEPS
