@@ -1,6 +1,52 @@
 // Channels-first backward for wide windows where no single cell wins: the lanes are cells of a row.
 // Rows under the same windows have the same sums, so those are worked out once.
 
+typedef struct { ivec start, stop; } Ranges;
+
+// windows_over for each cell from `first`, but not clipped at the last window.
+INLINE Ranges windows_over_each(const Axis *a, int first) {
+    const ivec at = first + lane_numbers();
+    if (!a->adaptive) {
+        const ivec past = at + 1 - (int)a->origin;
+        return (Ranges){CEIL_DIV(GREATER(past - a->kernel_size, 0), a->stride), CEIL_DIV(GREATER(past, 0), a->stride)};
+    }
+    const long most = (a->size + LANES + 1) * (a->out + 1);
+    Ranges over;
+    if (most < INT_MAX) {
+        const ivec scaled = (at + (int)a->first_cell) * (int)a->out;
+        over.start = quotient(scaled, a->size, most) - (int)a->first_window;
+        over.stop = quotient(scaled + (int)(a->out + a->size - 1), a->size, most) - (int)a->first_window;
+    } else for (int lane = 0; lane < LANES; lane++) {
+        const Range one = windows_over(a, at[lane], at[lane] + 1);
+        over.start[lane] = one.start;
+        over.stop[lane] = one.stop;
+    }
+    return over;
+}
+
+#define MOST_OVER (W_ADAPTIVE ? CEIL_DIV(W_OUT, W_SIZE) + 1 : OVERLAP(W))
+
+// Adds the shares of one row of windows to the cells from column `at`, each of which looks up its own.
+INLINE vec take_row(const Plan *p, vec total, vec values, int at, global const cell *y, global const cell *dy,
+                    global const real *weights, coord plane, int wz, int wy) {
+    const Range columns = windows_over(&p->w, at, at + LANES);
+    const Ranges over = windows_over_each(&p->w, at);
+    FOR_RANGE(wx, columns, LANES) {
+        const Spans w = W_OUT == 1 ? in_every_lane(span_of(&p->w, 0)) : spans_at(&p->w, wx + lane_numbers());
+        const Window windows = {in_every_lane(span_of(&p->d, wz)), in_every_lane(span_of(&p->h, wy)), w};
+        const coord from = window_offset(p, plane, wz, wy, wx), room = window_count(p) - from;
+        const vec shares = divided(p, &windows, load_some(dy + from, room)) / weights_from(p, weights, from);
+        const vec outputs = selects(p) ? load_some(y + from, room) : 0;
+        const ivec start = GREATER(over.start - wx, 0), stop = LESSER(over.stop - wx, LESSER(columns.stop - wx, LANES));
+        UNROLL for (int step = 0; step < LESSER(LESSER(MOST_OVER, W_OUT), LANES); step++) {
+            ivec takes = start + step < stop;
+            if (selects(p)) takes &= values == looked_up(outputs, start + step);
+            total = takes ? total + looked_up(shares, start + step) : total;
+        }
+    }
+    return total;
+}
+
 kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
                               global const cell *restrict dy, global const real *restrict weights,
                               global cell *restrict dx, global int *restrict has_odd) {
@@ -24,21 +70,14 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                 aim(&outlet, dx + offset + tile.w.start);
                 UNROLL_ROW for (int v = 0; v < CEIL_DIV(TILE_W, LANES); v++) {
                     const int at = tile.w.start + v * LANES;
-                    if (at >= tile.w.stop) break;
+                    if (at >= tile.w.stop) continue;
                     const coord room = cell_count(&p) - offset - at;
                     const vec values = gradient_reads_x(&p) ? load_some(x + offset + at, room) : 0;
                     if (!repeats && v > 0 && is_level) totals[v] = totals[0];
                     else if (!repeats) {
-                        const Range columns = windows_over(&p.w, at, at + LANES);
                         vec total = 0;
-                        FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) FOR_RANGE(wx, columns, 1) {
-                            const Window window = window_of(span_of(&p.d, wz), span_of(&p.h, wy), span_of(&p.w, wx));
-                            const coord from = window_offset(&p, tile.plane, wz, wy, wx);
-                            ivec takes = on_span(&p.w, &window.w, at + lane_numbers());
-                            if (selects(&p)) takes &= values == load_one(y + from);
-                            const real weight = p.winners == WINNERS_WEIGHTS ? weights[from] : 1;
-                            total = takes ? total + divided(&p, &window, (vec)load_one(dy + from)) / weight : total;
-                        }
+                        FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row)
+                            total = take_row(&p, total, values, at, y, dy, weights, tile.plane, wz, wy);
                         totals[v] = total;
                     }
                     put_cells(&outlet, gradient_of(&p, values, totals[v], &odd), LESSER(tile.w.stop - at, LANES));

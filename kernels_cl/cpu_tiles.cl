@@ -33,6 +33,17 @@ INLINE coord first_tile(const Plan *p, Grid grid, int later) {
 // Lane n is lane `from(n, argument)` of the two vectors, which must be a constant.
 #define SHUFFLE(a, b, from, argument) __builtin_shufflevector(a, b, EACH_LANE(from, argument))
 
+// Lane n is lane `from[n] % LANES` of the table. The compiler finds the instruction for that only at times.
+INLINE vec looked_up(vec table, ivec from) {
+#if REAL_BYTES == 4 && LANES == 16 && defined(__AVX512F__)
+    return AS(REAL, __builtin_ia32_permvarsi512(AS(int, table), from));
+#elif REAL_BYTES == 4 && LANES == 8 && defined(__AVX2__)
+    return AS(REAL, __builtin_ia32_permvarsi256(AS(int, table), from));
+#else
+    return __builtin_shufflevector(table, from);
+#endif
+}
+
 // These move min(room, LANES) elements of any type.
 #define LOAD_SOME(type, vector, from, room)                                             \
     if ((room) >= LANES) vector = *(global const type *)(from);               \

@@ -5,6 +5,7 @@
 //   CELL     the type in memory (ushort for float16 and bfloat16, with FLOAT16 or BFLOAT16 set)
 //   REAL     the type computed in, and WHOLE, the signed integer of its width but at least an int
 //   SIGNED_REAL  the signed integer of exactly its width
+//   CELL_BYTES and REAL_BYTES  their sizes
 //   COORD    int where every offset and coordinate is known to fit, else long
 //   LANES    the vector width; with 1, `vec` is a scalar and the same code serves
 

@@ -71,6 +71,7 @@ def types(plan: Plan, compact: bool = False) -> dict[str, str | int]:
     """The names that types.cl and rules.cl expect."""
     element, whole = plan.element, _C_INTEGERS[real_bytes(plan)]
     folded = _C_INTEGERS[compact_bytes(plan)] if compact else whole
+    sizes = {"CELL_BYTES": element.size, "REAL_BYTES": compact_bytes(plan) if compact else real_bytes(plan)}
     if not element.is_float:
         sign = "" if element.lowest else "u"
         lowest, highest = f"(-{element.largest}L - 1)" if element.lowest else 0, f"{element.largest}UL"
@@ -80,10 +81,11 @@ def types(plan: Plan, compact: bool = False) -> dict[str, str | int]:
         defines |= {"SHORT_SUMS": 1} if plan.requantises and folded == "short" else {}
         defines |= {"DEQUANTISES": 1, "REAL": "float"} if compact and dequantises(plan) else {}
         defines |= {"LOWEST": lowest, "LOWEST_FINITE": lowest, "HIGHEST": highest, "HIGHEST_FINITE": highest}
-        return defines | {"WHOLE": whole, "SIGNED_REAL": folded}
+        return defines | {"WHOLE": whole, "SIGNED_REAL": folded, **sizes}
     real = "double" if element.size == 8 else "float"
     largest = element.largest.hex() + "f" * (real == "float")
     return {
+        **sizes,
         "FLOATING": 1,
         element.name.upper(): 1,
         "CELL": "ushort" if element.size == 2 else real,

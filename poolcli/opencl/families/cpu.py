@@ -1,8 +1,10 @@
 """The CPU kernels, in the order in which they are tried."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
+from poolcli.opencl.defines import dequantises
 from poolcli.opencl.families import scatter, sweeps
 from poolcli.opencl.families.tiles import (
     PRIVATE_BYTES,
@@ -30,6 +32,7 @@ _SWEEP_STEPS = 32  # what sweeps cost for each vector of cells
 _FULL_LANES = 16
 _LINE_BYTES = 64
 _MOST_GATHERED = 16  # cells in a window
+_MOST_NEARBY = 12  # vectors
 _FEW_CHANNELS = 8
 _LEAST_PART = 256  # cells of a row, where cores share one window
 
@@ -54,8 +57,13 @@ def _has_small_uneven_windows(problem: Problem) -> bool:
 
 
 def _gather(problem: Problem, limits: Limits) -> Launch:
+    lanes, w = lanes_for(problem, limits), problem.stretches[2].axis
+    # The cells under a vector of windows lie along one row if rows are long, and else over several.
+    under = w.size / w.out if w.out >= 4 * lanes else (1 + w.out / lanes) * problem.cell_count / problem.window_count
+    nearby = math.ceil(under) + (under < 2) if under <= _MOST_NEARBY and problem.real_bytes == 4 else 0
     items = limits.units * TURNS_PER_CORE
-    return flat("cpu_gather_forward", "cpu_gather.cl", problem, items, LANES=lanes_for(problem, limits))
+    launch = flat("cpu_gather_forward", "cpu_gather.cl", problem, items, LANES=lanes, NEARBY=nearby)
+    return replace(launch, compact=dequantises(problem.plan))  # narrower lanes are looked up slowly
 
 
 def _along_rows(problem: Problem) -> bool:

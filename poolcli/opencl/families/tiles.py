@@ -25,8 +25,7 @@ def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, t
 
 
 def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
-    numbers = {"UNALIGNED": 1, "STREAMS": 0, "CELL_BYTES": problem.plan.element.size}
-    numbers |= dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1) | defines
+    numbers = {"UNALIGNED": 1, "STREAMS": 0} | dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1) | defines
     compact = not problem.winners and numbers["PARTS"] == 1
     return Launch(kernel, ("cpu_memory.cl", "cpu_tiles.cl", "cpu_outlet.cl", file), items, 1, numbers, compact=compact)
 
