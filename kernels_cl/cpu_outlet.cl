@@ -12,6 +12,13 @@ INLINE void store_whole(global cell *to, vec value) {
 #define OUTLET_LINES 16
 #define SPILL_LINES CEIL_DIV(LANES * (int)GREATER(sizeof(cell), WINNERS ? sizeof(WINNER) : 1), LINE)
 
+// What parts of lines go out in: no larger than a cell or a winner.
+#if CELL_BYTES < 4
+typedef cell crumb;
+#else
+typedef uint crumb;
+#endif
+
 typedef struct { uint16 lines[OUTLET_LINES + SPILL_LINES]; } Basin;
 
 // The basin's bytes from `start` to before `stop` belong as far after `to`, which is the start of a line.
@@ -23,8 +30,8 @@ INLINE void pour(const Outlet *outlet, int stop) {
             STORE_ALIGNED(uint16, outlet->to + at, outlet->basin->lines[at / LINE]);
             at += LINE;
         } else {
-            *(global cell *)(outlet->to + at) = *(cell *)((uchar *)outlet->basin + at);
-            at += sizeof(cell);
+            *(global crumb *)(outlet->to + at) = *(crumb *)((uchar *)outlet->basin + at);
+            at += sizeof(crumb);
         }
     }
 }

@@ -1,3 +1,5 @@
+import copy
+import dataclasses
 import os
 
 import numpy as np
@@ -11,7 +13,14 @@ from poolcli.opencl.selection import open_device
 def kernels():
     """The OpenCL device with one family of kernels forced. Without a device this fails; it never skips."""
     runtime = open_device(os.environ.get("POOLCLI_DEVICE", "auto")).runtime
-    return lambda style: OpenCLBackend(runtime, style)
+
+    def backend(style, **limits):
+        """`limits` make it another device, as far as the choice of kernels goes."""
+        other = copy.copy(runtime)
+        other.limits = dataclasses.replace(runtime.limits, **limits)
+        return OpenCLBackend(other if limits else runtime, style)
+
+    return backend
 
 
 @pytest.fixture

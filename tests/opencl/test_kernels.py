@@ -13,6 +13,7 @@ from poolcli.opencl.problem import Problem, Role
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
 from poolcli.tensors.blocks import ArraySink, Source
+from tests.support import agreement
 from tests.support.agreement import assert_agrees, run
 from tests.support.randomness import FLOATS, INTEGERS, pick, quantised, random_case, random_tensor
 
@@ -58,6 +59,14 @@ VARIANTS = [
         for layout in (FIRST, LAST)
         for task, ties in [("backward", "last"), ("routed", "first")]
     ),
+    *(
+        (kernel, "cpu", task, {"kinds": kinds, "layout": LAST, "window": "small", "ties": ties})
+        for kernel, task, kinds, ties in [
+            ("cpu_rows_forward", "forward", ALL, "all"),
+            ("cpu_rows_forward", "indices", EXTREMES, "first"),
+            ("cpu_rows_backward", "backward", ALL, "split"),
+        ]
+    ),
     ("general_backward", "gpu", "backward", {"kinds": ("lp", "max"), "ties": "split"}),
     ("general_mask", "cpu", "mask", {"kinds": EXTREMES, "mask": "tally"}),
 ]
@@ -71,7 +80,7 @@ def random_dtype(rng, op, task):
 @pytest.mark.parametrize(("kernel", "style", "task", "draw"), VARIANTS)
 @pytest.mark.oclgrind
 def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, style, task, draw):
-    backend, runs = kernels(style), 0
+    backend, runs = kernels(style, cache_bytes=pick(rng, (0, 2**25))), 0  # without a cache, every result streams
     for _ in range(300 * ROUNDS):
         op, shape = random_case(rng, **draw)
         x = random_tensor(rng, shape, random_dtype(rng, op, task))
@@ -128,6 +137,7 @@ TILED = [
     ((1, 6, 900, 100), {"kernel": 3, "stride": 2, "padding": 1, "layout": LAST}),
     ((7, 41, 4, 5), {"kernel": 3, "stride": 1, "padding": 1, "rules": {"index": "tensor"}}),
     ((1, 40, 90, 70), {"kernel": [37, 2], "stride": 1, "padding": [18, 0], "layout": LAST}),
+    ((1, 30, 900, 3), {"kernel": 3, "stride": 2, "padding": 1, "layout": LAST}),
     ((2, 3, 5000), {"kernel": [2, 150], "stride": [1, 2], "padding": [1, 70]}),
 ]
 
@@ -234,6 +244,7 @@ def test_powers_of_vectors_hold_at_every_scale(kernels, dtype, error):
     ("dialect", "shape", "options", "kernel"),
     [
         ("tflite", (2, 57, 56, 70), {"kernel": 3, "stride": 2, "padding": "same"}, "cpu_channels_forward"),
+        ("tflite", (2, 57, 156, 3), {"kernel": 3, "stride": 2, "padding": "same"}, "cpu_rows_forward"),
         ("tosa", (2, 300, 300, 3), {"kernel": 300}, "cpu_runs_forward"),
         ("tflite", (2, 9, 40, 131), {"kernel": 3, "padding": "same", "layout": FIRST}, "cpu_rows_forward"),
         ("onnx", (2, 9, 40, 131), {"kernel": 3, "stride": 2, "scale": 0.3}, "cpu_rows_forward"),
@@ -245,3 +256,32 @@ def test_large_integer_tensors_run_on_the_tuned_kernels(kernels, rng, dialect, s
     backend, x = kernels("cpu"), rng.integers(-128, 128, shape, np.int8)
     assert_agrees(backend, "forward", Pool("avg", dialect=dialect, **options), x, rng)
     assert backend.kernels_run[0] == kernel
+
+
+@pytest.mark.parametrize(
+    ("rounding", "zero_point", "kernel"),
+    [("half-away", "after", 5), ("half-up", "before", 3), ("floor", "after", 4), ("toward-zero", "before", 2)],
+)
+def test_every_small_sum_of_bytes_is_divided_exactly(kernels, rng, rounding, zero_point, kernel):
+    """Plane n has the sum n under its middle window, and shares of that under the clipped ones."""
+    cells = kernel**2
+    x = (np.arange(255 * cells + 1)[:, None] + np.arange(cells)) // cells
+    rules = {"round": rounding, "zero-point": zero_point, "scaling": "exact", "divisor": "real"}
+    op = Pool("avg", kernel, 1, kernel - 1, layout=LAST, rules=rules, zero_point=201, output_zero_point=130)
+    assert_agrees(kernels("cpu"), "forward", op, x.T.reshape(kernel, kernel, -1).astype(np.uint8), rng)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize(
+    ("task", "dtype", "shape", "layout"),
+    [
+        ("indices", "float16", (3, 37, 43), FIRST),
+        ("backward", "float64", (3, 23, 21), FIRST),
+        ("forward", "float32", (9, 7, 32), LAST),
+    ],
+)
+def test_results_stream_into_memory_of_any_alignment(kernels, rng, monkeypatch, task, dtype, shape, layout):
+    backend, op = kernels("cpu", cache_bytes=0), Pool("max", 3, 1, 1, layout=layout, dialect="torch")
+    for guard in range(256, 256 + 64, 8):
+        monkeypatch.setattr(agreement, "GUARD", guard)
+        assert_agrees(backend, task, op, random_tensor(rng, shape, dtype), rng)
