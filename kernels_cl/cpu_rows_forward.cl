@@ -20,7 +20,7 @@ enum { INSIDE, PAST_THE_ROW, PAST_THE_TENSOR };
 INLINE vec load_strided(global const cell *from, int tap) {
     const int phase = tap % W_STRIDE;
 #if W_STRIDE == 2 && CELL_BYTES * CHANNELS == 1 && defined(__ENDIAN_LITTLE__)  // bytes shuffle slowly
-    typedef ACCESS(ushort) pairs;
+    typedef WIDE(ushort) __attribute__((aligned(1))) pairs;
     return widen(CONVERT(CELL, *(global const pairs *)(from + tap - phase) >> 8 * phase));
 #endif
     vec loaded[W_STRIDE];

@@ -22,6 +22,7 @@ from poolcli.opencl.problem import Launch, Limits, Problem, Role, Winners
 from poolcli.opencl.transpose import transpose
 
 _MAX_PIECE = 2**30
+_int32 = lru_cache(maxsize=64)(np.int32)  # a kernel is spared a value that it already has
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ class OpenCLBackend:
             return
         folds = [session.scratch(size * problem.window_count * parts) for size in (problem.real_bytes, 4)]
         self._run(session, Role.FORWARD, problem, x, *folds)
-        self._run(session, Role.MERGE, problem, x, *folds, y, winners, np.int32(parts))
+        self._run(session, Role.MERGE, problem, x, *folds, y, winners, _int32(parts))
 
     def _shares(self, session: Session, problem: Problem, x: Any, dy: Any, indices: Any, stray: Any) -> list[Any]:
         """Each window's output, winner and share of the gradient."""

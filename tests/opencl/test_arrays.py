@@ -88,3 +88,5 @@ def test_a_view_of_the_other_layout_gives_what_a_copy_does(rng, layout, index, c
     y, indices = poolcli.forward(view, op, return_indices=True, device="numpy" if channels == 3 else None)
     assert y.flags.c_contiguous and poolcli.check(view.copy(), op, y=y, indices=indices)
     assert poolcli.check(view.copy(), op, dy=y, dx=poolcli.backward(view, y, op, device="numpy"))
+    routed = poolcli.backward(view, y, op, indices=indices, device="numpy" if channels == 3 else None)
+    np.testing.assert_array_equal(routed, poolcli.backward(view.copy(), y, op, device="numpy"))

@@ -1,5 +1,10 @@
 """When a job gets a kernel built for its shape."""
 
+import os
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -9,6 +14,7 @@ from poolcli.opencl import choice
 from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.device import runtime as runtimes
 from poolcli.opencl.selection import open_device
+from poolcli.request.resolve import resolve
 from tests.support.agreement import assert_agrees, run
 from tests.support.randomness import pick, random_case, random_tensor
 
@@ -70,3 +76,10 @@ def test_one_build_serves_wide_windows_on_every_shape(fresh, tmp_path):
         y = run(backend, "forward", Pool("sum", kernel, 1), np.ones((size, size), np.float32))[0]
         assert (y == kernel**2).all() and backend.kernels_run == ["cpu_sweeps_forward"]
     assert len(list((tmp_path / "built").iterdir())) == 1
+
+
+def test_a_plan_from_another_process_finds_its_cached_kernels():
+    code = "import pickle, sys, poolcli.request.resolve as r; p = r.resolve(r.Options(kernel=2), (4, 4)); hash(p); "
+    env = {**os.environ, "PYTHONHASHSEED": "1"}
+    sent = subprocess.check_output([sys.executable, "-c", code + "pickle.dump(p, sys.stdout.buffer)"], env=env)
+    assert pickle.loads(sent) in {resolve(Pool("max", 2), (4, 4))}
