@@ -7,10 +7,16 @@
 #define FETCH_LINE(at) (void)(at)
 #endif
 
+#if ROW_STEP > 16384  // the bytes from rows that are read side by side to the next ones
+#define AHEAD_BYTES ROW_STEP
+#else
+#define AHEAD_BYTES 16384
+#endif
+
 // Processors do not look ahead across pages, nor follow two rows of one page at once.
 // As a function, this would be judged before its size is known, and stay a loop.
 #define FETCH_AHEAD(from, bytes) \
-    _Pragma("unroll") for (int line = 0; line < (bytes); line += 64) FETCH_LINE((size_t)(from) + 16384 + line)
+    _Pragma("unroll") for (int line = 0; line < (bytes); line += 64) FETCH_LINE((size_t)(from) + AHEAD_BYTES + line)
 
 // A result that outgrows the caches STREAMS past them, which spares reading what it is about to replace.
 #if STREAMS && defined(__x86_64__)

@@ -9,6 +9,7 @@ from poolcli.opencl.problem import Launch, Limits, Problem
 Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 
 TURNS_PER_CORE = 32  # work items per core: enough to even out, few enough to cost nothing
+_MOST_AHEAD = 2**17  # bytes that may wait in the second-level cache
 _FEW_TAPS = 3
 _SHORT_ROW = 4  # vectors
 PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
@@ -20,6 +21,8 @@ def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, t
     results, (_, h, w) = problem.planes * math.prod(grid) * problem.plan.channels, problem.stretches
     has_few_taps = max(h.axis.kernel, w.axis.kernel) <= _FEW_TAPS
     numbers = {"STREAMS": streams(problem, limits, results), "FEW_TAPS": int(has_few_taps)} | defines
+    row_step = h.axis.stride * w.axis.size * problem.plan.channels * problem.plan.element.size
+    numbers["ROW_STEP"] = row_step if h.axis.kernel > 1 and row_step <= _MOST_AHEAD else 0
     numbers["SHORT_ROWS"] = int(tile[2] * problem.plan.channels <= _SHORT_ROW * defines["LANES"])
     return flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **numbers)
 
