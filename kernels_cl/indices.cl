@@ -65,10 +65,11 @@ INLINE lvec index_of(const Plan *p, const Window *w, lvec base, ivec place) {
 INLINE void store_winners(const Plan *p, global void *winners, coord offset, const Window *w, coord plane,
                           ivec channel, Fold result) {
     const ivec place = result.place;
+    const lvec base = index_base(p, plane, channel);
     if (p->winners == WINNERS_WEIGHTS) *(global stored_reals *)((global real *)winners + offset) = result.aside;
     if (p->winners == WINNERS_PLACES) *(global stored_ints *)((global int *)winners + offset) = CONVERT(int, place);
     if (p->winners == WINNERS_INDICES)
-        *(global stored_longs *)((global long *)winners + offset) = index_of(p, w, index_base(p, plane, channel), place);
+        *(global stored_longs *)((global long *)winners + offset) = index_of(p, w, base, place);
 }
 
 // A kernel that folds windows in parts is given general_merge's inputs in place of `y` and `winners`.

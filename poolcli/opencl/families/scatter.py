@@ -26,9 +26,8 @@ def launch(problem: Problem, limits: Limits) -> Launch:
     most = min(_SCRATCH_BYTES // size, power_of_two(-(-cells // limits.units))) if rereads_much else 0
     ring = min(power_of_two(held), max(most, PRIVATE_BYTES // size))
     in_scratch = ring * size > PRIVATE_BYTES
-    turns = (
-        1 if in_scratch else min(max(cells // (limits.units * _RINGS_PER_STRETCH * min(held, ring)), 1), TURNS_PER_CORE)
-    )
+    stretches = cells // (_RINGS_PER_STRETCH * min(held, ring))
+    turns = 1 if in_scratch else min(max(stretches // limits.units, 1), TURNS_PER_CORE)
     numbers = {
         "LANES": lanes,
         "BATCH": batch,
