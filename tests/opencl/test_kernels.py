@@ -1,13 +1,14 @@
 """Every kernel against the reference. `make oclgrind` runs the tuned ones under the race detector."""
 
 import os
+from itertools import islice
 
 import numpy as np
 import pytest
 
 from poolcli import Pool
 from poolcli.compute.engine import Job
-from poolcli.core.pieces import whole
+from poolcli.core.pieces import Budget, split, whole
 from poolcli.core.rules import CHOICES
 from poolcli.opencl.problem import Problem, Role
 from poolcli.reference.backend import Reference
@@ -85,11 +86,19 @@ def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, style, tas
         op, shape = random_case(rng, **draw)
         x = random_tensor(rng, shape, random_dtype(rng, op, task))
         if chooses(kernel, op, x, backend):
-            assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, None, x.size)))
+            assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, None, few_pieces(op, x, task))))
             runs += kernel in backend.kernels_run
         if runs == ROUNDS:
             return
     pytest.fail(f"{kernel} ran {runs} times")
+
+
+def few_pieces(op, x, task):
+    """A budget that cuts the job up, though not so finely that the pieces' builds add up."""
+    plan, elements = resolve(op, x.shape, x.dtype), x.size
+    while list(islice(split(plan, Budget(elements, per_window=3), task not in ("forward", "indices")), 12, 13)):
+        elements += elements // 2 + 1
+    return elements
 
 
 def chooses(kernel, op, x, backend):
