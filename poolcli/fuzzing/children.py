@@ -20,6 +20,7 @@ _alive: set[int] = set()
 class Child:
     def __init__(self, command: Sequence[str], **settings: Any) -> None:
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        _tell_watchdog()  # it starts at its first word, and a child must not run unwatched meanwhile
         self._process = subprocess.Popen(command, bufsize=0, start_new_session=True, **streams, **settings)
         _alive.add(self._process.pid)
         _tell_watchdog()

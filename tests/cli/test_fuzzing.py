@@ -84,8 +84,8 @@ def test_a_timeout_ends_the_programs_children(x):
         ).json["timed_out"]
         == 1
     )
-    states = [Path(f"/proc/{child}/stat") for child in Path("children").read_text().split()]
-    assert states and all(not state.exists() or state.read_text().split()[2] == "Z" for state in states)
+    children = Path("children").read_text().split()
+    assert children and all(map(has_ended, children))
 
 
 def test_the_command_gets_no_shell(x):
@@ -109,8 +109,14 @@ def test_children_die_when_poolcli_is_killed(x):
     with subprocess.Popen([*COMMAND, "fuzz", "--", "sh", "-c", script], env=environment()) as process:
         wait_until(Path("child").exists)
         process.kill()
-    state = Path(f"/proc/{int(Path('child').read_text())}/stat")
-    wait_until(lambda: not state.exists() or state.read_text().split()[2] == "Z")
+    wait_until(lambda: has_ended(int(Path("child").read_text())))
+
+
+def has_ended(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().split()[2] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def wait_until(condition):
