@@ -52,7 +52,7 @@ class Gradient:
         )
 
     def reads_x(self, plan: Plan) -> bool:
-        return self.loss == "exp-mean" or (self.indices is None and plan.kind not in ("avg", "sum"))
+        return self.loss == "exp-mean" or (self.indices is None and plan.gradient_reads_x)
 
     def dy_block(self, plan: Plan, piece: Piece, y: Callable[[], Array]) -> Array:
         if self.dy is not None:

@@ -125,6 +125,10 @@ class Plan:
         return self.kind in EXTREMES
 
     @cached_property
+    def gradient_reads_x(self) -> bool:
+        return self.selects or self.kind == "lp"
+
+    @cached_property
     def overlaps(self) -> bool:
         """Whether a cell may lie under several windows."""
         return any(axis.adaptive or (axis.span > axis.stride and axis.out > 1) for axis in self.axes)

@@ -83,7 +83,7 @@ class OpenCLBackend:
         shared = Problem(plan, piece, Winners.WEIGHTS if is_weighted else Winners.NONE, build)
         strays = np.zeros(1, np.int32)
         with self.session(x) as session:
-            cells = session.read(x) if indices is None and plan.kind not in ("avg", "sum") else None
+            cells = session.read(x) if indices is None and plan.gradient_reads_x else None
             upstream, winners, result = session.read(dy), session.read(indices), session.write(dx)
             flag = session.flag(None if indices is None else strays)
             if has_winner and self._step(Role.ROUTE, by_winner):

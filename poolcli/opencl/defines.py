@@ -70,8 +70,8 @@ def compact_bytes(plan: Plan) -> int:
 def types(plan: Plan, compact: bool = False) -> dict[str, str | int]:
     """The names that types.cl and rules.cl expect."""
     element, whole = plan.element, _C_INTEGERS[real_bytes(plan)]
-    folded = _C_INTEGERS[compact_bytes(plan)] if compact else whole
-    sizes = {"CELL_BYTES": element.size, "REAL_BYTES": compact_bytes(plan) if compact else real_bytes(plan)}
+    folded_bytes = compact_bytes(plan) if compact else real_bytes(plan)
+    folded, sizes = _C_INTEGERS[folded_bytes], {"CELL_BYTES": element.size, "REAL_BYTES": folded_bytes}
     if not element.is_float:
         sign = "" if element.lowest else "u"
         lowest, highest = f"(-{element.largest}L - 1)" if element.lowest else 0, f"{element.largest}UL"
