@@ -14,13 +14,13 @@ from poolcli.pool import Pool
 from poolcli.version import __version__
 
 if TYPE_CHECKING:
-    from poolcli.suites.case import Case
+    from poolcli.casefiles.case import Case
 else:
 
     def __getattr__(name: str) -> type:
         if name != "Case":
             raise AttributeError(f"module 'poolcli' has no attribute {name!r}")
-        return importlib.import_module("poolcli.suites.case").Case
+        return importlib.import_module("poolcli.casefiles.case").Case
 
 
 __all__ = [

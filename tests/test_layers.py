@@ -8,8 +8,8 @@ from tests.support.command import ROOT
 PACKAGE = ROOT / "poolcli"
 LAYERS = (
     *("errors", "version", "resources", "core", "tensors", "dialects", "request", "pool", "reference", "opencl"),
-    *("compute", "judging", "explaining", "suites", "fuzzing", "converting", "api", "testing", "__init__"),
-    *("cli", "__main__"),
+    *("compute", "judging", "explaining", "casefiles", "generation", "subjects", "fuzzing", "converting"),
+    *("translation", "models", "api", "testing", "__init__", "cli", "__main__"),
 )
 # Folders that may see less than all that lies below them.
 SEES_ONLY = {

@@ -9,7 +9,7 @@ from types import FrameType
 
 import click
 
-from poolcli.cli import output
+from poolcli.cli.shared import output
 from poolcli.core.spelling import on_command_line
 from poolcli.errors import PoolError
 from poolcli.version import __version__
@@ -25,16 +25,11 @@ Exit codes: 0 success; 1 a comparison failed; 2 bad usage, input or output
 file; 3 no usable device, or the device failed."""
 
 
-# Each command's module, in the order of --help. Only the one in use is imported, which keeps small jobs quick.
-_MODULES = {
-    **dict.fromkeys(("fuzz", "identify"), "fuzzing"),
-    "check": "judging",
-    "golden": "replaying",
-    **dict.fromkeys(("cases", "header"), "fuzzing"),
-    **dict.fromkeys(("translate", "audit"), "converting"),
-    **dict.fromkeys(("forward", "backward", "unpool", "mask", "shape"), "compute"),
-    **dict.fromkeys(("bench", "devices", "dialects"), "machine"),
-}
+# In the order of --help. Each has a module under its name, and only the one in use is imported, which keeps it quick.
+_COMMANDS = (
+    *("fuzz", "identify", "check", "golden", "cases", "header", "translate", "audit"),
+    *("forward", "backward", "unpool", "mask", "shape", "bench", "devices", "dialects"),
+)
 
 
 class _Signalled(BaseException):
@@ -43,12 +38,12 @@ class _Signalled(BaseException):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command
 
 

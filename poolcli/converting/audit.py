@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from os import PathLike
 from typing import Any
 
+from poolcli.casefiles.fixtures import op_fields
 from poolcli.converting.hazards import Hazard, hazards_of
 from poolcli.converting.onnx_nodes import PoolNode, Sizes
 from poolcli.converting.target import Target
@@ -14,7 +15,6 @@ from poolcli.core.spelling import counted, on_command_line, option, quote
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
 from poolcli.pool import Pool
-from poolcli.suites.fixtures import op_fields
 
 
 @dataclass

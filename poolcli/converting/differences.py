@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from poolcli.casefiles.fixtures import encode, op_fields
 from poolcli.converting import codes, steps
 from poolcli.converting.steps import Call, Step
 from poolcli.core import dtypes
@@ -16,7 +17,6 @@ from poolcli.core.spelling import spell_shape
 from poolcli.dialects import DIALECTS
 from poolcli.pool import Pool, edited
 from poolcli.request.wording import describe
-from poolcli.suites.fixtures import encode, op_fields
 
 _TRIES = 24
 SHOWN = 128  # elements of a tensor that are printed whole

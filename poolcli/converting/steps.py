@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from poolcli.casefiles.fixtures import op_fields
 from poolcli.compute.engine import Gradient, Job
 from poolcli.converting.calls import spelled
 from poolcli.core import dtypes
@@ -18,7 +19,6 @@ from poolcli.core.spelling import spell_bounds, spell_shape
 from poolcli.dialects import DIALECTS
 from poolcli.pool import Pool, edited
 from poolcli.reference.backend import Reference
-from poolcli.suites.fixtures import op_fields
 from poolcli.tensors.blocks import Source
 
 Sides: TypeAlias = tuple[tuple[int, int], ...]  # cells before and after, for every axis of the tensor

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from poolcli.casefiles.fixtures import op_fields
 from poolcli.converting import corrections, emit_python, steps
 from poolcli.converting.differences import SHOWN, Difference, Trial, miniatures, remark_on
 from poolcli.converting.nearest import nearest
@@ -22,7 +23,6 @@ from poolcli.errors import PoolError
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
 from poolcli.request.wording import describe
-from poolcli.suites.fixtures import op_fields
 from poolcli.tensors import writing
 from poolcli.tensors.blocks import Source
 

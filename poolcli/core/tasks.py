@@ -14,7 +14,7 @@ Task: TypeAlias = Literal["forward", "indices", "backward", "mask", "unpool"]
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultKind:
     name: str
     task: Task
     per_cell: bool  # it has the input's shape, not the output's
@@ -32,11 +32,11 @@ class Result:
 RESULTS = {
     result.name: result
     for result in (
-        Result("y", "forward", per_cell=False),
-        Result("indices", "indices", per_cell=False),
-        Result("dx", "backward", per_cell=True),
-        Result("mask", "mask", per_cell=True),
-        Result("unpooled", "unpool", per_cell=True),
+        ResultKind("y", "forward", per_cell=False),
+        ResultKind("indices", "indices", per_cell=False),
+        ResultKind("dx", "backward", per_cell=True),
+        ResultKind("mask", "mask", per_cell=True),
+        ResultKind("unpooled", "unpool", per_cell=True),
     )
 }
 

@@ -9,7 +9,7 @@ from poolcli.core import dtypes, pieces
 from poolcli.core.spelling import spell_shape
 from poolcli.core.tasks import RESULTS
 from poolcli.explaining.causes.cause import Evidence, spell_number
-from poolcli.judging import allowance
+from poolcli.judging import accepted
 from poolcli.judging.tolerance import finite
 from poolcli.reference.extremes import Extremes
 
@@ -23,13 +23,13 @@ def clues(evidence: Evidence) -> list[str]:
 
 
 def _padded(evidence: Evidence, name: str) -> Iterator[str]:
-    claim, shape = evidence.judge.claims[name], RESULTS[name].shape(evidence.plan)
-    if claim.shape == shape or len(claim.shape) != len(shape) or min(np.subtract(claim.shape, shape)) < 0:
+    result, shape = evidence.judge.results[name], RESULTS[name].shape(evidence.plan)
+    if result.shape == shape or len(result.shape) != len(shape) or min(np.subtract(result.shape, shape)) < 0:
         return
     for share, place in ((0, "start"), (0.5, "middle"), (1, "end")):
-        starts = [int((found - size) * share) for found, size in zip(claim.shape, shape, strict=True)]
-        part = claim.array[tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))]
-        if replace(evidence.judge, claims={name: replace(claim, array=part)}, answers={}).passes(evidence.plan, name):
+        starts = [int((found - size) * share) for found, size in zip(result.shape, shape, strict=True)]
+        part = result.array[tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))]
+        if replace(evidence.judge, results={name: replace(result, array=part)}, answers={}).passes(evidence.plan, name):
             yield f"{name} is right but padded: the {spell_shape(shape)} elements at its {place} match"
             return
 
@@ -56,8 +56,8 @@ def _astray(evidence: Evidence, name: str) -> Iterator[str]:
     astray = lost = 0
     for piece in filter(lambda piece: all(piece.windows), judge.pieces(plan, name)):
         pooled = Extremes(plan, piece, judge.x.block(plan, piece.cells))
-        ties, wins = (pooled.windows.scatter(t)[piece.crop] > 0 for t in (allowance.eligible(pooled), pooled.takers()))
-        theirs = dtypes.numbers(judge.claims[name].block(plan, piece.owned))
+        ties, wins = (pooled.windows.scatter(t)[piece.crop] > 0 for t in (accepted.eligible(pooled), pooled.takers()))
+        theirs = dtypes.numbers(judge.results[name].block(plan, piece.owned))
         astray += int(np.count_nonzero((theirs != 0) & ~ties))
         lost += int(np.count_nonzero((theirs == 0) & wins))
     if astray:

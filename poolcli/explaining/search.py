@@ -13,8 +13,8 @@ from poolcli.explaining.causes import CAUSES, arrangements
 from poolcli.explaining.causes.cause import GUESS, Change, Evidence, Stage
 from poolcli.explaining.report import Explanation
 from poolcli.explaining.theories import Theory, Trial
-from poolcli.judging import whereabouts
-from poolcli.judging.examination import examine
+from poolcli.judging import location
+from poolcli.judging.comparing import compare_tensor
 
 _PAIR_DOUBT = 3
 _STAGE_TAPS = 2**22  # after which a stage leaves out its guesses and pairs
@@ -35,9 +35,9 @@ class Explainer:
     def __init__(self, evidence: Evidence, only: Iterable[str] | None = None) -> None:
         """`only` limits the search to causes of these names."""
         self._evidence, self._trial = evidence, Trial(evidence)
-        self._claims, self._failing = tuple(evidence.judge.claims), tuple(evidence.failures)
+        self._results, self._failing = tuple(evidence.judge.results), tuple(evidence.failures)
         passes = {name == "dx" for name in self._failing}  # outputs and indices come from one search
-        self._faulty = tuple(name for name in self._claims if (name == "dx") in passes)
+        self._faulty = tuple(name for name in self._results if (name == "dx") in passes)
         self._only = only and {part for cause in only for part in cause.split(" + ")}
 
     @cached_property
@@ -53,11 +53,11 @@ class Explainer:
         changes = (Change(f"dialect={name}", f"this is what {name} gives", {"dialect": name}) for name in DIALECTS)
         named = (change for change in changes if not self._only or change.cause in self._only)
         theories = (theory for change in named for theory in self._trial.theories([change]))
-        return [Fit(t, self._claims, t.explanation) for t in theories if self._trial.holds(t, self._claims)]
+        return [Fit(t, self._results, t.explanation) for t in theories if self._trial.holds(t, self._results)]
 
     def upholds(self, fit: Fit) -> bool:
         """Whether a fit that was found on other data for the same request gives these tensors too."""
-        names = [name for name in self._claims if name in fit.names]
+        names = [name for name in self._results if name in fit.names]
         theories = self._trial.theories(fit.theory.changes)
         if fit.partly:
             return all(self._trial.holds_where_wrong(fit.theory, name) for name in names if name in self._failing)
@@ -68,7 +68,7 @@ class Explainer:
         changes = [change for change in self._changes if change.options]
         for groups in (([change] for change in changes), self._pairs()):
             theories = (theory for group in groups for theory in self._trial.theories(group))
-            fitting = (t for t in theories if all(self._trial.judge_for(t, name) for name in self._claims))
+            fitting = (t for t in theories if all(self._trial.judge_for(t, name) for name in self._results))
             firsts = {_family(t): t.explanation for t in list(fitting)[::-1] if t.explanation.flags}
             if firsts:
                 return list(firsts.values())[::-1][:_SHOWN_HINTS]
@@ -104,12 +104,12 @@ class Explainer:
             family = _family(theory)
             if self._trial.screened > limit and (len(theory.changes) > 1 or theory.is_a_guess):
                 continue
-            if family in fits and len(fits[family].names) == len(self._claims):
+            if family in fits and len(fits[family].names) == len(self._results):
                 continue
             if not self._trial.holds(theory, self._faulty):
                 continue
-            if self._trial.holds(theory, self._claims):
-                fits[family] = Fit(theory, self._claims, theory.explanation)
+            if self._trial.holds(theory, self._results):
+                fits[family] = Fit(theory, self._results, theory.explanation)
             else:  # such as a divisor that only backward gets wrong
                 summary = f"{theory.explanation.summary}, in {' and '.join(self._faulty)} only"
                 fits.setdefault(family, Fit(theory, self._faulty, Explanation(theory.explanation.cause, summary, None)))
@@ -124,7 +124,7 @@ class Explainer:
         firm = [fit for fit in found if not any(change.yields for change in fit.theory.changes)] or found[:1]
         is_constant = all(len(np.unique(self._evidence.values(name))) == 1 for name in self._failing)
         firm += [fit for fit in found if fit not in firm and fit.explanation.cause == "unwritten" and is_constant]
-        return sorted(firm, key=lambda fit: len(fit.names) < len(self._claims))
+        return sorted(firm, key=lambda fit: len(fit.names) < len(self._results))
 
     def _partly(self) -> list[Fit]:
         """Causes that give all of some channels, samples or rows, while the others are right."""
@@ -149,7 +149,7 @@ class Explainer:
         assert judge is not None and wrong is not None
         if self._evidence.wrong(name) < (4 if needs_many or theory.changes[0].doubt else 1):
             return None
-        misfits = examine(judge, theory.plan, name, theory.model).wrong
+        misfits = compare_tensor(judge, theory.plan, name, theory.model).wrong
         return None if misfits is None else _apart(wrong, misfits)
 
     def _rearranged(self) -> list[Fit]:
@@ -161,7 +161,7 @@ class Explainer:
             was_misshapen = all(evidence.failures[name].wrong is None for name in self._failing)
             if not (all(judges) and was_misshapen and judges[0]):
                 continue
-            examined = {name: examine(judges[0], evidence.plan, name) for name in self._failing}
+            examined = {name: compare_tensor(judges[0], evidence.plan, name) for name in self._failing}
             failures = {name: found for name, found in examined.items() if found.mismatch}
             inner = Explainer(replace(evidence, judge=judges[0], failures=failures), self._only)
             if fits := next(filter(None, (stage() for stage in itertools.islice(inner._stages(), 3))), None):
@@ -186,11 +186,11 @@ def _family(theory: Theory) -> object:
 
 def _apart(wrong: Array, misfits: Array) -> str | None:
     """Where `wrong` lies, if a division along one axis, or of the plane, keeps it apart from `misfits`."""
-    along = zip(whereabouts.AXES, whereabouts.profiles(wrong), whereabouts.profiles(misfits), strict=True)
+    along = zip(location.AXES, location.profiles(wrong), location.profiles(misfits), strict=True)
     for noun, hit, missed in along:
         if not (hit & missed).any():
-            return whereabouts.places(noun, hit) or f"only in some {noun}s"
+            return location.places(noun, hit) or f"only in some {noun}s"
     in_plane = wrong.any(axis=(0, 1)) & misfits.any(axis=(0, 1))
     if not in_plane.any() and np.count_nonzero(wrong) >= 2 * np.count_nonzero(wrong.any(axis=(0, 1))) + 2:
-        return ", ".join(whereabouts.describe(wrong)) or "only in some places of the plane"
+        return ", ".join(location.describe(wrong)) or "only in some places of the plane"
     return None

@@ -15,9 +15,9 @@ from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
 from poolcli.explaining.causes.cause import GUESS, Change, Evidence
 from poolcli.explaining.report import Explanation
+from poolcli.judging.blocks import FaultModel
 from poolcli.judging.bounds import FEW_TERMS
 from poolcli.judging.judge import Judge
-from poolcli.judging.scenes import Model
 from poolcli.pool import Pool, edited
 from poolcli.request.resolve import resolve
 
@@ -31,7 +31,7 @@ class Theory:
     explanation: Explanation
 
     @property
-    def model(self) -> Model | None:
+    def model(self) -> FaultModel | None:
         return next((change.model for change in self.changes if change.model), None)
 
     @property
@@ -46,10 +46,10 @@ class Theory:
 
 def plan_for(judge: Judge, op: Pool) -> Plan:
     """Refuses an operation that cannot give one of the tensors on trial."""
-    return [resolve(op, judge.x.shape, judge.x.dtype, RESULTS[name].task) for name in judge.claims][-1]
+    return [resolve(op, judge.x.shape, judge.x.dtype, RESULTS[name].task) for name in judge.results][-1]
 
 
-def essence(plan: Plan, name: str, is_finite: bool) -> Plan:
+def normal_form(plan: Plan, name: str, is_finite: bool) -> Plan:
     """The plan without the rules that cannot matter to this tensor, so that equal theories are tried once."""
     rules = plan.rules.affecting(plan.kind, name, plan.element.is_float)
     same: dict[str, str] = {}
@@ -143,7 +143,7 @@ class Trial:
     def _key(self, theory: Theory | None, name: str) -> object:
         model = theory.model if theory and theory.model and name in theory.model.results else None
         plan = theory.plan if theory else self._evidence.plan
-        return essence(plan, name, self._is_finite), model, theory and theory.view, name
+        return normal_form(plan, name, self._is_finite), model, theory and theory.view, name
 
     def _matches(self, theory: Theory, name: str, everywhere: bool) -> bool:
         judge, failure = self.judge_for(theory, name), self._evidence.failures.get(name)

@@ -15,7 +15,7 @@ from poolcli.explaining.clues import clues
 from poolcli.explaining.report import Report
 from poolcli.explaining.search import Explainer, Fit
 from poolcli.explaining.theories import plan_for
-from poolcli.judging.examination import examine
+from poolcli.judging.comparing import compare_tensor
 from poolcli.judging.judge import Judge
 from poolcli.pool import Pool
 from poolcli.tensors.blocks import Source
@@ -40,7 +40,7 @@ def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
 
 def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
     """The verdict alone, and what explanations are sought from."""
-    if not judge.claims:
+    if not judge.results:
         raise PoolError(
             f"there is nothing to check; give {option('y')}, {option('indices')}, or {option('dy')} with {option('dx')}"
         )
@@ -49,19 +49,19 @@ def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
         raise PoolError("the input is empty, so there is nothing to compare; check a tensor with elements")
     dtype = judge.x.dtype.name
     cautions = [
-        f"{name} is {claim.dtype.name}, but the input is {dtype}; its values were judged all the same"
-        for name, claim in judge.claims.items()
-        if name != "indices" and claim.dtype != judge.x.dtype
+        f"{name} is {result.dtype.name}, but the input is {dtype}; its values were judged all the same"
+        for name, result in judge.results.items()
+        if name != "indices" and result.dtype != judge.x.dtype
     ]
     judge = _validated(judge, plan)
-    for name in judge.claims:
-        if printing := judge.printing(name):
+    for name in judge.results:
+        if printing := judge.text_rounding(name):
             cautions += [text for text in printing.cautions(plan, name, judge.gradient.loss) if text not in cautions]
-    found = {name: examine(judge, plan, name) for name in judge.claims}
+    found = {name: compare_tensor(judge, plan, name) for name in judge.results}
     counts = {doubt: {name: e.doubts[doubt] for name, e in found.items() if e.doubts[doubt]} for doubt in _DOUBTS}
     for doubt, text in _DOUBTS.items():
         cautions += [text.format(count=count, name=name, dtype=dtype) for name, count in counts[doubt].items()]
-    compared = {name: math.prod(claim.shape) for name, claim in judge.claims.items()}
+    compared = {name: math.prod(result.shape) for name, result in judge.results.items()}
     mismatches = [each.mismatch for each in found.values() if each.mismatch]
     report = Report(compared, counts["loose"], mismatches, [], [], [], cautions, [], counts["unjudged"])
     return report, Evidence(judge, op, plan, {name: each for name, each in found.items() if each.mismatch})
@@ -74,29 +74,29 @@ def explained(report: Report, evidence: Evidence, fits: list[Fit], dialects: lis
         return report
     is_misshapen = any(mismatch.worst is None for mismatch in report.mismatches)
     hints = Explainer(evidence).shape_hints() if is_misshapen else []
-    if [*evidence.judge.claims] == ["dx"] and all(hint.cause.count("=") for hint in hints):
+    if [*evidence.judge.results] == ["dx"] and all(hint.cause.count("=") for hint in hints):
         evidence.judge.gradient.checked(evidence.plan)  # a dy of a shape that no usual slip gives is bad input
     return replace(report, shape_hints=hints, clues=clues(evidence))
 
 
 def _validated(judge: Judge, plan: Plan) -> Judge:
-    claims, gradient, dtype = dict(judge.claims), judge.gradient, judge.x.dtype
-    if "indices" in claims:
-        claims["indices"] = fitted_indices(claims["indices"], claims["indices"].shape)
-    for name, claim in claims.items():
+    results, gradient, dtype = dict(judge.results), judge.gradient, judge.x.dtype
+    if "indices" in results:
+        results["indices"] = fitted_indices(results["indices"], results["indices"].shape)
+    for name, result in results.items():
         # A wider copy of a selected cell, such as a decimal literal, stands for the nearest value of the dtype.
-        if name != "indices" and dtypes.is_float(dtype) and claim.dtype.itemsize > dtype.itemsize:
-            claims[name] = replace(claim, dtype=dtype)
-    if "dx" not in claims:
+        if name != "indices" and dtypes.is_float(dtype) and result.dtype.itemsize > dtype.itemsize:
+            results[name] = replace(result, dtype=dtype)
+    if "dx" not in results:
         if gradient.dy or gradient.loss:
             raise PoolError(f"there is a gradient to send back, but none to check; add {option('dx')}")
-    elif gradient.dy and not gradient.loss and _dy_is_on_trial(gradient.dy.shape, claims, plan):
+    elif gradient.dy and not gradient.loss and _dy_is_on_trial(gradient.dy.shape, results, plan):
         gradient = replace(gradient, dy=replace(gradient.dy, dtype=dtype))
     else:
         gradient = gradient.checked(plan)
-    return replace(judge, claims=claims, gradient=gradient)
+    return replace(judge, results=results, gradient=gradient)
 
 
-def _dy_is_on_trial(shape: Shape, claims: Mapping[str, Source], plan: Plan) -> bool:
+def _dy_is_on_trial(shape: Shape, results: Mapping[str, Source], plan: Plan) -> bool:
     """A program with a wrong output shape takes its dy in that shape too, which is then the finding."""
-    return shape != plan.output_shape and (shape == claims["y"].shape if "y" in claims else len(claims) == 1)
+    return shape != plan.output_shape and (shape == results["y"].shape if "y" in results else len(results) == 1)

@@ -1,1 +1,1 @@
-"""Testing someone's code."""
+"""Runs over a subject: fuzz, shrink, identify, golden and bench."""

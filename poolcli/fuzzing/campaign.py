@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from poolcli.casefiles import fixtures, folders
+from poolcli.casefiles.case import Case
 from poolcli.core import notation
 from poolcli.core.spelling import option, quote
 from poolcli.errors import PoolError
@@ -16,15 +18,13 @@ from poolcli.explaining.verdict import explained
 from poolcli.fuzzing.confirm import Confirmer, best_supported, explains
 from poolcli.fuzzing.finding import Finding
 from poolcli.fuzzing.outcome import Outcome, judged
-from poolcli.fuzzing.report import FuzzReport, Result
+from poolcli.fuzzing.report import CaseRecord, FuzzReport
 from poolcli.fuzzing.shrink import Shrinker
-from poolcli.fuzzing.subject import Subject
+from poolcli.generation.coverage import Coverage
+from poolcli.generation.design import Design
+from poolcli.generation.space import CaseSpace
 from poolcli.judging.tolerance import Tolerance
-from poolcli.suites import fixtures, folders
-from poolcli.suites.case import Case
-from poolcli.suites.coverage import Coverage
-from poolcli.suites.generate import Design
-from poolcli.suites.recipe import Recipe
+from poolcli.subjects.subject import Subject
 from poolcli.tensors import writing
 from poolcli.tensors.blocks import Source
 
@@ -37,7 +37,7 @@ _FRESH_START_SIZE = 400
 @dataclass(frozen=True)
 class Campaign:
     subject: Subject
-    recipe: Recipe
+    space: CaseSpace
     tolerance: Tolerance = field(default_factory=Tolerance)
     count: int | None = None
     fail_fast: bool = False
@@ -62,13 +62,13 @@ class Campaign:
         self, progress: Callable[[int], None] = lambda _: None, notify: Callable[[str], None] = lambda _: None
     ) -> FuzzReport:
         """`notify` hears of the first failure as soon as it is saved."""
-        design, coverage = Design(self.recipe), Coverage(self.recipe)
-        results: list[Result] = []
+        design, coverage = Design(self.space), Coverage(self.space)
+        results: list[CaseRecord] = []
         witnesses: list[Outcome] = []
         finding, small, cautions = None, [], Counter[str]()
         for number, case in enumerate(cases := design.cases(self.count)):
             outcome = self._outcome(case)
-            results.append(Result(case.name, outcome.kind, outcome.detail))
+            results.append(CaseRecord(case.name, outcome.kind, outcome.detail))
             coverage.add(case, outcome.kind, list(outcome.tensors))
             cautions.update(_general(outcome))
             progress(1)
@@ -91,7 +91,7 @@ class Campaign:
             self._store(finding)
         is_stale = finding is None and self._folder and (self._folder / "case.json").exists()
         stale = self._folder if is_stale else None
-        return FuzzReport(self.recipe.seed, results, finding, coverage, self.min_passed, dict(cautions), stale)
+        return FuzzReport(self.space.seed, results, finding, coverage, self.min_passed, dict(cautions), stale)
 
     @property
     def _folder(self) -> Path | None:
@@ -109,7 +109,7 @@ class Campaign:
 
     def _shrunk(self, first: Outcome, witnesses: list[Outcome], small: list[Case], deadline: float) -> Outcome:
         """A smaller case counts only if it fails in the same way, and for the same cause where one is known."""
-        confirmer = Confirmer(self.recipe, self._outcome, deadline)
+        confirmer = Confirmer(self.space, self._outcome, deadline)
         fits = best_supported(confirmer.causes(first), witnesses)
         wanted, found = _names(fits), {first.case: first}
         barred: set[str] = set()
@@ -123,7 +123,7 @@ class Campaign:
 
         def shrink() -> Outcome:
             fresh_starts = sorted(small, key=lambda case: case.x.size) if wanted else []
-            case = Shrinker(self.recipe, fails_alike, _SHRINK_RUNS[first.kind], deadline).shrink(
+            case = Shrinker(self.space, fails_alike, _SHRINK_RUNS[first.kind], deadline).shrink(
                 first.case, fresh_starts
             )
             return found.get(case) or self._outcome(case)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from poolcli.casefiles.case import Case
 from poolcli.explaining.search import Explainer, Fit
 from poolcli.fuzzing.outcome import Outcome
-from poolcli.suites import data
-from poolcli.suites.case import Case
-from poolcli.suites.recipe import Recipe
+from poolcli.generation import data
+from poolcli.generation.space import CaseSpace
 
 _READINGS = 3  # failures with the same windows that causes are read off
 _LARGE = 2**22  # cells and taps, from which one fresh case must do
@@ -19,7 +19,7 @@ _LARGE = 2**22  # cells and taps, from which one fresh case must do
 
 @dataclass(frozen=True)
 class Confirmer:
-    recipe: Recipe
+    space: CaseSpace
     run: Callable[[Case], Outcome]
     deadline: float  # past it, no more is tried than a confirmation needs
 
@@ -52,13 +52,15 @@ class Confirmer:
 
     def _variants(self, case: Case) -> Iterator[Case]:
         """Data that is not finite could add a second fault, so it comes only to a case that has some."""
-        plan, rng = case.plan, np.random.default_rng([self.recipe.seed, case.x.size])
-        aims = [
-            aim for aim in data.aims_for(plan.kind, plan.element.is_float, finite=True) if aim not in ("huge", "tiny")
+        plan, rng = case.plan, np.random.default_rng([self.space.seed, case.x.size])
+        patterns = [
+            pattern
+            for pattern in data.patterns_for(plan.kind, plan.element.is_float, finite=True)
+            if pattern not in ("huge", "tiny")
         ]
-        for aim in ["plain", *[case.aim] * 2 * (case.aim != "given"), *aims]:
+        for pattern in ["plain", *[case.pattern] * 2 * (case.pattern != "given"), *patterns]:
             dy = None if case.dy is None else data.draw_dy(rng, plan)
-            yield replace(case, x=data.draw_x(rng, plan, aim), dy=dy)
+            yield replace(case, x=data.draw_x(rng, plan, pattern), dy=dy)
 
 
 def explains(failure: Outcome, causes: Iterable[str]) -> set[str]:

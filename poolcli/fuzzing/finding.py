@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from poolcli.casefiles.folders import write_case
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Shape
 from poolcli.core.options import options_of
@@ -14,7 +15,6 @@ from poolcli.core.spelling import command_line, flags_for, path_word, spell_shap
 from poolcli.fuzzing.outcome import Outcome
 from poolcli.judging.tolerance import Tolerance
 from poolcli.request.wording import describe
-from poolcli.suites.folders import write_case
 from poolcli.tensors import writing
 
 _SHOWN_ELEMENTS = 64

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from poolcli.casefiles.case import Case
 from poolcli.compute.engine import Gradient, Job
 from poolcli.core import dtypes
 from poolcli.core.plan import Plan
@@ -18,16 +19,15 @@ from poolcli.core.tasks import RESULTS
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.conditions import Request
 from poolcli.errors import PoolError
-from poolcli.explaining.theories import essence
+from poolcli.explaining.theories import normal_form
 from poolcli.fuzzing.probes import RARE_STYLES, probes
-from poolcli.fuzzing.subject import Answer, Subject
+from poolcli.generation.data import NOT_FINITE
+from poolcli.generation.space import CaseSpace
 from poolcli.judging.judge import Judge
 from poolcli.pool import Pool, edited
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
-from poolcli.suites.case import Case
-from poolcli.suites.data import NOT_FINITE
-from poolcli.suites.recipe import Recipe
+from poolcli.subjects.subject import Answer, Subject
 from poolcli.tensors.blocks import Source
 
 _SHOWINGS = 4  # probes that must tell each two choices apart
@@ -78,22 +78,22 @@ class _Sighting:
 
 
 class Identifier:
-    def __init__(self, subject: Subject, recipe: Recipe) -> None:
-        self._subject, self._recipe = subject, recipe
+    def __init__(self, subject: Subject, space: CaseSpace) -> None:
+        self._subject, self._space = subject, space
         self._possible = {name: list(choices) for name, choices in _DEFINITE.items()}
         self._sightings: dict[str, list[_Sighting]] = {}  # by the rule that they were for
         self._irregular: list[str] = []
         self._complaint = "it supported none"
         self._answer = cache(self._ask)
-        self._probes = cache(lambda *key: list(probes(recipe, *key)))
+        self._probes = cache(lambda *key: list(probes(space, *key)))
 
     def identity(self) -> Identity:
-        recipe, floats = self._recipe, dtypes.is_float(self._recipe.dtype)
-        offered = {kind: self._dims_for(kind) for kind in recipe.kinds or ("max", "avg", "lp", "min", "sum")}
+        space, floats = self._space, dtypes.is_float(self._space.dtype)
+        offered = {kind: self._dims_for(kind) for kind in space.kinds or ("max", "avg", "lp", "min", "sum")}
         kinds = {kind: dims for kind, dims in offered.items() if dims}
         if not kinds:
             raise PoolError(f"the subject answered no plain probe as pooling does: {self._complaint}")
-        for result, name in itertools.product(("y", "indices", *["dx"] * recipe.backward), CHOICES):
+        for result, name in itertools.product(("y", "indices", *["dx"] * space.backward), CHOICES):
             for kind in [kind for kind in kinds if RULES[name].affects(kind, result, floats)][:2]:
                 if len(self._possible[name]) > 1 and name not in self._irregular:
                     self._narrow(RULES[name], kind, kinds[kind], result)
@@ -102,7 +102,7 @@ class Identifier:
 
     def _dims_for(self, kind: str) -> int | None:
         """The number of axes in which it does this kind of pooling at all."""
-        for dims in [self._recipe.dims] if self._recipe.dims else (2, 1, 3):
+        for dims in [self._space.dims] if self._space.dims else (2, 1, 3):
             answered = (self._sighting(probe, "y") for probe in self._probes(kind, dims, "plain")[:_MAX_REFUSALS])
             sightings = list(itertools.islice(filter(None, answered), 3))
             if sightings and all(self._fitting(sighting) for sighting in sightings):
@@ -147,10 +147,10 @@ class Identifier:
 
     def _styles(self, rule: Rule) -> list[str]:
         """Which probes matter to a rule is found by trying them; only the requests that they are made of differ."""
-        is_free = not any(self._recipe.pinned.get(name) for name in ("kernel", "global_pool", "output_size"))
+        is_free = not any(self._space.pinned.get(name) for name in ("kernel", "global_pool", "output_size"))
         styles = ["sliding", *["flagged"] * (rule.kinds == ("avg",))]
         styles += ["adaptive"] * (is_free and rule.acts_on == "windows") + ["wild"]
-        return styles + ["transposed"] * (rule.results == ("indices",) and "layout" not in self._recipe.pinned)
+        return styles + ["transposed"] * (rule.results == ("indices",) and "layout" not in self._space.pinned)
 
     def _told_apart(self, probe: Case, rule: Rule, result: str, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
         likeliest, x = {name: left[0] for name, left in self._possible.items()}, Source.of(probe.x, "x")
@@ -217,7 +217,7 @@ def _plan(probe: Case, rules: Mapping[str, str], result: str) -> Plan | None:
         return None
     plan = replace(plan, rules=plan.rules.overridden(rules))
     is_refused = plan.requantises and plan.element.size == 8 and plan.rules.scaling != "exact"
-    return None if is_refused else essence(plan, result, probe.aim not in ("NaN", "infinite"))
+    return None if is_refused else normal_form(plan, result, probe.pattern not in ("NaN", "infinite"))
 
 
 @lru_cache(maxsize=64)
@@ -263,9 +263,9 @@ def _distance(dialect: str, sightings: Mapping[str, list[_Sighting]], irregular:
             plan = resolve(op, case.x.shape, case.x.dtype, task)
         except PoolError:
             return None
-        paths = _mixtures(unsteady if case.aim in NOT_FINITE else {})
+        paths = _mixtures(unsteady if case.pattern in NOT_FINITE else {})
         if not any(sighting.fits(replace(plan, rules=plan.rules.overridden(path)), lenient=True) for path in paths):
             return None
-        left_open += not sighting.fits(plan) or (plan.rules.nan == "open" and case.aim == "NaN")
+        left_open += not sighting.fits(plan) or (plan.rules.nan == "open" and case.pattern == "NaN")
         refused += not all(limit.holds(Request(op, plan, task)) for limit in DIALECTS[dialect].all_limits)
     return refused, left_open

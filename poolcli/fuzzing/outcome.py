@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from poolcli.casefiles.case import Case
 from poolcli.errors import PoolError
 from poolcli.explaining.causes.cause import Evidence
 from poolcli.explaining.report import Report
 from poolcli.explaining.verdict import examined
-from poolcli.fuzzing.subject import Answer
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Tolerance
-from poolcli.suites.case import Case
+from poolcli.subjects.subject import Answer
 from poolcli.tensors.blocks import Source
 
 OUTCOMES = ("passed", "wrong", "crashed", "timed_out", "unsupported")

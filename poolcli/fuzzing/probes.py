@@ -6,48 +6,55 @@ from typing import Any
 
 import numpy as np
 
+from poolcli.casefiles.case import Case
 from poolcli.core.plan import Plan
 from poolcli.core.rules import LAYOUTS
 from poolcli.errors import PoolError
+from poolcli.generation import data
+from poolcli.generation.space import CaseSpace
 from poolcli.pool import Pool, edited
 from poolcli.request.resolve import resolve
-from poolcli.suites import data
-from poolcli.suites.case import Case
-from poolcli.suites.recipe import Recipe
 
 RARE_STYLES = ("adaptive", "wild", "transposed")
-_PER_AIM = 24
-_SEARCH_AIMS = ("negative", "ties", "negative", "infinite", "NaN")  # in this order, so that odd NaN spoils least
-_SUM_AIMS = ("plain", "plain", "positive")
-_INTEGER_AIMS = ("plain", "halves", "halves", "negative", "ties")
+_PER_PATTERN = 24
+_SEARCH_PATTERNS = ("negative", "ties", "negative", "infinite", "NaN")  # in this order, so that odd NaN spoils least
+_SUM_PATTERNS = ("plain", "plain", "positive")
+_INTEGER_PATTERNS = ("plain", "halves", "halves", "negative", "ties")
 
 
-def probes(recipe: Recipe, kind: str, dims: int, style: str) -> Iterator[Case]:
+def probes(space: CaseSpace, kind: str, dims: int, style: str) -> Iterator[Case]:
     """`style` is "plain", "sliding", "flagged", "adaptive", "wild" or "transposed". The last three are rare."""
-    rng, floats = random.Random(f"{recipe.seed} {kind} {dims} {style}"), recipe.dtype.kind not in "iu"
-    aims: Sequence[str] = (_SEARCH_AIMS if kind in ("max", "min") else _SUM_AIMS) if floats else _INTEGER_AIMS
+    rng, floats = random.Random(f"{space.seed} {kind} {dims} {style}"), space.dtype.kind not in "iu"
+    patterns: Sequence[str] = (
+        (_SEARCH_PATTERNS if kind in ("max", "min") else _SUM_PATTERNS) if floats else _INTEGER_PATTERNS
+    )
     if style in ("plain", "transposed"):  # every window has a winner, whatever the search starts from
-        aims = ("positive" if floats else "plain",)
-    aims_used = aims[: 1 if style in RARE_STYLES else None]
-    layout = LAYOUTS[recipe.layout == LAYOUTS[0]] if style == "transposed" else recipe.layout
-    for aim in (aim for aim in aims_used for _ in range(_PER_AIM) if not (recipe.finite and aim in data.NOT_FINITE)):
+        patterns = ("positive" if floats else "plain",)
+    patterns_used = patterns[: 1 if style in RARE_STYLES else None]
+    layout = LAYOUTS[space.layout == LAYOUTS[0]] if style == "transposed" else space.layout
+    for pattern in (
+        pattern
+        for pattern in patterns_used
+        for _ in range(_PER_PATTERN)
+        if not (space.finite and pattern in data.NOT_FINITE)
+    ):
         options: dict[str, Any] = {"dialect": "torch", "kind": kind, "dims": dims, "layout": layout}
-        options |= _options(rng, recipe, kind, dims, style)
+        options |= _options(rng, space, kind, dims, style)
         try:
-            options.update(recipe.pinned, strict=False)
+            options.update(space.pinned, strict=False)
             op = Pool(**options)
-            spans = resolve(op, (0, *[2**20] * dims, *[1] * (layout == "channels-last")), recipe.dtype).axes
+            spans = resolve(op, (0, *[2**20] * dims, *[1] * (layout == "channels-last")), space.dtype).axes
             sizes = [(axis.span if op.kernel else 5) + rng.randint(0, 5) for axis in spans]
-            shape = recipe.nearest((2, *sizes, 3) if layout == "channels-last" else (2, 3, *sizes))
-            plan = resolve(op, shape, recipe.dtype)
+            shape = space.nearest((2, *sizes, 3) if layout == "channels-last" else (2, 3, *sizes))
+            plan = resolve(op, shape, space.dtype)
             if style == "adaptive" and _same_numbers_when_fixed(op, plan):
                 continue
         except PoolError:
             continue
         numbers = np.random.default_rng(rng.getrandbits(64))
-        x = data.draw_x(numbers, plan, aim)
+        x = data.draw_x(numbers, plan, pattern)
         x = np.abs(x) if style == "plain" and floats and kind != "min" else x
-        yield Case(op, x, data.draw_dy(numbers, plan) if floats else None, "probe", aim)
+        yield Case(op, x, data.draw_dy(numbers, plan) if floats else None, "probe", pattern)
 
 
 def _same_numbers_when_fixed(op: Pool, plan: Plan) -> bool:
@@ -56,13 +63,13 @@ def _same_numbers_when_fixed(op: Pool, plan: Plan) -> bool:
     return fixed.window_numbers() == plan.window_numbers()
 
 
-def _options(rng: random.Random, recipe: Recipe, kind: str, dims: int, style: str) -> dict[str, Any]:
+def _options(rng: random.Random, space: CaseSpace, kind: str, dims: int, style: str) -> dict[str, Any]:
     options: dict[str, Any] = {"power": 2 if style == "plain" else rng.choice((1, 2, 3))} if kind == "lp" else {}
-    if kind == "avg" and recipe.dtype.kind in "iu" and recipe.dtype.itemsize == 1:
+    if kind == "avg" and space.dtype.kind in "iu" and space.dtype.itemsize == 1:
         options |= {"zero_point": rng.choice((0, 1, 3, 10, 77)), "scale": 0.0625}
     if style == "adaptive":
         return options | {"output_size": [rng.randint(2, 4) for _ in range(dims)]}
-    if recipe.said.kernel is None:
+    if space.said.kernel is None:
         return options
     kernel = [rng.randint(2, 5 if dims < 3 else 4) for _ in range(dims)]
     options |= {"kernel": kernel, "stride": [rng.randint(1, 3) for _ in kernel]}

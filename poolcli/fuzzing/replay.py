@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from poolcli.casefiles.case import Case
+from poolcli.casefiles.fixtures import Fixture
 from poolcli.compute.engine import Job
 from poolcli.core import pieces
 from poolcli.errors import PoolError
 from poolcli.explaining.search import Explainer
 from poolcli.explaining.verdict import explained
 from poolcli.fuzzing.outcome import Outcome, judged
-from poolcli.fuzzing.subject import Answer
 from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import edited
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
-from poolcli.suites.case import Case
-from poolcli.suites.fixtures import Fixture
+from poolcli.subjects.subject import Answer
 from poolcli.tensors.blocks import Source
 
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from poolcli.casefiles.case import Case
 from poolcli.core.spelling import counted, option
 from poolcli.explaining.report import Explanation
 from poolcli.fuzzing.finding import Finding
 from poolcli.fuzzing.outcome import OUTCOMES
-from poolcli.suites.case import Case
-from poolcli.suites.coverage import Coverage
+from poolcli.generation.coverage import Coverage
 
 
-class Result(NamedTuple):
+class CaseRecord(NamedTuple):
     name: str
     outcome: str
     detail: str
@@ -23,7 +23,7 @@ class FuzzReport:
     """True if the run passed; `str` gives what the command prints."""
 
     seed: int
-    results: list[Result]
+    results: list[CaseRecord]
     finding: Finding | None
     coverage: Coverage
     min_passed: int
@@ -81,7 +81,7 @@ class FuzzReport:
         }
 
 
-def tally(results: list[Result]) -> dict[str, int]:
+def tally(results: list[CaseRecord]) -> dict[str, int]:
     return {kind: sum(result.outcome == kind for result in results) for kind in OUTCOMES}
 
 

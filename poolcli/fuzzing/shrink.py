@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from poolcli.casefiles.case import Case
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
 from poolcli.core.options import options_of
+from poolcli.generation.space import CaseSpace
 from poolcli.pool import Pool
-from poolcli.suites.case import Case
-from poolcli.suites.recipe import Recipe
 
 _SMALL = 32  # input elements
 _PLAIN = 1000  # whole numbers up to this are easy to read
@@ -22,8 +22,8 @@ _PLAIN = 1000  # whole numbers up to this are easy to read
 class Shrinker:
     """`fails` runs the subject, so it is called at most `budget` times, until a deadline, and never twice alike."""
 
-    def __init__(self, recipe: Recipe, fails: Callable[[Case], bool], budget: int, deadline: float) -> None:
-        self._recipe, self._fails, self._budget, self._deadline = recipe, fails, budget, deadline
+    def __init__(self, space: CaseSpace, fails: Callable[[Case], bool], budget: int, deadline: float) -> None:
+        self._space, self._fails, self._budget, self._deadline = space, fails, budget, deadline
         self._seen: set[tuple[object, ...]] = set()
 
     def shrink(self, case: Case, fresh_starts: Iterable[Case] = ()) -> Case:
@@ -51,11 +51,11 @@ class Shrinker:
         return self._fails(case)
 
     def _smaller(self, case: Case) -> Iterator[Case]:
-        recipe, steps = self._recipe, (_fewer_planes, _fewer_axes, _crops, _simpler, _unquantised)
+        space, steps = self._space, (_fewer_planes, _fewer_axes, _crops, _simpler, _unquantised)
         for changes, x in itertools.chain.from_iterable(step(case) for step in steps):
             options = {**options_of(case.op), **changes}
-            if x.size and not changes.keys() & recipe.pinned.keys() and recipe.accepts(options, x.shape):
-                shape = recipe.plan_for(options, x.shape).output_shape
+            if x.size and not changes.keys() & space.pinned.keys() and space.accepts(options, x.shape):
+                shape = space.plan_for(options, x.shape).output_shape
                 dy = None if case.dy is None else np.resize(case.dy, shape)
                 yield replace(case, op=Pool(**options), x=x.copy(), dy=dy)
 

@@ -11,36 +11,36 @@ from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Box, Piece
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
-from poolcli.judging import allowance, ties
-from poolcli.judging.printing import Printing
-from poolcli.judging.scenes import Flow, Model, Output
+from poolcli.judging import accepted, ties
+from poolcli.judging.blocks import FaultModel, GradientBlock, OutputBlock
+from poolcli.judging.text_rounding import TextRounding
 from poolcli.judging.tolerance import EXACT, Comparison, Tolerance, finite
 from poolcli.reference.backend import Reference, by_window, gradient_by_window, pooling
 from poolcli.tensors.blocks import Source
 
-_FAULTLESS = Model(results=())
+_FAULTLESS = FaultModel(results=())
 
 
 @dataclass(frozen=True)
 class Judge:
-    """`claims` maps "y", "indices" and "dx" to the tensors on trial.
+    """`results` maps "y", "indices" and "dx" to the tensors on trial.
 
     `answers` may hold a device's results, or recorded ones, which then stand in for the reference's values.
     """
 
     x: Source
-    claims: Mapping[str, Source]
+    results: Mapping[str, Source]
     gradient: Gradient = field(default_factory=Gradient)
     tolerance: Tolerance = field(default_factory=Tolerance)
     answers: Mapping[str, Source] = field(default_factory=dict)
     lenient: bool = True  # toward what the rules leave to a framework's code path
     thorough: bool = True  # else it spares the work that only a report or a rare routing needs
-    _ledger: dict[tuple[Plan, range, Model], Array] = field(default_factory=dict, init=False, repr=False)
+    _ledger: dict[tuple[Plan, range, FaultModel], Array] = field(default_factory=dict, init=False, repr=False)
 
     def fits(self, plan: Plan, name: str) -> bool:
         dy = self.gradient.dy
         dy_fits = name != "dx" or dy is None or dy.shape == plan.output_shape
-        return dy_fits and self.claims[name].shape == RESULTS[name].shape(plan)
+        return dy_fits and self.results[name].shape == RESULTS[name].shape(plan)
 
     def pieces(self, plan: Plan, name: str) -> Iterator[Piece]:
         return pieces.split(plan, Reference().budget(plan), backward=name == "dx")
@@ -49,7 +49,7 @@ class Judge:
         parts = (self.compare(plan, name, piece) for piece in self.pieces(plan, name))
         return self.fits(plan, name) and not any(part.wrong(plan.element).any() for part in parts)
 
-    def compare(self, plan: Plan, name: str, piece: Piece, model: Model | None = None) -> Comparison:
+    def compare(self, plan: Plan, name: str, piece: Piece, model: FaultModel | None = None) -> Comparison:
         """Under a `model`, what is expected is what a program with that fault gives."""
         model = model if model and name in model.results else _FAULTLESS
         piece = pieces.widened(plan, piece, name == "dx") if model.strays else piece
@@ -58,59 +58,59 @@ class Judge:
             if name in self.answers:  # both sides may then be off
                 answer = dtypes.numbers(self.answers[name].block(plan, piece.owned))
                 found = replace(found, expected=np.where(found.waived, found.expected, answer), bound=2 * found.bound)
-            if printing := self.printing(name):
+            if printing := self.text_rounding(name):
                 found = self._as_printed(plan, name, piece, model, found, printing)
             if model.afterwards:
                 found = model.afterwards(found)
             bound = found.bound if name == "indices" else self.tolerance.bound(found.expected, found.bound)
         return replace(found, bound=np.broadcast_to(bound, found.actual.shape))
 
-    def printing(self, name: str) -> Printing | None:
-        return Printing.of(self.x, name, self.claims[name], self.gradient, self.tolerance)
+    def text_rounding(self, name: str) -> TextRounding | None:
+        return TextRounding.of(self.x, name, self.results[name], self.gradient, self.tolerance)
 
     def _as_printed(
-        self, plan: Plan, name: str, piece: Piece, model: Model, found: Comparison, printing: Printing
+        self, plan: Plan, name: str, piece: Piece, model: FaultModel, found: Comparison, printing: TextRounding
     ) -> Comparison:
         if name == "dx":
-            scene = self._flow(plan, piece, model) if all(piece.windows) else None
-            indices = self._indices(plan, piece) if scene else None
-            return printing.for_gradient(found, scene, self._earlier(plan, piece), indices)
+            block = self._gradient_block(plan, piece, model) if all(piece.windows) else None
+            indices = self._indices(plan, piece) if block else None
+            return printing.for_gradient(found, block, self._earlier(plan, piece), indices)
         pooled = (model.pooling or pooling)(plan, piece, self.x.block(plan, piece.cells))
         return printing.for_output(found, pooled) if name == "y" else printing.for_indices(found, pooled)
 
     def _indices(self, plan: Plan, piece: Piece) -> Array | None:
-        indexed = "indices" in self.claims and self.fits(plan, "indices")
-        return by_window(self._claimed(plan, "indices", piece.windows)) if indexed else None
+        indexed = "indices" in self.results and self.fits(plan, "indices")
+        return by_window(self._result_block(plan, "indices", piece.windows)) if indexed else None
 
-    def _claimed(self, plan: Plan, name: str, box: Box) -> Array:
-        return dtypes.numbers(self.claims[name].block(plan, box))
+    def _result_block(self, plan: Plan, name: str, box: Box) -> Array:
+        return dtypes.numbers(self.results[name].block(plan, box))
 
-    def _output(self, plan: Plan, name: str, piece: Piece, model: Model) -> Comparison:
-        actual = self._claimed(plan, name, piece.owned)
-        scene = Output((model.pooling or pooling)(plan, piece, self.x.block(plan, piece.cells)), by_window(actual))
+    def _output(self, plan: Plan, name: str, piece: Piece, model: FaultModel) -> Comparison:
+        actual = self._result_block(plan, name, piece.owned)
+        block = OutputBlock((model.pooling or pooling)(plan, piece, self.x.block(plan, piece.cells)), by_window(actual))
         if name == "indices":
-            found = allowance.for_indices(scene, self.tolerance.any_tie, self.lenient)
+            found = accepted.for_indices(block, self.tolerance.any_tie, self.lenient)
         else:
-            found = allowance.for_output(scene, self.lenient, self.thorough)
-            found = replace(found, expected=model.output(scene, found.bound)) if model.output else found
-        return found.each(lambda array: np.broadcast_to(array, scene.actual.shape).reshape(actual.shape))
+            found = accepted.for_output(block, self.lenient, self.thorough)
+            found = replace(found, expected=model.output(block, found.bound)) if model.output else found
+        return found.each(lambda array: np.broadcast_to(array, block.actual.shape).reshape(actual.shape))
 
-    def _gradient(self, plan: Plan, piece: Piece, model: Model) -> Comparison:
-        actual, earlier = self._claimed(plan, "dx", piece.owned), self._earlier(plan, piece)
+    def _gradient(self, plan: Plan, piece: Piece, model: FaultModel) -> Comparison:
+        actual, earlier = self._result_block(plan, "dx", piece.owned), self._earlier(plan, piece)
         if all(piece.windows):
-            scene = self._flow(plan, piece, model)
-            found = allowance.for_gradient(scene)
+            block = self._gradient_block(plan, piece, model)
+            found = accepted.for_gradient(block)
             if model.gradient:
-                found = replace(found, expected=model.gradient(scene))
+                found = replace(found, expected=model.gradient(block))
             if self.lenient:
-                found = allowance.with_open_cells(found, scene)
+                found = accepted.with_open_cells(found, block)
             if self.tolerance.any_tie and plan.selects and not model.gradient:
-                found = self._rerouted(plan, piece, model, scene, found)
+                found = self._rerouted(plan, piece, model, block, found)
             found = found.each(lambda array: array[piece.crop])
         else:
             found = Comparison(actual - earlier, np.zeros(actual.shape), EXACT)
         if plan.kind == "lp":
-            found = allowance.with_idle_powers(found, plan, dtypes.numbers(self.x.block(plan, piece.owned)))
+            found = accepted.with_idle_powers(found, plan, dtypes.numbers(self.x.block(plan, piece.owned)))
         found = replace(found, actual=actual, expected=found.expected + earlier)
         if not self.gradient.accumulate:
             return found
@@ -121,45 +121,49 @@ class Judge:
         added = self.gradient.accumulate
         return dtypes.numbers(added.block(plan, piece.owned)).astype(np.float64) if added else np.zeros(())
 
-    def _flow(self, plan: Plan, piece: Piece, model: Model) -> Flow:
+    def _gradient_block(self, plan: Plan, piece: Piece, model: FaultModel) -> GradientBlock:
         x, theirs = self.x.block(plan, piece.cells), np.zeros(pieces.block_shape(plan, piece.cells))
-        theirs[piece.crop] = self._claimed(plan, "dx", piece.owned) - self._earlier(plan, piece)
+        theirs[piece.crop] = self._result_block(plan, "dx", piece.owned) - self._earlier(plan, piece)
         pooled = (model.pooling or pooling)(plan, piece, x)
         dy = gradient_by_window(self.gradient.dy_block(plan, piece, lambda: pooled.y))
-        return Flow(pooled, dy, theirs, piece.crop, self.gradient.loss)
+        return GradientBlock(pooled, dy, theirs, piece.crop, self.gradient.loss)
 
-    def _rerouted(self, plan: Plan, piece: Piece, model: Model, scene: Flow, own: Comparison) -> Comparison:
+    def _rerouted(
+        self, plan: Plan, piece: Piece, model: FaultModel, block: GradientBlock, own: Comparison
+    ) -> Comparison:
         """Accepts each plane that follows a usual routing or the indices, and else each cell of a legal one."""
-        is_whole, printing = piece.owned[1:] == pieces.all_cells(plan)[1:], self.printing("dx")
-        tolerance = printing.tolerance(scene, is_whole) if printing else self.tolerance
+        is_whole, printing = piece.owned[1:] == pieces.all_cells(plan)[1:], self.text_rounding("dx")
+        tolerance = printing.tolerance(block, is_whole) if printing else self.tolerance
 
         def held_to_tolerance(found: Comparison) -> Comparison:
             return replace(found, bound=tolerance.bound(found.expected, found.bound)).accepting(own.waived)
 
         indices = self._indices(plan, piece)
         indexed = indices is not None
-        routings = ties.usual_routings(scene, indices)
+        routings = ties.usual_routings(block, indices)
         found, settled = own, np.zeros((), bool)
         if indexed and plan.rules.one_winner:
-            found = allowance.for_gradient(scene, next(routings)).accepting(own.unjudged, unjudged=True)
-        settled = ties.accepting_planes(found, held_to_tolerance(found), scene, settled)[1]
+            found = accepted.for_gradient(block, next(routings)).accepting(own.unjudged, unjudged=True)
+        settled = ties.accepting_planes(found, held_to_tolerance(found), block, settled)[1]
         while not settled.all() and (routing := next(routings, None)) is not None:
-            other = held_to_tolerance(allowance.for_gradient(scene, routing))
-            found, settled = ties.accepting_planes(found, other, scene, settled)
+            other = held_to_tolerance(accepted.for_gradient(block, routing))
+            found, settled = ties.accepting_planes(found, other, block, settled)
         if settled.all() or indexed or not (is_whole or self.thorough):
             return found
-        legal = ties.within_reach(scene, tolerance)
-        legal[piece.crop] &= self._balanced(plan, piece, model, scene if is_whole else None, tolerance)
+        legal = ties.within_reach(block, tolerance)
+        legal[piece.crop] &= self._balanced(plan, piece, model, block if is_whole else None, tolerance)
         return found.accepting(legal & ~settled)
 
-    def _balanced(self, plan: Plan, piece: Piece, model: Model, whole: Flow | None, tolerance: Tolerance) -> Array:
+    def _balanced(
+        self, plan: Plan, piece: Piece, model: FaultModel, whole: GradientBlock | None, tolerance: Tolerance
+    ) -> Array:
         """Ties can link a whole plane, so a plane that comes in bands is gone through once more."""
         planes = piece.owned[0]
         if whole:
             return ties.balanced(plan, planes, [(piece, whole)], tolerance)
         if (plan, planes, model) not in self._ledger:
             bands = (band for band in self.pieces(plan, "dx") if band.owned[0] == planes and all(band.windows))
-            scenes = ((band, self._flow(plan, band, model)) for band in bands)
+            blocks = ((band, self._gradient_block(plan, band, model)) for band in bands)
             self._ledger.clear()
-            self._ledger[plan, planes, model] = ties.balanced(plan, planes, scenes, tolerance)
+            self._ledger[plan, planes, model] = ties.balanced(plan, planes, blocks, tolerance)
         return self._ledger[plan, planes, model][(slice(None), *(slice(p.start, p.stop) for p in piece.owned[1:]))]

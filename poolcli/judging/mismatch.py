@@ -9,7 +9,7 @@ from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
-from poolcli.judging import whereabouts
+from poolcli.judging import location
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Comparison
 from poolcli.reference.sums import Sums
@@ -52,15 +52,15 @@ class Mismatch:
 
 
 def described(judge: Judge, plan: Plan, name: str, wrong: Array, worst: Element) -> Mismatch:
-    """`wrong` marks the elements, with the axes of `whereabouts`."""
-    shape, worst = judge.claims[name].shape, replace(worst, window=_window(judge, plan, name, worst.position))
-    where, picture = whereabouts.describe(wrong), whereabouts.picture(wrong)
+    """`wrong` marks the elements, with the axes of `location`."""
+    shape, worst = judge.results[name].shape, replace(worst, window=_window(judge, plan, name, worst.position))
+    where, picture = location.describe(wrong), location.picture(wrong)
     return Mismatch(name, shape, shape, int(np.count_nonzero(wrong)), wrong.size, worst, where, picture)
 
 
 def misshapen(judge: Judge, plan: Plan, name: str) -> Mismatch:
-    shape, expected = judge.claims[name].shape, RESULTS[name].shape(plan)
-    total, pooled = math.prod(shape), list(whereabouts.AXES[5 - len(plan.axes) :])
+    shape, expected = judge.results[name].shape, RESULTS[name].shape(plan)
+    total, pooled = math.prod(shape), list(location.AXES[5 - len(plan.axes) :])
     nouns = ["sample"] * len(plan.leading) + pooled + ["channel"] * len(plan.trailing)
     if plan.leading and not plan.trailing:
         nouns[len(plan.leading) - 1] = "channel"

@@ -9,50 +9,50 @@ from poolcli.core import pieces
 from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
-from poolcli.judging import allowance, bounds
-from poolcli.judging.scenes import Flow
+from poolcli.judging import accepted, bounds
+from poolcli.judging.blocks import GradientBlock
 from poolcli.judging.tolerance import Comparison, Tolerance, finite
 from poolcli.reference.extremes import Extremes
 
 
-def usual_routings(scene: Flow, indices: Array | None) -> Iterator[Array]:
+def usual_routings(block: GradientBlock, indices: Array | None) -> Iterator[Array]:
     """What each tap adds under the other tie rules; or, given indices, under those alone."""
-    pooled = _extremes(scene)
+    pooled = _extremes(block)
     if indices is not None:
-        named = pooled.named_by(indices) & allowance.eligible(pooled)
-        yield np.where(np.where(named.any(axis=1, keepdims=True), named, pooled.takers()), scene.dy[:, None], 0.0)
+        named = pooled.named_by(indices) & accepted.eligible(pooled)
+        yield np.where(np.where(named.any(axis=1, keepdims=True), named, pooled.takers()), block.dy[:, None], 0.0)
         return
     for ties in ("first", "last", "column"):
-        yield np.where(pooled.winners(ties), scene.dy[:, None], 0.0)
-    yield np.where(pooled.hits, scene.dy[:, None], 0.0)
-    yield np.where(pooled.hits, (scene.dy / np.maximum(pooled.hits.sum(axis=1), 1))[:, None], 0.0)
+        yield np.where(pooled.winners(ties), block.dy[:, None], 0.0)
+    yield np.where(pooled.hits, block.dy[:, None], 0.0)
+    yield np.where(pooled.hits, (block.dy / np.maximum(pooled.hits.sum(axis=1), 1))[:, None], 0.0)
 
 
-def within_reach(scene: Flow, tolerance: Tolerance) -> Array:
+def within_reach(block: GradientBlock, tolerance: Tolerance) -> Array:
     """The cells that hold no more and no less than their windows can give."""
-    pooled = _extremes(scene)
-    windows, taps = pooled.windows, allowance.eligible(pooled)
-    offered = np.where(taps, scene.dy[:, None], 0.0)
+    pooled = _extremes(block)
+    windows, taps = pooled.windows, accepted.eligible(pooled)
+    offered = np.where(taps, block.dy[:, None], 0.0)
     only_taker = taps.sum(axis=1, keepdims=True) == 1
     least = windows.scatter(np.where(only_taker, offered, np.minimum(offered, 0)))
     most = windows.scatter(np.where(only_taker, offered, np.maximum(offered, 0)))
-    slack = tolerance.bound(scene.dx, allowance.for_gradient(scene, offered).bound)
-    return np.asarray((least - slack <= scene.actual) & (scene.actual <= most + slack))
+    slack = tolerance.bound(block.dx, accepted.for_gradient(block, offered).bound)
+    return np.asarray((least - slack <= block.actual) & (block.actual <= most + slack))
 
 
-def balanced(plan: Plan, planes: range, scenes: Iterable[tuple[Piece, Flow]], tolerance: Tolerance) -> Array:
+def balanced(plan: Plan, planes: range, blocks: Iterable[tuple[Piece, GradientBlock]], tolerance: Tolerance) -> Array:
     """The cells of these planes whose group of ties, linked by any chain of windows, holds its windows' gradient.
 
     Only three numbers are kept for each cell, so the pieces may be small.
     """
     shape = pieces.block_shape(plan, (planes, *pieces.all_cells(plan)[1:]))
     leaders, surplus, slack = np.arange(np.prod(shape)), np.zeros(shape), np.zeros(shape)
-    for piece, scene in scenes:
-        pooled, owned = _extremes(scene), _slices(planes, piece.owned)
-        taps = allowance.eligible(pooled)
-        due = pooled.windows.scatter(np.where(taps, (scene.dy / np.maximum(taps.sum(axis=1), 1))[:, None], 0.0))
-        surplus[owned] = np.where(scene.actual == due, 0, scene.actual - due)[scene.owned]
-        slack[owned] = tolerance.bound(due, finite(_rounding(scene, taps)))[scene.owned]
+    for piece, block in blocks:
+        pooled, owned = _extremes(block), _slices(planes, piece.owned)
+        taps = accepted.eligible(pooled)
+        due = pooled.windows.scatter(np.where(taps, (block.dy / np.maximum(taps.sum(axis=1), 1))[:, None], 0.0))
+        surplus[owned] = np.where(block.actual == due, 0, block.actual - due)[block.owned]
+        slack[owned] = tolerance.bound(due, finite(_rounding(block, taps)))[block.owned]
         places = np.mgrid[(*_slices(planes, piece.cells), slice(plan.channels))]
         _link(leaders, np.asarray(np.ravel_multi_index(tuple(places), shape)), pooled, taps)
     group = _leaders_of(leaders, np.arange(leaders.size))
@@ -60,24 +60,26 @@ def balanced(plan: Plan, planes: range, scenes: Iterable[tuple[Piece, Flow]], to
     return np.asarray((np.abs(excess) <= allowed)[group].reshape(shape))
 
 
-def accepting_planes(found: Comparison, other: Comparison, scene: Flow, settled: Array) -> tuple[Comparison, Array]:
+def accepting_planes(
+    found: Comparison, other: Comparison, block: GradientBlock, settled: Array
+) -> tuple[Comparison, Array]:
     """Takes `other` for each plane that is not `settled` yet and that it fits throughout."""
-    fits = ~other.wrong(scene.pooled.plan.element)[scene.owned].any(axis=(1, 2, 3), keepdims=True) & ~settled
+    fits = ~other.wrong(block.pooled.plan.element)[block.owned].any(axis=(1, 2, 3), keepdims=True) & ~settled
     taken = np.broadcast_to(fits, found.actual.shape)
     return replace(found.accepting(taken), narrow=np.where(taken, other.narrow, found.narrow)), settled | fits
 
 
-def _rounding(scene: Flow, taps: Array) -> Array:
+def _rounding(block: GradientBlock, taps: Array) -> Array:
     """Each cell's part of the error in its group's total.
 
     The worst case, every window adding to every cell, would hide a lost gradient in the narrow types. So this goes
     by what the cell holds: one window's gradient or nothing has no error, but for terms too small to have changed it.
     """
-    windows, element = scene.pooled.windows, scene.pooled.plan.element
-    sizes, held = np.where(taps, np.abs(scene.dy)[:, None], 0.0), np.abs(scene.actual)
+    windows, element = block.pooled.windows, block.pooled.plan.element
+    sizes, held = np.where(taps, np.abs(block.dy)[:, None], 0.0), np.abs(block.actual)
     count, sharers = windows.scatter(taps), np.maximum(taps.sum(axis=1, keepdims=True), 1)
-    at_tap = windows.gather(scene.actual, 0.0)
-    is_a_sum = (held > 0) & (windows.scatter(taps & (at_tap == scene.dy[:, None])) == 0)
+    at_tap = windows.gather(block.actual, 0.0)
+    is_a_sum = (held > 0) & (windows.scatter(taps & (at_tap == block.dy[:, None])) == 0)
     largest = windows.scatter(sizes, np.maximum)
     additions = np.minimum(count, 1 + held * count / windows.scatter(sizes))
     summed = (2 * element.roundoff * (held + np.minimum(largest, held * count)) + element.smallest) * additions
@@ -108,6 +110,6 @@ def _slices(planes: range, box: pieces.Box) -> tuple[slice, ...]:
     return (slice(first, first + len(box[0])), *(slice(part.start, part.stop) for part in box[1:]))
 
 
-def _extremes(scene: Flow) -> Extremes:
-    assert isinstance(scene.pooled, Extremes)
-    return scene.pooled
+def _extremes(block: GradientBlock) -> Extremes:
+    assert isinstance(block.pooled, Extremes)
+    return block.pooled

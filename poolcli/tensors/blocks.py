@@ -14,7 +14,7 @@ from poolcli.core.pieces import Box, block_shape
 from poolcli.core.plan import Plan
 from poolcli.errors import PoolError
 from poolcli.tensors import frameworks, memory
-from poolcli.tensors.digits import Digits
+from poolcli.tensors.text.digits import Digits
 
 _SLAB_BYTES = 2**25
 

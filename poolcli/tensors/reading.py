@@ -71,9 +71,9 @@ def _open(file: IO[bytes], path: str, name: str, member: str | None, assumed: As
     if member is not None:
         raise PoolError(f"{name} names an array in an archive, but the file is no .npz; drop the :{member}")
     if suffix in (".txt", ".json"):
-        from poolcli.tensors import text
+        from poolcli.tensors.text import reader
 
-        return text.read(start + file.read(text.MAX_BYTES), name, assumed)
+        return reader.read(start + file.read(reader.MAX_BYTES), name, assumed)
     if suffix == ".pb":
         from poolcli.tensors import containers
 

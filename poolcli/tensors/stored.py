@@ -12,7 +12,7 @@ from poolcli.core.spelling import counted, spell_shape
 from poolcli.errors import PoolError
 from poolcli.tensors import header
 from poolcli.tensors.blocks import Source
-from poolcli.tensors.digits import Digits
+from poolcli.tensors.text.digits import Digits
 
 
 @dataclass(frozen=True)

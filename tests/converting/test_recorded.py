@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 import poolcli
+from poolcli.casefiles.fixtures import find_files, read_cases
 from poolcli.converting import steps
 from poolcli.core import dtypes
 from poolcli.dialects import DIALECTS
-from poolcli.suites.fixtures import find_files, read_cases
 from tests.converting.following import assert_really_differs, assert_same, finite_windows, follow
 from tests.support.command import ROOT
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import poolcli
-from poolcli.suites.fixtures import read_cases
+from poolcli.casefiles.fixtures import read_cases
 from tests.support.command import ROOT
 
 FAULTS = list(read_cases(ROOT / "tests/recorded/faults.jsonl"))

@@ -64,7 +64,7 @@ def test_a_raising_function_is_a_crash_with_its_own_traceback():
     report = poolcli.fuzz(lambda x, case: x[99, 99], **PINS)
     assert report.counts["crashed"] == 30
     assert (
-        "test_function.py" in str(report) and "IndexError" in str(report) and "fuzzing/function.py" not in str(report)
+        "test_function.py" in str(report) and "IndexError" in str(report) and "subjects/function.py" not in str(report)
     )
 
 

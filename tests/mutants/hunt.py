@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from poolcli.fuzzing.campaign import Campaign
-from poolcli.fuzzing.library import compiled
 from poolcli.fuzzing.outcome import judged
+from poolcli.generation.design import Design
+from poolcli.generation.space import CaseSpace
 from poolcli.judging.tolerance import Tolerance
-from poolcli.suites.generate import Design
-from poolcli.suites.recipe import Recipe
+from poolcli.subjects.library import compiled
 
 FOLDER = Path(__file__).parent
 SOURCES = [str(path) for path in sorted(FOLDER.glob("*.c"))]
@@ -37,7 +37,7 @@ def hunt(kernel, pins, seed):
 
     A case is judged only where the answer is not the right kernel's, which spares nearly all the time.
     """
-    design = Design(Recipe.of(dialect="torch", seed=seed, backward=True, **json.loads(pins)))
+    design = Design(CaseSpace.of(dialect="torch", seed=seed, backward=True, **json.loads(pins)))
     cases = sorted(design.cases(), key=lambda case: case.work)
     with planted(kernel, "none"):
         supported = [(case, answer) for case in cases if (answer := kernel.answer(case)).trouble != "unsupported"]
@@ -67,7 +67,7 @@ def fails(case, answer):
 def explain(kernel, seed):
     for fault in FAULTS:
         with planted(kernel, fault["name"]):
-            report = Campaign(kernel, Recipe.of(dialect="torch", seed=seed, **fault["needs"]), fail_fast=True).run()
+            report = Campaign(kernel, CaseSpace.of(dialect="torch", seed=seed, **fault["needs"]), fail_fast=True).run()
         told = [each.cause for each in report.explanations] or report.finding.outcome.detail.splitlines()[:1]
         print(f"{fault['name']}: {report.failure} {told}\n    {fault['about']}", flush=True)
 

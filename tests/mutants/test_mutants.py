@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from poolcli.fuzzing.library import compiled
+from poolcli.subjects.library import compiled
 from tests.mutants.hunt import PINS, SOURCES, hunt
 
 

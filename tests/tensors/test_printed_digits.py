@@ -10,9 +10,9 @@ from poolcli.compute.engine import Gradient
 from poolcli.explaining.verdict import verdict
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Tolerance
-from poolcli.tensors import text
 from poolcli.tensors.blocks import Source
 from poolcli.tensors.stored import Assumed
+from poolcli.tensors.text import reader
 from tests.support.command import HALVE, invoked
 from tests.tensors.printers import COARSE, torch_style
 
@@ -22,14 +22,14 @@ PAIRS = poolcli.Pool(kernel=(2,), stride=2, dialect="torch")
 def source(tensor, shape=None):
     if not isinstance(tensor, str):
         return Source.of(tensor, "tensor")
-    stored = text.read(tensor.encode(), "tensor", Assumed())
+    stored = reader.read(tensor.encode(), "tensor", Assumed())
     return (stored.shaped(shape) if shape else stored).source()
 
 
-def judged(op, x, dy=None, loss=None, tolerance=None, **claims):
-    claims = {name: source(claim) for name, claim in claims.items()}
+def judged(op, x, dy=None, loss=None, tolerance=None, **results):
+    results = {name: source(result) for name, result in results.items()}
     gradient = Gradient(None if dy is None else source(dy), loss)
-    return verdict(Judge(source(x), claims, gradient, tolerance or Tolerance()), op, explain=False)
+    return verdict(Judge(source(x), results, gradient, tolerance or Tolerance()), op, explain=False)
 
 
 @pytest.mark.parametrize("printer", COARSE)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from poolcli import PoolError
-from poolcli.tensors import text
 from poolcli.tensors.stored import Assumed
+from poolcli.tensors.text import reader
 from tests.tensors.printers import EXACT, PRINTERS
 
 TYPES = ("float32", "float64", "float16", "int8", "uint8", "int32", "int64", "uint64")
@@ -15,7 +15,7 @@ TYPES = ("float32", "float64", "float16", "int8", "uint8", "int32", "int64", "ui
 
 def read(content, dtype=None, read_as=None):
     data = content if isinstance(content, bytes) else content.encode()
-    return text.read(data, "x.txt", Assumed(read_as and np.dtype(read_as), dtype and np.dtype(dtype))).source()
+    return reader.read(data, "x.txt", Assumed(read_as and np.dtype(read_as), dtype and np.dtype(dtype))).source()
 
 
 def drawn(rng):
@@ -159,7 +159,7 @@ def test_long_nonsense_is_refused_quickly(unit):
 
 def test_the_size_limit():
     with pytest.raises(PoolError, match="limit of 16 MiB"):
-        read(b"1 " * (text.MAX_BYTES // 2 + 1))
+        read(b"1 " * (reader.MAX_BYTES // 2 + 1))
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
 from poolcli.explaining.causes.cause import Change, Evidence, cause
+from poolcli.judging.blocks import FaultModel, GradientBlock, OutputBlock, Pooled
 from poolcli.judging.judge import Judge
 from poolcli.judging.narrow import narrow_outputs
-from poolcli.judging.scenes import Flow, Model, Output, Pooled
 from poolcli.judging.tolerance import Comparison, finite
 from poolcli.reference.backend import pooling
 from poolcli.reference.extremes import Extremes
@@ -23,18 +23,18 @@ from poolcli.reference.sums import Sums
 
 @cause("overwritten-gradient", "stores a window's gradient where it should add it, in its losing cells too or not")
 def overwritten_gradient(evidence: Evidence) -> Iterator[Change]:
-    if "dx" not in evidence.judge.claims:
+    if "dx" not in evidence.judge.results:
         return
     name, summary = "overwritten-gradient", "overlapping windows overwrite a cell's gradient instead of adding to it"
-    yield Change(name, summary, model=Model(("dx",), gradient=_one_share))
+    yield Change(name, summary, model=FaultModel(("dx",), gradient=_one_share))
     for order in (1, -1) if evidence.plan.selects else ():
         zeroing = "each window stores its gradient in its winner and zeros in its other cells, over its neighbours'"
-        yield Change(name, zeroing, model=Model(("dx",), gradient=partial(_last_window, order)))
+        yield Change(name, zeroing, model=FaultModel(("dx",), gradient=partial(_last_window, order)))
 
 
-def _one_share(scene: Flow) -> Array:
+def _one_share(block: GradientBlock) -> Array:
     """Which window's share stays depends on loop order, or on a race, so it is the one nearest to theirs."""
-    pooled, windows, gradients, theirs = scene.pooled, scene.pooled.windows, scene.gradients, scene.actual
+    pooled, windows, gradients, theirs = block.pooled, block.pooled.windows, block.gradients, block.actual
     takes = np.broadcast_to(pooled.takers() if isinstance(pooled, Extremes) else windows.exists, gradients.shape)
     distance = np.nan_to_num(np.abs(gradients - windows.gather(theirs, 0.0)), nan=np.finfo(np.float64).max)
     distance = np.where(takes, distance, np.inf)
@@ -43,8 +43,8 @@ def _one_share(scene: Flow) -> Array:
     return np.where(windows.scatter(nearest) > 0, kept, 0.0)
 
 
-def _last_window(order: int, scene: Flow) -> Array:
-    windows, gradients = scene.pooled.windows, scene.gradients
+def _last_window(order: int, block: GradientBlock) -> Array:
+    windows, gradients = block.pooled.windows, block.gradients
     turn = np.broadcast_to(order * np.arange(gradients.shape[2])[:, None], gradients.shape)
     is_last = turn == windows.gather(windows.scatter(turn, np.maximum, -np.inf), np.inf)
     return windows.scatter(np.where(is_last, gradients, 0.0))
@@ -58,8 +58,11 @@ def narrow_type(evidence: Evidence) -> Iterator[Change]:
             stored, read = partial(_stored_in, narrow), partial(_read_as, narrow)
             for what, change in (
                 ("input is", Change("", "", view=read)),
-                ("result is", Change("", "", model=Model(("y", "dx"), afterwards=stored))),
-                ("input and the result are", Change("", "", model=Model(("y", "dx"), afterwards=stored), view=read)),
+                ("result is", Change("", "", model=FaultModel(("y", "dx"), afterwards=stored))),
+                (
+                    "input and the result are",
+                    Change("", "", model=FaultModel(("y", "dx"), afterwards=stored), view=read),
+                ),
             ):
                 summary = f"the {what} rounded to {narrow.name}"
                 yield replace(change, cause="narrow-type", summary=summary, doubt=1, yields=bool(change.model))
@@ -82,13 +85,13 @@ def _stored_in(narrow: ElementType, found: Comparison) -> Comparison:
 def narrow_accumulator(evidence: Evidence) -> Iterator[Change]:
     if not evidence.plan.selects and evidence.plan.element.is_float and evidence.plan.taps > 1:
         summary = "the running sum is kept in too narrow a type"
-        yield Change("narrow-accumulator", summary, model=Model(("y",), output=_summed_narrow))
+        yield Change("narrow-accumulator", summary, model=FaultModel(("y",), output=_summed_narrow))
 
 
-def _summed_narrow(scene: Output, bound: Array) -> Array:
-    pooled, best, fewest = scene.pooled, scene.pooled.y, np.inf
-    for y in narrow_outputs(pooled, scene.actual) if isinstance(pooled, Sums) else ():
-        wrong = Comparison(scene.actual, y, bound).wrong(pooled.plan.element).sum()
+def _summed_narrow(block: OutputBlock, bound: Array) -> Array:
+    pooled, best, fewest = block.pooled, block.pooled.y, np.inf
+    for y in narrow_outputs(pooled, block.actual) if isinstance(pooled, Sums) else ():
+        wrong = Comparison(block.actual, y, bound).wrong(pooled.plan.element).sum()
         if y.any() and wrong < fewest:  # zeros have likelier causes
             best, fewest = y, wrong
         if fewest == 0:
@@ -102,10 +105,10 @@ def wrapped(evidence: Evidence) -> Iterator[Change]:
     if not evidence.plan.requantises:
         return
     summary = f"a result beyond {element.name} wraps around instead of saturating"
-    yield Change("wrapped", summary, model=Model(("y",), partial(_wrapped_result, element)))
+    yield Change("wrapped", summary, model=FaultModel(("y",), partial(_wrapped_result, element)))
     for held_in in (each for each in dtypes.TYPES.values() if not each.is_float and each.size >= element.size):
         for of_codes in {False, bool(evidence.plan.zero_points[0])}:
-            model = Model(("y",), partial(_wrapped_sum, held_in, of_codes))
+            model = FaultModel(("y",), partial(_wrapped_sum, held_in, of_codes))
             is_likely = bool(held_in.lowest) == bool(element.lowest)
             yield Change("wrapped", f"the sum overflows {held_in.name}", model=model, doubt=1, yields=not is_likely)
 
@@ -132,11 +135,11 @@ def _wrap(numbers: Array, element: ElementType) -> Array:
 
 @cause("one-based-indices", "counts its indices from 1")
 def one_based(evidence: Evidence) -> Iterator[Change]:
-    if "indices" in evidence.judge.claims:
+    if "indices" in evidence.judge.results:
         yield Change("one-based-indices", "the indices count from 1", view=_counted_from_zero)
 
 
 def _counted_from_zero(judge: Judge, _: Plan) -> Judge:
-    indices = judge.claims["indices"]
+    indices = judge.results["indices"]
     lowered = np.maximum(indices.array.astype(np.int64) - 1, -1)
-    return replace(judge, claims={**judge.claims, "indices": replace(indices, array=lowered)})
+    return replace(judge, results={**judge.results, "indices": replace(indices, array=lowered)})

@@ -18,7 +18,7 @@ from poolcli.tensors.blocks import Source
 @cause("reshaped, transposed", "has the right values in another shape, or with the channel axis moved")
 def rearranged(evidence: Evidence) -> Iterator[Change]:
     plan, names = evidence.plan, tuple(evidence.failures)
-    if any(evidence.judge.claims[name].shape != RESULTS[name].shape(plan) for name in names):
+    if any(evidence.judge.results[name].shape != RESULTS[name].shape(plan) for name in names):
         summary = "the values are in order, and only the shape differs"
         yield Change("reshaped", summary, view=partial(_undone, names, _reshape))
     summary = f"the result's channel axis comes {'first' if plan.trailing else 'last'}"
@@ -28,13 +28,13 @@ def rearranged(evidence: Evidence) -> Iterator[Change]:
 def _undone(
     names: tuple[str, ...], undo: Callable[[Array, Shape, Plan], Array | None], judge: Judge, plan: Plan
 ) -> Judge | None:
-    claims = dict(judge.claims)
+    results = dict(judge.results)
     for name in names:
-        shape, array = RESULTS[name].shape(plan), claims[name].array
+        shape, array = RESULTS[name].shape(plan), results[name].array
         if array.size != math.prod(shape) or (restored := undo(array, shape, plan)) is None:
             return None
-        claims[name] = replace(claims[name], array=restored)
-    return replace(judge, claims=claims)
+        results[name] = replace(results[name], array=restored)
+    return replace(judge, results=results)
 
 
 def _reshape(array: Array, shape: Shape, _: Plan) -> Array:
@@ -70,13 +70,13 @@ def _other_layout(plan: Plan) -> Plan:
 
 
 def _same_bytes(judge: Judge, plan: Plan) -> Judge | None:
-    if not all(judge.fits(_other_layout(plan), name) for name in judge.claims):
+    if not all(judge.fits(_other_layout(plan), name) for name in judge.results):
         return None
-    dy = judge.gradient.dy if "dx" in judge.claims else None
+    dy = judge.gradient.dy if "dx" in judge.results else None
     return replace(
         judge,
         x=_reshaped(judge.x, plan.input_shape),
-        claims={name: _reshaped(claim, RESULTS[name].shape(plan)) for name, claim in judge.claims.items()},
+        results={name: _reshaped(result, RESULTS[name].shape(plan)) for name, result in judge.results.items()},
         gradient=replace(judge.gradient, dy=dy and _reshaped(dy, plan.output_shape)),
     )
 

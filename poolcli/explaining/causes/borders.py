@@ -12,7 +12,7 @@ from poolcli.core.notation import NAMED_PADDINGS
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Axis, Plan
 from poolcli.explaining.causes.cause import ALL_RESULTS, GUESS, Change, Evidence, Stage, cause
-from poolcli.judging.scenes import Model, Pooled
+from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.judging.tolerance import finite
 from poolcli.reference.backend import by_window, pooling
 from poolcli.reference.sums import Sums
@@ -97,11 +97,11 @@ def _has_border(plan: Plan) -> bool:
     return any(a.lo or a.hi or a.overhangs for a in plan.axes) and max(a.kernel for a in plan.axes) <= _MAX_KERNEL
 
 
-def _laid(lay: Callable[[Axis, range], AxisWindows]) -> Model:
+def _laid(lay: Callable[[Axis, range], AxisWindows]) -> FaultModel:
     def pool(plan: Plan, piece: Piece, x: Array) -> Pooled:
         return pooling(plan, piece, x, Windows(plan.volume, piece.cells[1:], piece.windows[1:], lay))
 
-    return Model(ALL_RESULTS, pool, strays=True)
+    return FaultModel(ALL_RESULTS, pool, strays=True)
 
 
 def _folded(place: Array, turn: int, repeats_edge: int) -> Array:
@@ -136,7 +136,7 @@ def border_divisor(evidence: Evidence) -> Iterator[Change]:
         plan, (range(min(plan.planes, 8, _SOLVED_TAPS // per_plane)), *pieces.all_windows(plan)[1:])
     )
     sums = Sums(plan, piece, judge.x.block(plan, piece.cells))
-    theirs = by_window(dtypes.numbers(judge.claims["y"].block(plan, piece.windows))).astype(np.float64)
+    theirs = by_window(dtypes.numbers(judge.results["y"].block(plan, piece.windows))).astype(np.float64)
     with np.errstate(all="ignore"):
         fitted = finite(sums.total**2).sum(axis=(0, 2)) / finite(sums.total * theirs).sum(axis=(0, 2))
     divisors = np.where(np.isfinite(fitted), np.round(fitted), sums.divisor[:, 0])
@@ -147,7 +147,7 @@ def border_divisor(evidence: Evidence) -> Iterator[Change]:
     is_telling = spacing < (0.25 if evidence.wrong("y") > len(pairs) else 0.002)
     if pairs and is_telling and 1 <= divisors.min() <= divisors.max() <= 4 * np.prod([a.span for a in plan.axes]):
         listed = ", ".join(f"{found:g} for {right:g}" for right, found in pairs[:8]) + ", ..." * (len(pairs) > 8)
-        model = Model(("y", "dx"), partial(_divided_by, divisors.reshape([axis.out for axis in plan.volume])))
+        model = FaultModel(("y", "dx"), partial(_divided_by, divisors.reshape([axis.out for axis in plan.volume])))
         summary = f"the sums are right, but some windows divide by {listed}"
         yield Change("border-divisor", summary, model=model, doubt=GUESS, stage=Stage.SOLVED, yields=True)
 

@@ -11,9 +11,9 @@ import numpy as np
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
-from poolcli.judging.examination import Examination
+from poolcli.judging.blocks import FaultModel
+from poolcli.judging.comparing import TensorComparison
 from poolcli.judging.judge import Judge
-from poolcli.judging.scenes import Model
 from poolcli.judging.tolerance import Comparison
 from poolcli.pool import Pool
 
@@ -39,7 +39,7 @@ class Change:
     cause: str
     summary: str
     options: Mapping[str, Any] = field(default_factory=dict)
-    model: Model | None = None
+    model: FaultModel | None = None
     replan: Callable[[Plan], Plan] | None = None
     view: Callable[[Judge, Plan], Judge | None] | None = None  # the same tensors, read as the new plan needs them
     doubt: int = 0  # the strength of evidence from which a fit is no accident
@@ -60,7 +60,7 @@ class Evidence:
     judge: Judge
     op: Pool
     plan: Plan
-    failures: Mapping[str, Examination]
+    failures: Mapping[str, TensorComparison]
 
     def samples(self, name: str) -> Comparison | None:
         return self.failures[name].samples if name in self.failures else None
@@ -71,12 +71,12 @@ class Evidence:
 
     def values(self, name: str) -> Array:
         """The first of a tensor's."""
-        return dtypes.numbers((self.judge.x if name == "x" else self.judge.claims[name]).array.flat[:_GLANCE])
+        return dtypes.numbers((self.judge.x if name == "x" else self.judge.results[name]).array.flat[:_GLANCE])
 
     @cached_property
     def output_shape(self) -> Shape:
         """As the program has it."""
-        outputs = (self.judge.claims.get("y"), self.judge.claims.get("indices"), self.judge.gradient.dy)
+        outputs = (self.judge.results.get("y"), self.judge.results.get("indices"), self.judge.gradient.dy)
         return next((tensor.shape for tensor in outputs if tensor), self.plan.output_shape)
 
     @cached_property

@@ -13,7 +13,7 @@ from poolcli.core.pieces import Piece, forward_piece
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.spelling import spell
 from poolcli.explaining.causes.cause import ALL_RESULTS, GUESS, Change, Evidence, Stage, cause
-from poolcli.judging.scenes import Model, Pooled
+from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.reference.backend import pooling
 from poolcli.reference.windows import Windows
 from poolcli.request.resolve import window_count
@@ -113,10 +113,10 @@ def _suspects(evidence: Evidence) -> list[tuple[int, ...]]:
     return list(dict.fromkeys(taps))
 
 
-def _without(tap: Sequence[int]) -> Model:
+def _without(tap: Sequence[int]) -> FaultModel:
     def pool(plan: Plan, piece: Piece, x: Array) -> Pooled:
         windows = Windows(plan.volume, piece.cells[1:], piece.windows[1:])
         windows.drop(tap)
         return pooling(plan, piece, x, windows)
 
-    return Model(ALL_RESULTS, pool)
+    return FaultModel(ALL_RESULTS, pool)

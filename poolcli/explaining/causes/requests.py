@@ -11,7 +11,7 @@ from poolcli.explaining.causes.cause import GUESS, Change, Evidence, Stage, caus
 def other_rule(evidence: Evidence) -> Iterator[Change]:
     plan = evidence.plan
     for rule in sorted((RULES[name] for name in CHOICES), key=lambda rule: rule.rank):
-        if any(rule.affects(plan.kind, result, plan.element.is_float) for result in evidence.judge.claims):
+        if any(rule.affects(plan.kind, result, plan.element.is_float) for result in evidence.judge.results):
             for choice, meaning in rule.meanings.items():
                 if choice not in (plan.rules.choice(rule.name), "open"):
                     # A float scaling that falls on the right side of a few ties is no finding.

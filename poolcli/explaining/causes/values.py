@@ -12,8 +12,8 @@ from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
 from poolcli.explaining.causes.cause import ALL_RESULTS, GUESS, Change, Evidence, Stage, cause, spell_number
-from poolcli.judging import whereabouts
-from poolcli.judging.scenes import Model, Pooled
+from poolcli.judging import location
+from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.judging.tolerance import Comparison, finite
 from poolcli.reference.backend import pooling
 
@@ -24,14 +24,14 @@ POISON = 0x7B  # the byte that outputs are filled with before a kernel runs
 def empty_window(evidence: Evidence) -> Iterator[Change]:
     value = _constant(evidence, "y")
     if value is not None and any(axis.may_have_empty_windows for axis in evidence.plan.axes):
-        spelled, model = spell_number(value), Model(("y",), partial(_emptied, value))
+        spelled, model = spell_number(value), FaultModel(("y",), partial(_emptied, value))
         yield Change(
             f"empty-window={spelled}", f"a window without real cells gives {spelled}", model=model, yields=True
         )
-    elif evidence.output_shape != evidence.plan.output_shape and "y" in evidence.judge.claims:
-        last = evidence.judge.claims["y"].array.flat[-1:]  # an extra window would be there
+    elif evidence.output_shape != evidence.plan.output_shape and "y" in evidence.judge.results:
+        last = evidence.judge.results["y"].array.flat[-1:]  # an extra window would be there
         for value in dtypes.numbers(last).tolist():
-            spelled, model = spell_number(value), Model(("y",), partial(_emptied, value))
+            spelled, model = spell_number(value), FaultModel(("y",), partial(_emptied, value))
             summary = f"a window without real cells gives {spelled}"
             yield Change(f"empty-window={spelled}", summary, model=model, yields=True)
 
@@ -52,12 +52,12 @@ def start(evidence: Evidence) -> Iterator[Change]:
         and _stored(value, plan.element) not in ruled
         and _is_telling(evidence, value)
     ):
-        spelled, model = spell_number(_stored(value, plan.element)), Model(ALL_RESULTS, partial(_started, value))
+        spelled, model = spell_number(_stored(value, plan.element)), FaultModel(ALL_RESULTS, partial(_started, value))
         yield Change(f"start={spelled}", f"the search begins from {spelled}", model=model, yields=True)
     if value is not None and _is_usual_start(evidence):
         spelled, sign = spell_number(value), 1 if plan.kind == "max" else -1
         name = "finite" if value == ruled[1] else spelled
-        model = Model(
+        model = FaultModel(
             ("y",), afterwards=lambda c: c.accepting((c.actual == value) & (sign * c.expected < sign * value))
         )
         yield Change(
@@ -99,7 +99,7 @@ def clamp(evidence: Evidence) -> Iterator[Change]:
     if bounds[0] < bounds[1] and len(np.unique(evidence.values("y"))) > 1:
         spelled = ":".join(map(spell_number, bounds))
         change = Change(f"clamp={spelled}", f"the result is clamped to {spelled}", yields=is_a_start)
-        if "dx" in evidence.judge.claims:  # the option is for forward only
+        if "dx" in evidence.judge.results:  # the option is for forward only
             yield replace(change, replan=lambda plan: replace(plan, clamp=bounds))
         else:
             yield replace(change, options={"clamp": bounds} | ({"activation": None} if evidence.op.activation else {}))
@@ -122,7 +122,7 @@ def scaled(evidence: Evidence) -> Iterator[Change]:
     if evidence.plan.selects and names == ["dx"] and math.isclose(factor * evidence.plan.taps, 1, rel_tol=1e-2):
         return  # a share of the window, which need not be a constant; a clue says so
     if evidence.wrong(names[0]) > 1 or (factor == float(f"{factor:.3g}") and errors.min() < 1e-5):
-        model = Model(tuple(names), afterwards=partial(_times, factor, element))
+        model = FaultModel(tuple(names), afterwards=partial(_times, factor, element))
         summary = f"every value is {spell_number(factor)} times the right one"
         yield Change(f"scaled={spell_number(factor)}", summary, model=model, doubt=GUESS, yields=True)
 
@@ -145,25 +145,25 @@ def unwritten(evidence: Evidence) -> Iterator[Change]:
     if len(values) == len(evidence.failures) and all(stages) and not _is_usual_start(evidence):
         listed = " and ".join(dict.fromkeys(map(spell_number, values.values())))
         summary = f"every wrong element holds {listed}, as if it was never written"
-        model = Model(tuple(values), afterwards=partial(_left_as, list(values.values())))
+        model = FaultModel(tuple(values), afterwards=partial(_left_as, list(values.values())))
         yield Change("unwritten", summary, model=model, stage=max(filter(None, stages)), yields=True)
 
 
 def _unwritten_stage(evidence: Evidence, name: str, value: float) -> Stage | None:
     """A constant that pooling itself can give tells only by the shape of the place that it fills."""
-    claim, wrong = evidence.judge.claims[name], evidence.failures[name].wrong
+    result, wrong = evidence.judge.results[name], evidence.failures[name].wrong
     assert wrong is not None
     if _is_poison(evidence, name, value):
         return Stage.PLAIN
     if name == "indices" and value == -1:
         return None
-    theirs = dtypes.numbers(claim.array)
-    holds = whereabouts.by_axes(
+    theirs = dtypes.numbers(result.array)
+    holds = location.by_axes(
         evidence.plan, name, np.isnan(theirs) if value != value else theirs == _typed(value, theirs)
     )
     if holds.all() and (holds.size > 1 or value == 0):
         return Stage.PLAIN
-    marks = whereabouts.profiles(wrong)
+    marks = location.profiles(wrong)
     is_tail = holds.reshape(-1)[wrong.reshape(-1).argmax() :].all()
     is_slab = any(not hit.all() and holds.compress(hit, axis).all() for axis, hit in enumerate(marks))
     count = evidence.wrong(name)
@@ -190,7 +190,7 @@ def _constant(evidence: Evidence, name: str) -> float | None:
 def _is_poison(evidence: Evidence, name: str, value: float) -> bool:
     if value != value:
         return bool(np.isfinite(evidence.values("x")).all()) and evidence.plan.kind != "lp"
-    dtype = evidence.judge.claims[name].dtype
+    dtype = evidence.judge.results[name].dtype
     fill = set(dtypes.convert(np.array([value]), dtype).tobytes())
     return (
         len(fill) == 1

@@ -1,0 +1,190 @@
+"""Arrays in, arrays out."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from poolcli.compute import backends, views
+from poolcli.compute.engine import LOSSES, Gradient, Job
+from poolcli.core import dtypes, notation
+from poolcli.core.dtypes import Array, Shape
+from poolcli.core.tasks import Task
+from poolcli.errors import PoolError
+from poolcli.pool import Pool, require_pool
+from poolcli.request.resolve import resolve, resolve_unpool
+from poolcli.tensors.blocks import ArraySink, Source
+from poolcli.tensors.frameworks import is_opencl_array
+
+if TYPE_CHECKING:
+    pass
+
+
+Device = str | int | None
+
+
+@overload
+def forward(
+    x: ArrayLike,
+    op: Pool,
+    *,
+    return_indices: Literal[False] = ...,
+    device: Device = ...,
+    out: Array | None = ...,
+    dtype: DTypeLike | None = ...,
+) -> Array: ...
+@overload
+def forward(
+    x: ArrayLike,
+    op: Pool,
+    *,
+    return_indices: Literal[True],
+    device: Device = ...,
+    out: Array | None = ...,
+    dtype: DTypeLike | None = ...,
+) -> tuple[Array, Array]: ...
+def forward(
+    x: ArrayLike,
+    op: Pool,
+    *,
+    return_indices: bool = False,
+    device: Device = None,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """Pool `x`. With `return_indices`, also give each window's winner, or -1 where no cell wins."""
+    task: Task = "indices" if return_indices else "forward"
+    if is_opencl_array(x):
+        from poolcli.compute.resident import Resident, outline
+
+        resident, source = Resident(x, out), outline(x, "x")
+        if _needs_host(source, dtype, device):
+            return resident.by_way_of_the_host(
+                forward, x=x, op=op, return_indices=return_indices, device=device, dtype=dtype
+            )
+        return resident.forward(resolve(require_pool(op), source.shape, source.dtype, task), return_indices)
+    source = as_input(x, "x", dtype)
+    plan = resolve(require_pool(op), source.shape, source.dtype, task)
+    y = _Destination(plan.output_shape, x, out, [source])
+    indices = ArraySink.new(plan.output_shape, dtypes.INDEX) if return_indices else None
+    views.forward(Job(plan, backends.select(device, source.dtype)), source, y.sink, indices)
+    return y.finished() if indices is None else (y.finished(), indices.array)
+
+
+def backward(
+    x: ArrayLike,
+    dy: ArrayLike | None,
+    op: Pool,
+    *,
+    indices: ArrayLike | None = None,
+    device: Device = None,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+    loss: str | None = None,
+    accumulate: ArrayLike | None = None,
+) -> Any:
+    """The gradient by `x`, from the gradient `dy` by the output or from a `loss`, added to `accumulate`.
+
+    `indices` saves the search for winners.
+    """
+    tensors = {"dy": dy, "indices": indices, "accumulate": accumulate}
+    if is_opencl_array(x):
+        from poolcli.compute.resident import Resident, outline
+
+        resident, source = Resident(x, out), outline(x, "x")
+        if _needs_host(source, dtype, device) or accumulate is not None or as_loss(loss) == "exp-mean":
+            return resident.by_way_of_the_host(backward, x=x, op=op, **tensors, device=device, dtype=dtype, loss=loss)
+        plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
+        outlines = {name: outline(tensor, name) for name, tensor in tensors.items() if tensor is not None}
+        return resident.backward(plan.unclamped, Gradient(loss=as_loss(loss), **outlines).checked(plan), dy, indices)
+    source, gradient = as_input(x, "x", dtype), Gradient(loss=as_loss(loss), **as_sources(**tensors))
+    plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
+    dx = _Destination(plan.input_shape, x, out, [source, gradient.dy, gradient.indices, gradient.accumulate])
+    views.backward(Job(plan, backends.select(device, source.dtype)), source, gradient, dx.sink)
+    return dx.finished()
+
+
+def unpool(
+    y: ArrayLike,
+    indices: ArrayLike,
+    op: Pool,
+    shape: Sequence[int] | None = None,
+    *,
+    device: Device = None,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """Write `y` into zeros at the places that `indices` names."""
+    source, winners = as_input(y, "y", dtype), Source.of(indices, "indices")
+    target = None if shape is None else notation.shape(shape)
+    plan = resolve_unpool(require_pool(op), source.shape, source.dtype, target)
+    x = _Destination(plan.input_shape, y, out, [source, winners])
+    Job(plan, backends.select(device, source.dtype)).unpool(source, winners, x.sink)
+    return x.finished()
+
+
+def mask(
+    x: ArrayLike, op: Pool, *, device: Device = None, out: Array | None = None, dtype: DTypeLike | None = None
+) -> Array:
+    """The derivative mask: which cells of `x` reach the output, as the `mask` rule counts them."""
+    source = as_input(x, "x", dtype)
+    plan = resolve(require_pool(op), source.shape, source.dtype, "mask")
+    result = _Destination(plan.input_shape, x, out, [source])
+    Job(plan, backends.select(device, source.dtype)).mask(source, result.sink)
+    return result.finished()
+
+
+def queue(device: Device = None) -> Any:
+    """The `pyopencl.CommandQueue` that poolcli uses, for arrays and kernels of your own. `auto` prefers a GPU."""
+    from poolcli.opencl.selection import open_device
+
+    if (name := backends.name_of(device)).lower() == "numpy":
+        raise PoolError("the NumPy reference has no command queue; name an OpenCL device")
+    return open_device(name, for_host_data=False).runtime.queue
+
+
+def _needs_host(x: Source, dtype: DTypeLike | None, device: Device) -> bool:
+    return (dtype is not None and dtypes.named(dtype) != x.dtype) or str(device).lower() == "numpy"
+
+
+def as_input(value: ArrayLike, name: str, dtype: DTypeLike | None) -> Source:
+    return Source.of(value, name, None if dtype is None else dtypes.named(dtype))
+
+
+def as_sources(**tensors: ArrayLike | None) -> dict[str, Source]:
+    return {name: Source.of(tensor, name) for name, tensor in tensors.items() if tensor is not None}
+
+
+def as_loss(name: str | None) -> str | None:
+    return None if name is None else notation.choice("loss", name, LOSSES)
+
+
+class _Destination:
+    """A new array, or the caller's `out`, which is written directly where that is safe."""
+
+    def __init__(self, shape: Shape, like: Any, out: Array | None, inputs: list[Source | None]) -> None:
+        assert inputs[0] is not None
+        self._dtype = dtype = inputs[0].dtype
+        self._like, self._out, self._direct = like, out, False
+        if out is not None:
+            if not (
+                isinstance(out, np.ndarray)
+                and out.flags.writeable
+                and (out.shape, dtypes.native(out.dtype, "out")) == (shape, dtype)
+            ):
+                raise PoolError(f"out must be a writable {dtype.name} array of shape {shape}")
+            overlaps = any(source and np.may_share_memory(out, source.array) for source in inputs)
+            self._direct = out.flags.c_contiguous and out.flags.aligned and out.dtype == dtype and not overlaps
+        self.sink = ArraySink(np.asarray(out)) if self._direct else ArraySink.new(shape, dtype)
+
+    def finished(self) -> Array:
+        result = self.sink.array
+        like = self._like if self._out is None else self._out
+        if dtypes.is_opaque(self._dtype) and getattr(like, "dtype", None) == dtypes.OPAQUE:  # it goes back as it came
+            result = result.view(dtypes.OPAQUE)
+        if self._out is None:
+            return result
+        if not self._direct:
+            self._out[...] = result
+        return self._out

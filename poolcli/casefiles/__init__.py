@@ -1,0 +1,1 @@
+"""A case and its stored forms: fixtures, folders, the C struct and the board header."""

@@ -1,0 +1,110 @@
+"""One input for someone's code, with its right answers."""
+
+import contextlib
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from poolcli.casefiles.fixtures import op_fields
+from poolcli.compute.engine import Gradient, Job
+from poolcli.core.dtypes import Array
+from poolcli.core.notation import NAMED_PADDINGS
+from poolcli.core.plan import Plan
+from poolcli.core.spelling import spell_shape
+from poolcli.errors import PoolError
+from poolcli.pool import Pool, edited
+from poolcli.reference.backend import Reference
+from poolcli.request.resolve import resolve
+from poolcli.request.wording import describe
+from poolcli.tensors.blocks import Source
+
+
+class Expected(dict[str, Array]):
+    """`y`, `dx` and `indices`, by key or as attributes, which are None where a case has none."""
+
+    y = property(lambda self: self["y"])
+    dx = property(lambda self: self.get("dx"))
+    indices = property(lambda self: self.get("indices"))
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How a subject's buffers lie in memory. A subject's own settings, such as its alignment, can overrule this."""
+
+    offset: int = 0  # elements between a 64-byte boundary and the start of each buffer
+    poison: Literal["finite", "nan"] = "finite"  # what outputs hold before the call
+    view: Literal["dense", "strided", "offset", "transposed"] = "dense"  # only Python subjects get views
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    """Every key of `resolved` is an attribute too: `kernel`, `stride`, `padding`, `output_shape` and so on."""
+
+    op: Pool
+    x: Array
+    dy: Array | None = None
+    name: str = "case"
+    pattern: str = "given"  # of its data
+    placement: Placement = field(default_factory=Placement)
+    earlier: "tuple[Case, ...]" = ()  # calls that the subject gets first, whose results are not judged
+    interposed: "Case | None" = None  # a forward call between this case's forward and its backward
+    out: Any = None  # a poisoned, guarded output, while a Python subject is being called
+
+    @cached_property
+    def plan(self) -> Plan:
+        return resolve(self.op, self.x.shape, self.x.dtype)
+
+    @cached_property
+    def resolved(self) -> dict[str, Any]:
+        return self.plan.as_json() | {"dtype": self.x.dtype.name}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """A fixture's `op`, with one entry per axis throughout, which is the least work to read."""
+        op, options = self.op, op_fields(self.op)["op"]
+        if op.kernel is not None:
+            numbers = {name: list(values) for name, values in self.plan.window_numbers().items()}
+            sides = numbers["padding"]
+            padding = [lo for lo, _ in sides] if all(lo == hi for lo, hi in sides) else list(map(list, sides))
+            named = op.padding in NAMED_PADDINGS
+            options |= numbers | {"padding": op.padding if named else padding, "ceil_mode": op.ceil_mode}
+        return dict(options)
+
+    @property
+    def ceil_mode(self) -> bool:
+        return self.op.ceil_mode
+
+    @property
+    def count_include_pad(self) -> bool:
+        """The flag if it is given, else what the dialect does without it."""
+        flag = self.op.count_include_pad
+        return self.plan.rules.divisor != "real" if flag is None else flag
+
+    @property
+    def gradient(self) -> Gradient:
+        return Gradient(None if self.dy is None else Source.of(self.dy, "dy"))
+
+    @property
+    def work(self) -> int:
+        """Cells and taps."""
+        return self.x.size + math.prod(self.plan.output_shape) * self.plan.taps
+
+    @cached_property
+    def expected(self) -> Expected:
+        names = ["y"]
+        with contextlib.suppress(PoolError):  # sums have no indices, and nor do some frameworks
+            resolve(edited(self.op, strict=True), self.x.shape, self.x.dtype, "indices")
+            names.append("indices")
+        job, x = Job(self.plan, Reference()), Source.of(self.x, "x")
+        return Expected({name: job.result(name, x, self.gradient) for name in names + ["dx"] * (self.dy is not None)})
+
+    def __getattr__(self, key: str) -> Any:
+        if key == "__name__":  # which pytest takes for the id of a parameter
+            return self.name
+        if key.startswith("_") or key in ("op", "plan", "resolved") or key not in self.resolved:
+            raise AttributeError(f"a Case has no attribute {key!r}")
+        return self.resolved[key]
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {describe(self.op, self.plan)} on {spell_shape(self.x.shape)} {self.x.dtype.name}>"

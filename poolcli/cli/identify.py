@@ -1,0 +1,35 @@
+"""`poolcli identify`."""
+
+from typing import TYPE_CHECKING, Any
+
+from poolcli.cli.shared import options, output, subjects
+from poolcli.cli.shared.options import command
+from poolcli.cli.shared.subjects import Named
+
+if TYPE_CHECKING:  # --help loads this module, so each command imports its own work
+    pass
+
+
+@command(
+    "identify --dims 2 --python my_pool.py:forward --tensors torch --backward",
+    "identify --dtype int8 --layout nhwc --c my_pool.c",
+    cls=subjects.TakesProgram,
+)
+@options.as_json
+@subjects.subject(backward_help="Probe the gradient too, which shows what becomes of ties.")
+@subjects.drawing
+def identify(named: Named, pins: dict[str, Any], as_json: bool) -> None:
+    """Find out which rules your code follows, and which dialects fit them.
+
+    The code works from a case's options by its own conventions, and may give any shape.
+    """
+    from poolcli.fuzzing.identify import Identifier
+    from poolcli.generation.space import CaseSpace
+
+    space = CaseSpace.of(backward=named.backward, **pins)
+    with named.opened() as subject:
+        identity = Identifier(subject, space).identity()
+    if as_json:
+        output.print_json(identity.as_json())
+    else:
+        output.say(str(identity))

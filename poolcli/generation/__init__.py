@@ -1,0 +1,1 @@
+"""Drawing cases: what may vary, the covering design and the data."""

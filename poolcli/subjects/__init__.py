@@ -1,0 +1,1 @@
+"""Someone's code behind one protocol: a Python function, C, or a program."""

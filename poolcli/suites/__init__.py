@@ -1,1 +1,0 @@
-"""Making, storing and replaying cases."""
