@@ -59,4 +59,4 @@ def _extra(package: str, name: str) -> Any:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise PoolError(f"reading {name} needs {package} ({error}); pip install 'poolcli[{package}]'") from None
+        raise PoolError(f"reading {name} needs {package} ({error}); pip install {package}") from None

@@ -27,7 +27,7 @@ _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 def open_tensor(path: str, assumed: Assumed | None = None) -> Stored:
     """`path` is a file, `-` for standard input, or `archive:name`."""
     name, assumed = "standard input" if path == "-" else path, assumed or Assumed()
-    path, member = _split_member(path)
+    path, member = split_member(path)
     try:
         if path != "-":
             with open(path, "rb") as file:
@@ -47,7 +47,7 @@ def mapped(file: IO[bytes], layout: header.Header, name: str, offset: int) -> St
     return Stored(name, _array(mapping, layout, offset), release)
 
 
-def _split_member(path: str) -> tuple[str, str | None]:
+def split_member(path: str) -> tuple[str, str | None]:
     """Both a file's name and a tensor's may have colons."""
     file = path
     while ":" in file and not os.path.lexists(file):

@@ -130,4 +130,4 @@ def test_onnx_tensors(x):
 def test_a_missing_extra_is_named(x, monkeypatch, path, package):
     monkeypatch.setitem(sys.modules, package, None)
     Path(path).write_bytes(bytes(16))
-    assert f"pip install 'poolcli[{package}]'" in refusal("forward", path)
+    assert f"pip install {package}" in refusal("forward", path)
