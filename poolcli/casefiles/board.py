@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,6 +46,11 @@ def header(cases: list[Case]) -> str:
         Path(__file__).with_name("selftest.c").read_text().replace("POOLCLI_VECTORS", "\n".join(vectors)),
     ]
     return "\n".join(lines)
+
+
+def is_header(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return bool(re.match(rb"/\* \d+ test cases from poolcli ", file.read(80)))
 
 
 def _is_exact(case: Case) -> bool:

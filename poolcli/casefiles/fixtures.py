@@ -149,11 +149,16 @@ def require_recordable(path: Path) -> None:
     if str(path) == "-" or path.is_dir() or not path.parent.is_dir():
         raise PoolError(f"cannot record to {path}; name a .jsonl file in a folder that exists")
     writing.require_writable(path)
-    if path.is_file():
-        with writing.naming_failures(path), open(path, "rb") as file:
-            start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1]
-        if start not in (b"", b"{"):
-            raise PoolError(f"{path} is not a UTF-8 fixture file, and appending would damage it; record elsewhere")
+
+
+def takes_more_cases(path: Path) -> bool:
+    """Whether a line can be appended without damage: the file is JSON Lines in UTF-8, and starts with a case."""
+    with open(path, "rb") as file:
+        first = next((line for raw in file if (line := raw.removeprefix(codecs.BOM_UTF8).strip())), None)
+    try:
+        return first is None or (path.name != "case.json" and bool(_parse(path, 1, first.decode())))
+    except (PoolError, UnicodeDecodeError):
+        return False
 
 
 def _parse(path: Path, number: int, text: str) -> Fixture:

@@ -6,6 +6,7 @@ from typing import Any
 
 from poolcli.casefiles import fixtures
 from poolcli.casefiles.case import Case
+from poolcli.errors import PoolError
 from poolcli.tensors import writing
 from poolcli.version import __version__
 
@@ -29,6 +30,19 @@ def write_case(folder: Path, case: Case, *, answers: bool) -> None:
     fields: dict[str, Any] = {"format": fixtures.FORMAT, "id": case.name, "source": SOURCE}
     fields |= {"dialect": case.op.dialect, "op": case.options} | {key: {"npy": file} for key, file in files.items()}
     writing.write_bytes(folder / "case.json", json.dumps(fields | {"resolved": case.resolved}).encode() + b"\n")
+
+
+def require_no_results(folder: Path) -> None:
+    """Refuses a folder in which writing a case would delete a program's results, or a stranger's files."""
+    at_risk = ["y.npy", "dx.npy", "indices.npy"]
+    if not (folder / "case.json").exists():
+        at_risk += ["x.npy", *_TENSOR_FILES]
+    for name in at_risk:
+        if (folder / name).exists():
+            raise PoolError(
+                f"writing the cases would destroy {folder / name}, which poolcli did not write; "
+                "choose an empty folder, or remove that one first"
+            )
 
 
 def case_name(number: int) -> str:

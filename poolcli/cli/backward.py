@@ -32,6 +32,6 @@ def backward(
     expected, earlier = (reader.companion(path, x.shape, x.dtype) for path in (run.expect, accumulate))
     dy = reader.companion(dy_path, plan.output_shape, x.dtype)
     gradient = Gradient(dy, loss, reader.indices(indices, plan.output_shape), earlier).checked(plan)
-    with run.job(plan, x, x.shape, {"dx": run.path}) as (job, sinks):
+    with run.job(plan, x, x.shape, {"dx": run.path}, accumulate) as (job, sinks):
         job.backward(x, gradient, *sinks)
     return run.conclude({"x": x, "dy": gradient.dy} if gradient.dy else {"x": x}, expected, gradient)

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from poolcli.cli.shared import options, output, subjects
+from poolcli.cli.shared import drawing, options, output
 from poolcli.cli.shared.options import PATH, command, option
 from poolcli.core.spelling import counted
 from poolcli.errors import PoolError
 from poolcli.tensors import writing
+from poolcli.tensors.overwriting import Output, require_harmless
 
 if TYPE_CHECKING:  # --help loads this module, so each command imports its own work
     from poolcli.generation.design import Design
@@ -27,8 +28,8 @@ _BOARD_BYTES = 2**16
 @option("--max-bytes", metavar="SIZE", callback=options.byte_count, help="What it may take there. Default: 64K.")
 @option("--backward", is_flag=True, help="Add dy.npy and the expected dx.npy.")
 @options.stack(options.as_json, options.quiet)
-@subjects.count
-@subjects.drawing
+@drawing.count
+@drawing.pins
 def cases(
     path: str,
     form: str,
@@ -50,8 +51,8 @@ def cases(
 
     if backward if form == "c" else max_bytes:
         raise PoolError("--max-bytes is for --format c, and --backward for folders; drop one of them")
-    options.require_apart({"-o": path}, as_json)
     writing.require_writable(path, is_folder=form != "c")
+    require_harmless([Output("-o", path, board.is_header)], prints_json=as_json)
     design = Design(CaseSpace.of(backward=backward, **pins))
     if form == "c":
         chosen = for_boards.chosen(design.cases(), max_bytes or _BOARD_BYTES, count)
@@ -67,11 +68,13 @@ def cases(
 
 
 def _write_folders(folder: Path, design: "Design", count: int | None, quiet: bool) -> list[str]:
-    from poolcli.casefiles.folders import case_name, write_case
+    from poolcli.casefiles.folders import case_name, require_no_results, write_case
 
     names, earlier = [], {path.parent.name for path in folder.glob("case-*/case.json")}
     if earlier and (stale := sorted(earlier - set(map(case_name, range(count or sum(1 for _ in design.cases())))))):
         raise PoolError(f"{folder} holds {stale[0]} of a larger pack, which would be mixed in; choose an empty folder")
+    for case_folder in sorted(folder.glob("case-*")):
+        require_no_results(case_folder)
     with output.progress("writing", count or 0, not quiet) as advance:
         for case in design.cases(count):
             write_case(folder / case.name, case, answers=True)

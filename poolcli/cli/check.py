@@ -7,7 +7,8 @@ import click
 
 from poolcli.cli import golden
 from poolcli.cli.shared import options, output
-from poolcli.cli.shared.options import PATH, Reader, command, option
+from poolcli.cli.shared.options import PATH, command, option
+from poolcli.cli.shared.reader import Reader, reading
 from poolcli.compute.engine import Gradient
 from poolcli.errors import PoolError
 from poolcli.explaining.verdict import verdict
@@ -34,7 +35,7 @@ from poolcli.pool import Pool
 @option("-q", "--quiet", is_flag=True, help="Print nothing when the check passes.")
 @options.tolerance
 @options.operation
-@options.reading
+@reading
 def check(
     x_path: str,
     y: str | None,

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from poolcli.cli.shared import junit, options, output, subjects
+from poolcli.cli.shared import drawing, junit, options, output, subjects
 from poolcli.cli.shared.options import PATH, command, option
 from poolcli.cli.shared.subjects import Named
 from poolcli.judging.tolerance import Tolerance
 from poolcli.tensors import writing
+from poolcli.tensors.overwriting import Output, require_harmless
 
 if TYPE_CHECKING:  # --help loads this module, so each command imports its own work
     pass
@@ -31,11 +32,11 @@ if TYPE_CHECKING:  # --help loads this module, so each command imports its own w
 @option("--keep", type=PATH, metavar="FILE.jsonl", help="Also append it to this fixture file, for `golden`.")
 @option("--fail-fast", is_flag=True, help="Stop counting at the first failure.")
 @option("--shrink-time", type=float, default=30.0, metavar="T", help="Seconds for shrinking. Default: 30.")
-@subjects.min_passed
+@drawing.min_passed
 @options.stack(options.junit, options.as_json, options.quiet)
 @subjects.subject(backward_help="Test the gradient too.")
-@subjects.count
-@subjects.drawing
+@drawing.count
+@drawing.pins
 @options.tolerance
 def fuzz(
     named: Named,
@@ -58,10 +59,11 @@ def fuzz(
     A COMMAND gets a case folder as its last argument. It reads case.json and x.npy there and writes y.npy (and
     dx.npy; indices.npy is checked if written), or exits 77 for "unsupported".
     """
+    from poolcli.casefiles.fixtures import takes_more_cases
     from poolcli.fuzzing.campaign import Campaign
     from poolcli.generation.space import CaseSpace
 
-    options.require_apart({"--junit": junit_path, "--keep": keep}, as_json, kept=[*named.sources, named.library])
+    require_harmless([junit.output(junit_path), Output("--keep", keep, takes_more_cases)], prints_json=as_json)
     if junit_path:
         writing.require_writable(junit_path)
     space, limits = CaseSpace.of(backward=named.backward, **pins), (count, fail_fast, min_passed or 1, shrink_time)

@@ -10,7 +10,7 @@ import click
 
 from poolcli.casefiles import fixtures
 from poolcli.casefiles.fixtures import Fixture
-from poolcli.cli.shared import junit, options, output, subjects
+from poolcli.cli.shared import drawing, junit, options, output, subjects
 from poolcli.cli.shared.options import PATH, command, option
 from poolcli.cli.shared.subjects import Named
 from poolcli.compute import backends
@@ -21,6 +21,7 @@ from poolcli.fuzzing.golden import Failure, run_case
 from poolcli.judging.tolerance import Tolerance
 from poolcli.resources import shipped
 from poolcli.tensors import writing
+from poolcli.tensors.overwriting import require_harmless
 
 if TYPE_CHECKING:
     from poolcli.casefiles.case import Case
@@ -53,7 +54,7 @@ class _Verdict:
 @option("--only", metavar="ID", multiple=True, help="Run only the case with this id; repeats.")
 @option("--dialect", type=options.one_of(DIALECTS), metavar="NAME", help="Run only the cases of this dialect.")
 @option("--strict", is_flag=True, help="Fail value cases that their framework would refuse.")
-@subjects.min_passed
+@drawing.min_passed
 @options.stack(options.device, options.junit, options.as_json, options.quiet)
 @subjects.subject(backward_help="Test your code's gradient too, where a case has one.")
 @options.tolerance
@@ -73,7 +74,8 @@ def golden(
     """Run golden cases, the shipped ones or yours: on your code, or else on poolcli's own kernels."""
     tolerance, files = Tolerance(**given), fixtures.find_files([Path(path) for path in paths] or [shipped("fixtures")])
     everything = [case for file in files for case in fixtures.read_cases(file)]
-    options.require_apart({"--junit": junit_path}, as_json, [*files, *(f for case in everything for f in case.files)])
+    inputs = [*files, *(file for case in everything for file in case.files)]
+    require_harmless([junit.output(junit_path)], inputs, prints_json=as_json)
     if junit_path:
         writing.require_writable(junit_path)
     cases = [c for c in everything if (not only or c.id in only) and dialect in (None, c.fields["dialect"])]

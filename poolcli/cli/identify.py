@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from poolcli.cli.shared import options, output, subjects
+from poolcli.cli.shared import drawing, options, output, subjects
 from poolcli.cli.shared.options import command
 from poolcli.cli.shared.subjects import Named
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # --help loads this module, so each command imports its own w
 )
 @options.as_json
 @subjects.subject(backward_help="Probe the gradient too, which shows what becomes of ties.")
-@subjects.drawing
+@drawing.pins
 def identify(named: Named, pins: dict[str, Any], as_json: bool) -> None:
     """Find out which rules your code follows, and which dialects fit them.
 

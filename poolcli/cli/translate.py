@@ -34,11 +34,12 @@ def translate(
     The answer is one call, a short recipe, or "none" with the nearest call, which exits with 1.
     """
     from poolcli.converting.translation import require_emitted
+    from poolcli.tensors.overwriting import Output, require_harmless
     from poolcli.tensors.writing import place_of
 
     if emit is not None:
         require_emitted(to)
-        options.require_apart({"--emit": emit}, as_json)
+        require_harmless([Output("--emit", emit, lambda path: b"poolcli" in path.read_bytes())], prints_json=as_json)
     found = api.translate(Pool(**given), notation.shape(sizes), to, dtype=dtype, backward=backward)
     if emit is not None and found.steps:
         found.emit(emit)

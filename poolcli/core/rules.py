@@ -174,6 +174,29 @@ class Rules:
         results=("y",),
         acts_on="verdicts",
     )
+    gradient_sums: Literal["wide", "narrow"] = _rule(
+        {
+            "wide": "16-bit gradients that meet in a cell are summed in float32",
+            "narrow": "16-bit gradients may also be added into dx itself, window by window",
+        },
+        results=("dx",),
+        acts_on="verdicts",
+    )
+    powers: Literal["wide", "narrow"] = _rule(
+        {
+            "wide": "lp's powers of 16-bit floats are kept in float32",
+            "narrow": "lp's powers of 16-bit floats may also be stored in their own type",
+        },
+        kinds=("lp",),
+        acts_on="verdicts",
+    )
+    specified: Literal["everything", "numbers"] = _rule(
+        {
+            "everything": "every window has one right answer",
+            "numbers": "a search that meets NaN, and a window without cells, have no specified answer",
+        },
+        acts_on="verdicts",
+    )
 
     @property
     def one_winner(self) -> bool:
@@ -186,6 +209,17 @@ class Rules:
     @property
     def scales_in_floats(self) -> bool:
         return self.scaling not in ("exact", "multiplier")
+
+    @property
+    def leniencies(self) -> frozenset[str]:
+        """The rules under which a result may be something else than the one answer."""
+        granted = {name for name, rule in RULES.items() if rule.acts_on == "verdicts"}
+        granted = {name for name in granted if self.choice(name) != Rules().choice(name)}
+        if self.nan == "open":
+            granted.add("nan")
+        if self.scales_in_floats:
+            granted.add("scaling")
+        return frozenset(granted)
 
     def choice(self, name: str) -> str:
         return str(getattr(self, name.replace("-", "_")))

@@ -11,6 +11,8 @@ _COUNTS_QUANTISED_PADDING = Condition(
 _WHOLE_PLANE = Condition(
     "one unpadded window", lambda r: all((a.kernel, a.lo, a.hi) == (a.size, 0, 0) for a in r.plan.axes)
 )
+# Whoever names a rule for NaN wants it tested, although the specification has none.
+_NO_RULE_FOR_NAN = Condition("no rule for NaN is given", lambda r: "nan" not in dict(r.op.rules))
 
 ONNX = Dialect(
     "onnx",
@@ -18,6 +20,7 @@ ONNX = Dialect(
     exceptions=(
         Except(_COUNTS_QUANTISED_PADDING, {"divisor": "kernel"}),
         Except(_WHOLE_PLANE, {"zero-point": "after", "scaling": "ratio"}),
+        Except(_NO_RULE_FOR_NAN, {"specified": "numbers"}),
     ),
     integer_averages=True,
     unsteady={"nan": ("skip", "first"), "start": ("inf", "finite")},

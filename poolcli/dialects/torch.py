@@ -18,7 +18,15 @@ def _is_quantised(request: Request) -> bool:
 
 TORCH = Dialect(
     "torch",
-    Rules(nan="propagate", divisor="padded", lp="scaled", scaling="reciprocal", round="half-even"),
+    Rules(
+        nan="propagate",
+        divisor="padded",
+        lp="scaled",
+        scaling="reciprocal",
+        round="half-even",
+        gradient_sums="narrow",
+        powers="narrow",
+    ),
     exceptions=(
         Except(Condition("3-D adaptive", lambda r: r.dims == 3 and r.op.output_size is not None), {"sums": "narrow"}),
         Except(_PLANE_BY_PLANE, {"zero-point": "none", "scaling": "reciprocal-by-axis"}),

@@ -27,6 +27,7 @@ from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.subject import Subject
 from poolcli.tensors import writing
 from poolcli.tensors.blocks import Source
+from poolcli.tensors.overwriting import Output, require_harmless
 
 _MAX_TIMEOUTS = 5  # after which a run stops
 _SHRINK_RUNS = {"wrong": 600, "crashed": 600, "timed_out": 6}
@@ -53,6 +54,7 @@ class Campaign:
             raise PoolError(f"{option('shrink_time')} takes seconds, at least 0, not {quote(self.shrink_time)}")
         if self.keep:
             fixtures.require_recordable(self.keep)
+            require_harmless([Output(option("keep"), self.keep, fixtures.takes_more_cases)])
         if folder := self._folder:
             writing.require_writable(folder, is_folder=True)
             if folder.exists() and not (folder / "case.json").exists() and any(folder.iterdir()):

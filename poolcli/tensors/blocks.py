@@ -28,6 +28,7 @@ class Source:
     release: Callable[[], None] | None = None  # gives the pages of a mapped file back to the system
     by_way_of: ElementType | None = None  # values are rounded to this first
     digits: Digits | None = None  # if it was read from text that printing had rounded
+    names_type: bool = True  # False for plain text and Python lists, whose dtype is only the reader's guess
 
     @classmethod
     def of(cls, value: Any, what: str, dtype: DType | None = None) -> "Source":
@@ -42,7 +43,9 @@ class Source:
         if dtype is not None and array.dtype.kind in "bf":  # booleans and long doubles can still be converted
             return cls(array, dtype)
         found = dtypes.native(array.dtype, what)
-        return cls(array.view(found) if array.dtype == dtypes.OPAQUE else array, found if dtype is None else dtype)
+        if array.dtype == dtypes.OPAQUE:
+            array = array.view(found)
+        return cls(array, found if dtype is None else dtype, names_type=not isinstance(value, list | tuple))
 
     @property
     def shape(self) -> Shape:

@@ -63,7 +63,8 @@ class Stored:
                 f"add --read-as with one of {fitting}"
             )
         dtype = dtypes.native(array.dtype, self.name) if dtype is None else dtype
-        return Source(array, dtype, self.release, digits=self.digits if array.dtype == self.array.dtype else None)
+        digits = self.digits if array.dtype == self.array.dtype else None
+        return Source(array, dtype, self.release, digits=digits, names_type=self.names_type)
 
     def as_labelled(self) -> Source:
         """For files that poolcli wrote or asked for, in which opaque elements can only be bfloat16."""

@@ -12,7 +12,8 @@ import click
 
 from poolcli.casefiles import fixtures
 from poolcli.cli.shared import options, output
-from poolcli.cli.shared.options import PATH, Reader, option
+from poolcli.cli.shared.options import PATH, option
+from poolcli.cli.shared.reader import Reader, reading
 from poolcli.compute import backends
 from poolcli.compute.engine import Gradient, Job
 from poolcli.core import dtypes
@@ -26,6 +27,7 @@ from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import Pool
 from poolcli.request.wording import describe
 from poolcli.tensors.blocks import Source
+from poolcli.tensors.overwriting import Output, is_npy, require_harmless
 from poolcli.tensors.writing import NpySink, npy_sink, place_of
 from poolcli.version import __version__
 
@@ -38,7 +40,7 @@ running = options.stack(
         metavar="FILE",
         help="The .npy file to write; - is standard output. Default: print the result.",
     ),
-    *(options.device, options.quiet, options.as_json, options.operation, options.reading, options.chunk_size),
+    *(options.device, options.quiet, options.as_json, options.operation, reading, options.chunk_size),
 )
 verifying = options.stack(
     option(
@@ -82,11 +84,18 @@ class Run:
 
     @contextlib.contextmanager
     def job(
-        self, plan: Plan, source: Source, shape: Shape, paths: dict[str, str | None]
+        self, plan: Plan, source: Source, shape: Shape, paths: dict[str, str | None], accumulate: str | None = None
     ) -> Iterator[tuple[Job, list[NpySink]]]:
-        """A job and a sink for each named result. No file is replaced unless the whole job succeeds."""
-        outputs = {"-o": self.path, "--indices": paths.get("indices"), "--record": self.record}
-        options.require_apart(outputs, self.as_json, kept=[self.expect])
+        """A job and a sink for each named result. No file is replaced unless the whole job succeeds.
+
+        The result may take the place of the first input, or of the tensor that it is added to, `accumulate`.
+        """
+        outputs = [
+            Output("-o", self.path, is_npy, in_place_of=[self.reader.paths[0], accumulate]),
+            Output("--indices", paths.get("indices"), is_npy),
+            Output("--record", self.record, fixtures.takes_more_cases),
+        ]
+        require_harmless(outputs, self.reader.paths, prints_json=self.as_json)
         if self.record and 0 in shape:
             raise PoolError("the input is empty, so its case would compare nothing; drop --record")
         self._stdout_taken = any(path and place_of(path) == "-" for path in paths.values())

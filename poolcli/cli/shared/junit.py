@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from poolcli.cli.shared.output import printable
 from poolcli.tensors import writing
+from poolcli.tensors.overwriting import Output, starts_with
 
 PROBLEMS = {"wrong": "failure", "crashed": "error", "timed_out": "error", "unsupported": "skipped"}
 
@@ -15,6 +16,10 @@ class TestResult(NamedTuple):
     name: str
     problem: str | None = None  # "failure", "error" or "skipped"
     message: str = ""
+
+
+def output(path: str | None) -> Output:
+    return Output("--junit", path, starts_with(b"<?xml version='1.0' encoding='utf-8'?>\n<testsuites"))
 
 
 def write(path: str, results: Iterable[TestResult]) -> None:

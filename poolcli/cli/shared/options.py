@@ -1,11 +1,8 @@
 """Options that commands share, and help that groups them."""
 
 import functools
-import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import click
@@ -14,21 +11,13 @@ from click.shell_completion import CompletionItem
 
 from poolcli.compute.engine import LOSSES
 from poolcli.core import dtypes, notation
-from poolcli.core.dtypes import DType, Shape
+from poolcli.core.dtypes import DType
 from poolcli.core.options import OPTION_NAMES, QUANTISING
-from poolcli.core.plan import Plan
 from poolcli.core.quantisation import ACTIVATIONS
 from poolcli.core.rules import CHOICES, KINDS
 from poolcli.core.spelling import quote
-from poolcli.core.tasks import Task
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
-from poolcli.pool import Pool
-from poolcli.request.resolve import resolve
-from poolcli.tensors.blocks import Source
-from poolcli.tensors.reading import open_tensor
-from poolcli.tensors.stored import Assumed, Stored
-from poolcli.tensors.writing import place_of
 
 Function: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Function], Function]
@@ -146,98 +135,11 @@ def _split_rule(setting: str) -> tuple[str, str]:
     return name, choice
 
 
-@dataclass
-class Reader:
-    """Opens a command's tensors under its --read-as, --dtype and --input-shape."""
-
-    read_as: DType | None
-    dtype: DType | None
-    input_shape: Shape | None = None
-    label: DType | None = None  # how results are labelled: bfloat16 goes back in the type it came in
-    _stdin_used: bool = False
-    _lacks_shape: bool = False
-
-    def input(self, path: str) -> Source:
-        stored = self._open(path, Assumed(self.read_as, self.dtype))
-        stored = stored if self.input_shape is None else stored.shaped(self.input_shape)
-        self._lacks_shape = stored.is_flat and stored.array.ndim == 1 and self.input_shape is None
-        source = stored.source(self.read_as, self.dtype)
-        if dtypes.is_opaque(source.dtype) and dtypes.is_opaque(self.read_as) and stored.array.dtype.kind in "iu":
-            self.label = stored.array.dtype
-        return source
-
-    def plan(self, op: Pool, x: Source, task: Task) -> Plan:
-        try:
-            return resolve(op, x.shape, x.dtype, task)
-        except PoolError as error:
-            if self._lacks_shape:
-                raise PoolError(f"{error}; X was read as one row, so it may need --input-shape") from None
-            raise
-
-    def companion(self, path: str | None, shape: Shape, dtype: DType) -> Source | None:
-        """Another tensor of values, with the shape and the type to take if its file has none.
-
-        --read-as applies unless it is plainly floats already.
-        """
-        if path is None:
-            return None
-        stored = self._open(path, Assumed(self.read_as, dtype, beside_input=True)).expecting(shape)
-        found = stored.array.dtype
-        if found == dtypes.OPAQUE and dtypes.is_opaque(self.dtype):
-            return stored.source(self.dtype)
-        opaque = self.read_as is not None and found.kind != "f" and found.itemsize == self.read_as.itemsize
-        return stored.source(self.read_as if opaque and stored.names_type and not dtypes.is_opaque(found) else None)
-
-    def indices(self, path: str | None, shape: Shape) -> Source | None:
-        if path is None:
-            return None
-        stored = self._open(path, Assumed(dtype=dtypes.INDEX, beside_input=True)).expecting(shape)
-        if stored.is_flat and 0 < 2 * stored.array.size == math.prod(shape) and stored.array.max() >= 2**32:
-            raise PoolError(f"{stored.name} seems to hold int32 indices; raw indices must be int64, so widen them")
-        return stored.source()
-
-    def _open(self, path: str, assumed: Assumed) -> Stored:
-        if path == "-" and self._stdin_used:
-            raise PoolError("only one tensor can come from standard input; give the others as files")
-        self._stdin_used |= path == "-"
-        return open_tensor(path, assumed)
-
-
-def require_apart(outputs: Mapping[str, str | None], as_json: bool, kept: Iterable[str | Path | None] = ()) -> None:
-    """Refuses outputs, given by flag, that would overwrite each other, the JSON or an input that must be kept."""
-    taken = {"-": "--json"} if as_json else {}
-    inputs = {place_of(path) for path in kept if path} - {"-"}
-    for flag, path in outputs.items():
-        if not path:
-            continue
-        if place_of(path) in inputs:
-            raise PoolError(f"{flag} would overwrite {path}, which holds expected results; choose another file")
-        if (other := taken.setdefault(place_of(path), flag)) != flag:
-            raise PoolError(f"{other} and {flag} would write to the same place; give each its own file")
-
-
 def dtype_option(*names: str, **settings: Any) -> Decorator:
     def convert(_: click.Context, __: click.Parameter, name: str | None) -> DType | None:
         return None if name is None else dtypes.named(name)
 
     return option(*names, type=one_of(dtypes.TYPES), metavar="NAME", callback=convert, **settings)
-
-
-def reading(function: Function) -> Function:
-    """Adds --dtype, --read-as and --input-shape, and passes a `reader`."""
-
-    @functools.wraps(function)
-    def gather(read_as: DType | None, dtype: DType | None, input_shape: str | None, **arguments: Any) -> Any:
-        shape = None if input_shape is None else notation.shape(input_shape)
-        return function(reader=Reader(read_as, dtype, shape), **arguments)
-
-    return stack(
-        dtype_option("--dtype", section="Input", help="Convert the input: float16/32/64, bfloat16, [u]int8/16/32/64."),
-        dtype_option(
-            "--read-as", section="Input", help="The type of the input's bytes: a raw dump, or bfloat16 as V2 or u2."
-        ),
-        option("--input-shape", metavar="SHAPE", section="Input", help="The shape of a flat input, as in 1,3,8,8."),
-    )(gather)
 
 
 def byte_count(_: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
