@@ -1,4 +1,10 @@
-"""Searches for the smallest change to the request that reproduces someone's tensors."""
+"""Searches for the smallest change to the request that reproduces someone's tensors.
+
+Every cause proposes changes, and they are tried in stages, from the likeliest to those that say least. The first stage
+in which anything fits gives the answer. An average with padding that is wrong only on the border is settled by the
+first, where `divisor=real` fits; `divisor=real + ceil-mode` is never tried. The more changes there are of a sort, the
+more evidence one of them needs, so that a result with one wrong zero does not get whichever fits by accident.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -10,22 +16,22 @@ import numpy as np
 from poolcli.core.dtypes import Array
 from poolcli.dialects import DIALECTS
 from poolcli.explaining.causes import CAUSES, arrangements
-from poolcli.explaining.causes.cause import GUESS, Change, Evidence, Stage
+from poolcli.explaining.causes.cause import FOR_A_GUESS, Change, Evidence, Stage
+from poolcli.explaining.hypotheses import Hypothesis, HypothesisTester
 from poolcli.explaining.report import Explanation
-from poolcli.explaining.theories import Theory, Trial
 from poolcli.judging import location
 from poolcli.judging.comparing import compare_tensor
 
-_PAIR_DOUBT = 3
+_FOR_A_PAIR = 3  # the evidence that a pair needs, beyond that of its two changes
 _STAGE_TAPS = 2**22  # after which a stage leaves out its guesses and pairs
 _SHOWN_HINTS = 6
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A theory that gives the tensors in `names`: all of each, unless `partly`."""
+    """A hypothesis that gives the tensors in `names`: all of each, unless `partly`."""
 
-    theory: Theory
+    hypothesis: Hypothesis
     names: tuple[str, ...]
     explanation: Explanation
     partly: bool = False
@@ -33,17 +39,20 @@ class Fit:
 
 class Explainer:
     def __init__(self, evidence: Evidence, only: Iterable[str] | None = None) -> None:
-        """`only` limits the search to causes of these names."""
-        self._evidence, self._trial = evidence, Trial(evidence)
+        """`only` limits the search to the changes that these reported causes mention."""
+        self._evidence, self._tester = evidence, HypothesisTester(evidence)
         self._results, self._failing = tuple(evidence.judge.results), tuple(evidence.failures)
         passes = {name == "dx" for name in self._failing}  # outputs and indices come from one search
         self._faulty = tuple(name for name in self._results if (name == "dx") in passes)
-        self._only = only and {part for cause in only for part in cause.split(" + ")}
+        self._only = None if only is None else tuple(only)
 
     @cached_property
     def _changes(self) -> list[Change]:
         proposed = (change for cause in CAUSES for change in cause.propose(self._evidence))
-        return [change for change in proposed if not self._only or change.cause in self._only]
+        return [change for change in proposed if self._is_wanted(change)]
+
+    def _is_wanted(self, change: Change) -> bool:
+        return self._only is None or any(change.cause in wanted for wanted in self._only)
 
     def fits(self) -> list[Fit]:
         """Those of the first stage that has any."""
@@ -51,77 +60,81 @@ class Explainer:
 
     def dialects(self) -> list[Fit]:
         changes = (Change(f"dialect={name}", f"this is what {name} gives", {"dialect": name}) for name in DIALECTS)
-        named = (change for change in changes if not self._only or change.cause in self._only)
-        theories = (theory for change in named for theory in self._trial.theories([change]))
-        return [Fit(t, self._results, t.explanation) for t in theories if self._trial.holds(t, self._results)]
+        named = (change for change in changes if self._is_wanted(change))
+        hypotheses = (hypothesis for change in named for hypothesis in self._tester.hypotheses([change]))
+        return [Fit(t, self._results, t.explanation) for t in hypotheses if self._tester.holds(t, self._results)]
 
     def upholds(self, fit: Fit) -> bool:
         """Whether a fit that was found on other data for the same request gives these tensors too."""
         names = [name for name in self._results if name in fit.names]
-        theories = self._trial.theories(fit.theory.changes)
+        hypotheses = self._tester.hypotheses(fit.hypothesis.changes)
         if fit.partly:
-            return all(self._trial.holds_where_wrong(fit.theory, name) for name in names if name in self._failing)
-        return any(self._trial.holds(theory, names) for theory in theories if theory.plan == fit.theory.plan)
+            return all(self._tester.holds_where_wrong(fit.hypothesis, name) for name in names if name in self._failing)
+        return any(
+            self._tester.holds(hypothesis, names) for hypothesis in hypotheses if hypothesis.plan == fit.hypothesis.plan
+        )
 
     def shape_hints(self) -> list[Explanation]:
         """Changes that give the tensors' shapes, whatever their values."""
         changes = [change for change in self._changes if change.options]
         for groups in (([change] for change in changes), self._pairs()):
-            theories = (theory for group in groups for theory in self._trial.theories(group))
-            fitting = (t for t in theories if all(self._trial.judge_for(t, name) for name in self._results))
-            firsts = {_family(t): t.explanation for t in list(fitting)[::-1] if t.explanation.flags}
+            hypotheses = (hypothesis for group in groups for hypothesis in self._tester.hypotheses(group))
+            fitting = (t for t in hypotheses if all(self._tester.judge_for(t, name) for name in self._results))
+            firsts = {t.family: t.explanation for t in list(fitting)[::-1] if t.explanation.flags}
             if firsts:
                 return list(firsts.values())[::-1][:_SHOWN_HINTS]
         return []
 
     def _stages(self) -> Iterator[Callable[[], list[Fit]]]:
-        yield lambda: self._whole([change] for change in self._at(Stage.PLAIN))
+        yield lambda: self._whole([change] for change in self._at(Stage.LISTED))
         yield lambda: self._whole(pair for pair in self._pairs() if all(map(_is_convention, pair)))
-        yield lambda: self._whole([change] for change in self._at(Stage.SOLVED))
-        yield lambda: self._whole([change] for change in self._at(Stage.PARTLY)) + self._partly()
+        yield lambda: self._whole([change] for change in self._at(Stage.FITTED))
+        yield lambda: self._whole([change] for change in self._at(Stage.PARTIAL)) + self._partly()
         yield self._rearranged
         yield lambda: self._whole(self._pairs())
-        yield lambda: self.dialects() if self._evidence.strength >= GUESS else []
+        yield lambda: self.dialects() if self._evidence.amount >= FOR_A_GUESS else []
         yield lambda: self._whole([change] for change in self._at(Stage.LAST))
 
-    def _at(self, stage: Stage, doubt: int = 0) -> list[Change]:
-        return [c for c in self._changes if c.stage == stage and c.doubt + doubt <= self._evidence.strength]
+    def _at(self, stage: Stage, extra: int = 0) -> list[Change]:
+        return [c for c in self._changes if c.stage == stage and c.evidence_needed + extra <= self._evidence.amount]
 
     def _pairs(self) -> Iterator[tuple[Change, Change]]:
         """One of the two is a plain option or rule that changes something by itself, or the shape."""
-        changes = [change for change in self._at(Stage.PLAIN, _PAIR_DOUBT) if change.cause != "unwritten"]
+        changes = [change for change in self._at(Stage.LISTED, _FOR_A_PAIR) if change.cause != "unwritten"]
         for pair in itertools.combinations(changes, 2):
-            doubt = _PAIR_DOUBT + pair[0].doubt + pair[1].doubt
-            has_plain = any(change.options and not change.doubt for change in pair)
+            needed = _FOR_A_PAIR + pair[0].evidence_needed + pair[1].evidence_needed
+            has_plain = any(change.options and not change.evidence_needed for change in pair)
             is_listed = has_plain or all(change.options for change in pair)
-            if is_listed and doubt <= self._evidence.strength and not pair[0].touches & pair[1].touches:
+            if is_listed and needed <= self._evidence.amount and not pair[0].touches & pair[1].touches:
                 yield pair
 
     def _whole(self, groups: Iterable[Iterable[Change]]) -> list[Fit]:
         fits: dict[object, Fit] = {}
-        limit = self._trial.screened + _STAGE_TAPS
-        for theory in (theory for group in groups for theory in self._trial.theories(tuple(group))):
-            family = _family(theory)
-            if self._trial.screened > limit and (len(theory.changes) > 1 or theory.is_a_guess):
+        limit = self._tester.screened + _STAGE_TAPS
+        for hypothesis in (hypothesis for group in groups for hypothesis in self._tester.hypotheses(tuple(group))):
+            family = hypothesis.family
+            if self._tester.screened > limit and (len(hypothesis.changes) > 1 or hypothesis.is_a_guess):
                 continue
             if family in fits and len(fits[family].names) == len(self._results):
                 continue
-            if not self._trial.holds(theory, self._faulty):
+            if not self._tester.holds(hypothesis, self._faulty):
                 continue
-            if self._trial.holds(theory, self._results):
-                fits[family] = Fit(theory, self._results, theory.explanation)
+            if self._tester.holds(hypothesis, self._results):
+                fits[family] = Fit(hypothesis, self._results, hypothesis.explanation)
             else:  # such as a divisor that only backward gets wrong
-                summary = f"{theory.explanation.summary}, in {' and '.join(self._faulty)} only"
-                fits.setdefault(family, Fit(theory, self._faulty, Explanation(theory.explanation.cause, summary, None)))
+                summary = f"{hypothesis.explanation.summary}, in {' and '.join(self._faulty)} only"
+                fits.setdefault(
+                    family, Fit(hypothesis, self._faulty, Explanation(hypothesis.explanation.cause, summary, None))
+                )
         return self._ranked(fits.values())
 
     def _ranked(self, fits: Iterable[Fit]) -> list[Fit]:
-        """Drops repeats, and what yields to others. An output that is one constant may always be unwritten."""
+        """Drops repeats, and fallbacks that are not needed. An output that is one constant may always be unwritten."""
         distinct: dict[object, Fit] = {}
         for fit in fits:
-            distinct.setdefault((fit.theory.plan, fit.theory.model, fit.theory.view), fit)
+            distinct.setdefault((fit.hypothesis.plan, fit.hypothesis.model, fit.hypothesis.reread), fit)
         found = list(distinct.values())
-        firm = [fit for fit in found if not any(change.yields for change in fit.theory.changes)] or found[:1]
+        firm = [fit for fit in found if not any(change.is_fallback for change in fit.hypothesis.changes)] or found[:1]
         is_constant = all(len(np.unique(self._evidence.values(name))) == 1 for name in self._failing)
         firm += [fit for fit in found if fit not in firm and fit.explanation.cause == "unwritten" and is_constant]
         return sorted(firm, key=lambda fit: len(fit.names) < len(self._results))
@@ -131,33 +144,35 @@ class Explainer:
         failures, fits = self._evidence.failures, {}
         if any(failure.wrong is None for failure in failures.values()):
             return []
-        for change in self._at(Stage.PLAIN, doubt=sum(map(self._evidence.wrong, failures)) < 2):
+        for change in self._at(Stage.LISTED, extra=1 if sum(map(self._evidence.wrong, failures)) < 2 else 0):
             moves_windows = bool(change.options.keys() - {"rules", "kind", "divisor", "power", "clamp"})
-            for theory in () if change.replan or change.cause == "unwritten" else self._trial.theories([change]):
-                if theory.explanation.cause in fits or not all(
-                    self._trial.holds_where_wrong(theory, n) for n in failures
+            for hypothesis in (
+                () if change.edit_plan or change.cause == "unwritten" else self._tester.hypotheses([change])
+            ):
+                if hypothesis.explanation.cause in fits or not all(
+                    self._tester.holds_where_wrong(hypothesis, n) for n in failures
                 ):
                     continue
-                places = [self._part(theory, name, moves_windows or bool(change.model)) for name in failures]
+                places = [self._part(hypothesis, name, moves_windows or bool(change.model)) for name in failures]
                 if all(places):
                     explanation = Explanation(change.cause, f"{change.summary}, {places[0]}", None)
-                    fits[change.cause] = Fit(theory, self._failing, explanation, partly=True)
+                    fits[change.cause] = Fit(hypothesis, self._failing, explanation, partly=True)
         return self._ranked(list(fits.values()))
 
-    def _part(self, theory: Theory, name: str, needs_many: bool) -> str | None:
-        judge, wrong = self._trial.judge_for(theory, name), self._evidence.failures[name].wrong
+    def _part(self, hypothesis: Hypothesis, name: str, needs_many: bool) -> str | None:
+        judge, wrong = self._tester.judge_for(hypothesis, name), self._evidence.failures[name].wrong
         assert judge is not None and wrong is not None
-        if self._evidence.wrong(name) < (4 if needs_many or theory.changes[0].doubt else 1):
+        if self._evidence.wrong(name) < (4 if needs_many or hypothesis.changes[0].evidence_needed else 1):
             return None
-        misfits = compare_tensor(judge, theory.plan, name, theory.model).wrong
+        misfits = compare_tensor(judge, hypothesis.plan, name, hypothesis.model).wrong
         return None if misfits is None else _apart(wrong, misfits)
 
     def _rearranged(self) -> list[Fit]:
         """An arrangement, and whatever then explains the values."""
         evidence = self._evidence
         for change in arrangements.rearranged.propose(evidence):
-            (theory,) = self._trial.theories([change])
-            judges = [self._trial.judge_for(theory, name) for name in self._failing]
+            (hypothesis,) = self._tester.hypotheses([change])
+            judges = [self._tester.judge_for(hypothesis, name) for name in self._failing]
             was_misshapen = all(evidence.failures[name].wrong is None for name in self._failing)
             if not (all(judges) and was_misshapen and judges[0]):
                 continue
@@ -171,17 +186,14 @@ class Explainer:
     def _joined(self, fit: Fit, arrangement: Change) -> Fit:
         found = fit.explanation
         both = Explanation(f"{found.cause} + {arrangement.cause}", f"{found.summary}, and {arrangement.summary}", None)
-        return replace(fit, theory=replace(fit.theory, changes=(*fit.theory.changes, arrangement)), explanation=both)
+        return replace(
+            fit, hypothesis=replace(fit.hypothesis, changes=(*fit.hypothesis.changes, arrangement)), explanation=both
+        )
 
 
 def _is_convention(change: Change) -> bool:
     """Frameworks differ in these, so two of them are likelier than a number that was solved for."""
     return bool(change.options) and change.options.keys() <= {"rules", "ceil_mode"}
-
-
-def _family(theory: Theory) -> object:
-    """Of several settings of one parameter that give the same, only the nearest is told."""
-    return tuple(c.cause.partition("=")[0] if c.doubt >= GUESS else c.cause for c in theory.changes)
 
 
 def _apart(wrong: Array, misfits: Array) -> str | None:

@@ -2,16 +2,17 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from poolcli.casefiles.case import Case
+from poolcli.explaining.report import Report
 from poolcli.explaining.search import Explainer, Fit
+from poolcli.explaining.verdict import explained
 from poolcli.fuzzing.outcome import Outcome
 from poolcli.generation import data
-from poolcli.generation.space import CaseSpace
 
 _READINGS = 3  # failures with the same windows that causes are read off
 _LARGE = 2**22  # cells and taps, from which one fresh case must do
@@ -19,7 +20,7 @@ _LARGE = 2**22  # cells and taps, from which one fresh case must do
 
 @dataclass(frozen=True)
 class Confirmer:
-    space: CaseSpace
+    space: object
     run: Callable[[Case], Outcome]
     deadline: float  # past it, no more is tried than a confirmation needs
 
@@ -52,7 +53,7 @@ class Confirmer:
 
     def _variants(self, case: Case) -> Iterator[Case]:
         """Data that is not finite could add a second fault, so it comes only to a case that has some."""
-        plan, rng = case.plan, np.random.default_rng([self.space.seed, case.x.size])
+        plan, rng = case.plan, np.random.default_rng(case.x.size)
         patterns = [
             pattern
             for pattern in data.patterns_for(plan.kind, plan.element.is_float, finite=True)
@@ -61,6 +62,23 @@ class Confirmer:
         for pattern in ["plain", *[case.pattern] * 2 * (case.pattern != "given"), *patterns]:
             dy = None if case.dy is None else data.draw_dy(rng, plan)
             yield replace(case, x=data.draw_x(rng, plan, pattern), dy=dy)
+
+
+def explain_live(
+    failure: Outcome, run: Callable[[Case], Outcome], witnesses: Sequence[Outcome], deadline: float
+) -> Report:
+    """The full report on a wrong result, with only the causes that the subject bears out on other data.
+
+    Args:
+        failure: An outcome whose kind is "wrong", shrunk or not.
+        run: Runs the subject on a case, and judges what it gives.
+        witnesses: Other failures that are taken for the same fault. They decide between causes that fit equally.
+        deadline: The `time.monotonic()` past which only the runs that a confirmation needs are made.
+    """
+    assert failure.report is not None and failure.evidence is not None
+    confirmer = Confirmer(None, run, deadline)
+    fits = best_supported(confirmer.causes(failure), witnesses)
+    return explained(failure.report, failure.evidence, fits, confirmer.dialects(failure, witnesses) if fits else [])
 
 
 def explains(failure: Outcome, causes: Iterable[str]) -> set[str]:

@@ -8,13 +8,22 @@ from poolcli.core.pieces import Budget, Piece, whole
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import index_beyond_shape, require_in_range
 from poolcli.reference.extremes import Extremes
+from poolcli.reference.overrides import NO_OVERRIDES, Overrides
 from poolcli.reference.requantised import Requantised
 from poolcli.reference.sums import Sums
 from poolcli.reference.windows import AxisWindows, Windows
 
 
-def pooling(plan: Plan, piece: Piece, x: Array, windows: Windows | None = None) -> Extremes | Sums:
-    return (Extremes if plan.selects else Requantised if plan.requantises else Sums)(plan, piece, x, windows)
+def pooling(
+    plan: Plan, piece: Piece, x: Array, windows: Windows | None = None, overrides: Overrides = NO_OVERRIDES
+) -> Extremes | Sums:
+    """The reference's working for one piece, whose cells are `x`.
+
+    A model of a faulty program gives other `windows` than the plan's, or `overrides` for some steps.
+    """
+    if plan.selects:
+        return Extremes(plan, piece, x, windows, overrides)
+    return (Requantised if plan.requantises else Sums)(plan, piece, x, windows, overrides)
 
 
 def by_window(block: Array) -> Array:

@@ -9,15 +9,18 @@ from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import stray_index
+from poolcli.reference.overrides import NO_OVERRIDES, Overrides
 from poolcli.reference.windows import Windows, windows_of
 
 
 class Extremes:
     """`y`, `dy` and indices are (plane, window, channel)."""
 
-    def __init__(self, plan: Plan, piece: Piece, x: Array, windows: Windows | None = None) -> None:
+    def __init__(
+        self, plan: Plan, piece: Piece, x: Array, windows: Windows | None = None, overrides: Overrides = NO_OVERRIDES
+    ) -> None:
         self.plan, self.piece, self.windows = plan, piece, windows or windows_of(plan, piece)
-        self._worst = _limit(plan, "inf")
+        self._worst, self._overrides = _limit(plan, "inf"), overrides
         self.cells = self.windows.gather(dtypes.numbers(x), self._worst)
 
     @cached_property
@@ -39,7 +42,7 @@ class Extremes:
         if rules.nan == "first":
             from_first_cell = ~self.begins_from_zero & (self.windows.count("real") > 0)
             y = np.where(from_first_cell, keeps_nan(self.cells[:, 0], skips_nan.reduce(self.cells, axis=1)), y)
-        return y
+        return self._overrides.y(self.windows, y)
 
     @property
     def output(self) -> Array:

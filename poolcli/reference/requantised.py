@@ -11,8 +11,7 @@ _SAFE = 2**62  # larger numbers are worked with as Python's integers
 
 
 class Requantised(Sums):
-    @cached_property
-    def cells(self) -> Array:
+    def _gathered(self) -> Array:
         """Codes less the zero point, which is what a counted pad stands for."""
         x, (zero_point, _) = self._x, self.plan.zero_points
         largest = max(-int(x.min()), int(x.max())) + abs(zero_point)
@@ -22,7 +21,7 @@ class Requantised(Sums):
     def y(self) -> Array:
         """Before it saturates."""
         rules, (_, zero_point) = self.plan.rules, self.plan.zero_points
-        early = zero_point * (rules.zero_point == "before")
+        early = zero_point if rules.zero_point == "before" else 0
         if rules.scales_in_floats:
             value = np.clip(self._in_floats() + np.float32(early), -(2.0**40), 2.0**40).astype(np.float64)
             whole = np.floor(value)
@@ -30,7 +29,7 @@ class Requantised(Sums):
         else:
             top, bottom = self._fraction()
             rounded = _rounded(top // bottom + early, top % bottom, bottom, rules.round)
-        return rounded + (zero_point - early)
+        return self._overrides.y(self.windows, rounded + (zero_point - early))
 
     @property
     def output(self) -> Array:

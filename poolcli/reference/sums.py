@@ -8,17 +8,24 @@ from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
+from poolcli.reference.overrides import NO_OVERRIDES, Overrides
 from poolcli.reference.windows import Windows, windows_of
 
 
 class Sums:
     """`y` and `dy` are (plane, window, channel)."""
 
-    def __init__(self, plan: Plan, piece: Piece, x: Array, windows: Windows | None = None) -> None:
+    def __init__(
+        self, plan: Plan, piece: Piece, x: Array, windows: Windows | None = None, overrides: Overrides = NO_OVERRIDES
+    ) -> None:
         self.plan, self.windows, self._x = plan, windows or windows_of(plan, piece), x
+        self._overrides = overrides
 
     @cached_property
     def cells(self) -> Array:
+        return self._overrides.cells(self.windows, self._gathered())
+
+    def _gathered(self) -> Array:
         return self.windows.gather(dtypes.numbers(self._x).astype(np.float64), 0.0)
 
     @cached_property
@@ -31,6 +38,9 @@ class Sums:
     @cached_property
     def divisor(self) -> Array:
         """What each window's sum is divided by, as (window, 1)."""
+        return self._overrides.divisor(self.windows, self._divisor_by_rule())
+
+    def _divisor_by_rule(self) -> Array:
         plan, count = self.plan, self.windows.count
         real = np.maximum(count("real"), 1)
         if plan.kind == "avg" and plan.divisor is None:
@@ -59,8 +69,7 @@ class Sums:
 
     @cached_property
     def total(self) -> Array:
-        total: Array = self.terms.sum(axis=1)
-        return total
+        return self._overrides.total(self.windows, self.terms.sum(axis=1))
 
     @cached_property
     def magnitude(self) -> Array:
@@ -69,7 +78,7 @@ class Sums:
 
     @cached_property
     def y(self) -> Array:
-        return self.finish(self.total)
+        return self._overrides.y(self.windows, self.finish(self.total))
 
     @property
     def output(self) -> Array:

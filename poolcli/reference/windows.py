@@ -1,4 +1,9 @@
-"""Lays every window of a piece out as an explicit list of its real cells."""
+"""Lays every window of a piece out as an explicit list of its real cells.
+
+Windows are worked out for each axis alone, and then crossed. A kernel of 3 with stride 2 and padding 1 on 4 cells has
+the windows (0, 1) and (1, 2, 3). They are kept as one table, `place` = [[0, 1], [1, 2], [2, 3]], with a column for each
+window, and `exists` says that the first window has no third cell. Pooling is then one `take` and one reduction.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -36,6 +41,11 @@ class AxisWindows:
         rank = np.arange(max(1, self.real.max()))[:, None]
         self.place = self.first + rank * axis.dilation
         self.exists = rank < self.real
+
+    def move(self, place: Array, exists: Array) -> "AxisWindows":
+        """Puts the windows on other cells, as a faulty program does. Both tables are (cell, window)."""
+        self.place, self.exists, self.real = place, exists, exists.sum(axis=0)
+        return self
 
 
 class Windows:

@@ -199,7 +199,9 @@ def test_a_planted_cause_comes_first(rng, plant):
     for _ in range(ROUNDS):
         layer, results, cause = plant(rng)
         report = poolcli.check(layer.x, layer.op, **results)
-        misses += [(cause, layer.op, str(report))] * (first_cause(report) != cause)
+        assert first_cause(report) in (cause, None), (cause, layer.op, str(report))
+        if not report.explanations:
+            misses.append((cause, layer.op, str(report)))
     assert len(misses) <= ROUNDS // 20, misses[:2]
 
 

@@ -27,7 +27,7 @@ def rows(_):
 
 def causes(_):
     def spelled(names):
-        return ", ".join(f"`{name}`" for name in names.split(", "))
+        return ", ".join(f"`{name}`" for name in names)
 
     return table(["cause", "the program..."], [[spelled(cause.names), f"{cause.meaning}."] for cause in CAUSES])
 

@@ -17,11 +17,14 @@ from poolcli.judging.narrow import narrow_outputs
 from poolcli.judging.tolerance import Comparison, finite
 from poolcli.reference.backend import pooling
 from poolcli.reference.extremes import Extremes
-from poolcli.reference.requantised import Requantised
+from poolcli.reference.overrides import Overrides
 from poolcli.reference.sums import Sums
+from poolcli.reference.windows import Windows
 
 
-@cause("overwritten-gradient", "stores a window's gradient where it should add it, in its losing cells too or not")
+@cause(
+    "overwritten-gradient", meaning="stores a window's gradient where it should add it, in its losing cells too or not"
+)
 def overwritten_gradient(evidence: Evidence) -> Iterator[Change]:
     if "dx" not in evidence.judge.results:
         return
@@ -50,22 +53,24 @@ def _last_window(order: int, block: GradientBlock) -> Array:
     return windows.scatter(np.where(is_last, gradients, 0.0))
 
 
-@cause("narrow-type", "rounds its input or result to float16 or bfloat16")
+@cause("narrow-type", meaning="rounds its input or result to float16 or bfloat16")
 def narrow_type(evidence: Evidence) -> Iterator[Change]:
     element = evidence.plan.element
     for narrow in (dtypes.TYPES[name] for name in ("float32", "float16", "bfloat16")):
         if element.is_float and narrow != element and narrow.size <= element.size:
             stored, read = partial(_stored_in, narrow), partial(_read_as, narrow)
             for what, change in (
-                ("input is", Change("", "", view=read)),
+                ("input is", Change("", "", reread=read)),
                 ("result is", Change("", "", model=FaultModel(("y", "dx"), afterwards=stored))),
                 (
                     "input and the result are",
-                    Change("", "", model=FaultModel(("y", "dx"), afterwards=stored), view=read),
+                    Change("", "", model=FaultModel(("y", "dx"), afterwards=stored), reread=read),
                 ),
             ):
                 summary = f"the {what} rounded to {narrow.name}"
-                yield replace(change, cause="narrow-type", summary=summary, doubt=1, yields=bool(change.model))
+                yield replace(
+                    change, cause="narrow-type", summary=summary, evidence_needed=1, is_fallback=bool(change.model)
+                )
 
 
 def _read_as(narrow: ElementType, judge: Judge, _: Plan) -> Judge:
@@ -81,7 +86,7 @@ def _stored_in(narrow: ElementType, found: Comparison) -> Comparison:
     return replace(found, expected=np.where(fits, actual, dtypes.rounded(expected, narrow)), bound=np.zeros(()))
 
 
-@cause("narrow-accumulator", "keeps a running sum in too narrow a type")
+@cause("narrow-accumulator", meaning="keeps a running sum in too narrow a type")
 def narrow_accumulator(evidence: Evidence) -> Iterator[Change]:
     if not evidence.plan.selects and evidence.plan.element.is_float and evidence.plan.taps > 1:
         summary = "the running sum is kept in too narrow a type"
@@ -99,7 +104,7 @@ def _summed_narrow(block: OutputBlock, bound: Array) -> Array:
     return best
 
 
-@cause("wrapped", "lets an integer sum or result overflow")
+@cause("wrapped", meaning="lets an integer sum or result overflow")
 def wrapped(evidence: Evidence) -> Iterator[Change]:
     element = evidence.plan.element
     if not evidence.plan.requantises:
@@ -110,22 +115,27 @@ def wrapped(evidence: Evidence) -> Iterator[Change]:
         for of_codes in {False, bool(evidence.plan.zero_points[0])}:
             model = FaultModel(("y",), partial(_wrapped_sum, held_in, of_codes))
             is_likely = bool(held_in.lowest) == bool(element.lowest)
-            yield Change("wrapped", f"the sum overflows {held_in.name}", model=model, doubt=1, yields=not is_likely)
+            yield Change(
+                "wrapped",
+                f"the sum overflows {held_in.name}",
+                model=model,
+                evidence_needed=1,
+                is_fallback=not is_likely,
+            )
 
 
 def _wrapped_result(element: ElementType, plan: Plan, piece: Piece, x: Array) -> Pooled:
-    pooled = pooling(plan, piece, x)
-    pooled.y = _wrap(pooled.y, element)
-    return pooled
+    return pooling(plan, piece, x, overrides=Overrides(y=lambda _, y: _wrap(y, element)))
 
 
 def _wrapped_sum(held_in: ElementType, of_codes: bool, plan: Plan, piece: Piece, x: Array) -> Pooled:
     """`of_codes` says that the zero point is taken off only after the sum."""
-    pooled = pooling(plan, piece, x)
-    if isinstance(pooled, Requantised):
-        offset = pooled.windows.count("real").astype(np.int64) * plan.zero_points[0] * of_codes
-        pooled.total = _wrap(pooled.total + offset, held_in) - offset
-    return pooled
+
+    def wrapped_total(windows: Windows, total: Array) -> Array:
+        offset = windows.count("real").astype(np.int64) * (plan.zero_points[0] if of_codes else 0)
+        return np.asarray(_wrap(total + offset, held_in) - offset)
+
+    return pooling(plan, piece, x, overrides=Overrides(total=wrapped_total))
 
 
 def _wrap(numbers: Array, element: ElementType) -> Array:
@@ -133,10 +143,10 @@ def _wrap(numbers: Array, element: ElementType) -> Array:
     return np.asarray((exact - element.lowest) % 2 ** (8 * element.size) + element.lowest)
 
 
-@cause("one-based-indices", "counts its indices from 1")
+@cause("one-based-indices", meaning="counts its indices from 1")
 def one_based(evidence: Evidence) -> Iterator[Change]:
     if "indices" in evidence.judge.results:
-        yield Change("one-based-indices", "the indices count from 1", view=_counted_from_zero)
+        yield Change("one-based-indices", "the indices count from 1", reread=_counted_from_zero)
 
 
 def _counted_from_zero(judge: Judge, _: Plan) -> Judge:

@@ -15,14 +15,14 @@ from poolcli.judging.judge import Judge
 from poolcli.tensors.blocks import Source
 
 
-@cause("reshaped, transposed", "has the right values in another shape, or with the channel axis moved")
+@cause("reshaped", "transposed", meaning="has the right values in another shape, or with the channel axis moved")
 def rearranged(evidence: Evidence) -> Iterator[Change]:
     plan, names = evidence.plan, tuple(evidence.failures)
     if any(evidence.judge.results[name].shape != RESULTS[name].shape(plan) for name in names):
         summary = "the values are in order, and only the shape differs"
-        yield Change("reshaped", summary, view=partial(_undone, names, _reshape))
+        yield Change("reshaped", summary, reread=partial(_undone, names, _reshape))
     summary = f"the result's channel axis comes {'first' if plan.trailing else 'last'}"
-    yield Change("transposed", summary, view=partial(_undone, names, _move_channels))
+    yield Change("transposed", summary, reread=partial(_undone, names, _move_channels))
 
 
 def _undone(
@@ -54,13 +54,14 @@ def _move_channels(array: Array, shape: Shape, plan: Plan) -> Array | None:
     return None
 
 
-@cause("layout=...", "has the right shapes, but indexes memory in the other layout")
-def misread_layout(evidence: Evidence) -> Iterator[Change]:
+@cause("layout=...", meaning="takes the tensor to be in the other layout, or only indexes its memory so")
+def other_layout(evidence: Evidence) -> Iterator[Change]:
     plan = evidence.plan
+    layout = "channels-first" if plan.trailing else "channels-last"
+    yield Change(f"layout={layout}", f"the tensor is taken to be {layout}", {"layout": layout})
     if plan.channels * plan.planes_per_sample > 1 and not evidence.judge.gradient.accumulate:
-        layout = _other_layout(plan).layout
         summary = f"the shapes are right, but memory is indexed as {layout}"
-        yield Change(f"layout={layout}", summary, replan=_other_layout, view=_same_bytes)
+        yield Change(f"layout={layout}", summary, edit_plan=_other_layout, reread=_same_bytes)
 
 
 def _other_layout(plan: Plan) -> Plan:
@@ -85,12 +86,12 @@ def _reshaped(source: Source, shape: Shape) -> Source:
     return replace(source, array=source.array.reshape(shape))
 
 
-@cause("ignored-dy, transposed-dy", "sends back ones instead of `dy`, or reads `dy` with two axes swapped")
+@cause("ignored-dy", "transposed-dy", meaning="sends back ones instead of `dy`, or reads `dy` with two axes swapped")
 def misread_dy(evidence: Evidence) -> Iterator[Change]:
     dy, plan = evidence.judge.gradient.dy, evidence.plan
     if "dx" not in evidence.failures or dy is None or dy.shape != plan.output_shape:
         return
-    yield Change("ignored-dy", "the gradient is that of a dy of ones", view=partial(_with_dy, np.ones_like))
+    yield Change("ignored-dy", "the gradient is that of a dy of ones", reread=partial(_with_dy, np.ones_like))
     last, natural = len(dy.shape) - 1 - len(plan.trailing), range(len(dy.shape))
     swapped = [last - 1 if axis == last else last if axis == last - 1 else axis for axis in natural]
     moved = list(natural)
@@ -100,7 +101,7 @@ def misread_dy(evidence: Evidence) -> Iterator[Change]:
     for order in {tuple(order) for order in (swapped, moved, natural[::-1]) if sorted(order) == list(natural)}:
         for misread in (partial(_stored_as, order), partial(_indexed_as, order)):
             summary = "dy is read with its axes in another order"
-            yield Change("transposed-dy", summary, view=partial(_with_dy, misread))
+            yield Change("transposed-dy", summary, reread=partial(_with_dy, misread))
 
 
 def _stored_as(order: tuple[int, ...], dy: Array) -> Array:

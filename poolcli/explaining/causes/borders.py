@@ -11,10 +11,11 @@ from poolcli.core.dtypes import Array
 from poolcli.core.notation import NAMED_PADDINGS
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Axis, Plan
-from poolcli.explaining.causes.cause import ALL_RESULTS, GUESS, Change, Evidence, Stage, cause
+from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Evidence, Stage, cause
 from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.judging.tolerance import finite
 from poolcli.reference.backend import by_window, pooling
+from poolcli.reference.overrides import Overrides
 from poolcli.reference.sums import Sums
 from poolcli.reference.windows import AxisWindows, Windows
 
@@ -23,8 +24,11 @@ _SOLVED_TAPS = 2**22  # that border divisors are read off
 
 
 @cause(
-    "swapped-padding-sides, ignored-padding, mirrored-padding, unshifted-padding",
-    "swaps the padding's sides, drops it, uses one side's on both, or puts it all at the end",
+    "swapped-padding-sides",
+    "ignored-padding",
+    "mirrored-padding",
+    "unshifted-padding",
+    meaning="swaps the padding's sides, drops it, uses one side's on both, or puts it all at the end",
 )
 def misplaced_padding(evidence: Evidence) -> Iterator[Change]:
     asked = evidence.plan.window_numbers()["padding"]
@@ -40,8 +44,10 @@ def misplaced_padding(evidence: Evidence) -> Iterator[Change]:
 
 
 @cause(
-    "undilated-padding, negative-padding, ceil-under-named-padding",
-    "works `same` out without the dilation, lets it go below 0, or rounds up under a named padding",
+    "undilated-padding",
+    "negative-padding",
+    "ceil-under-named-padding",
+    meaning="works `same` out without the dilation, lets it go below 0, or rounds up under a named padding",
 )
 def named_padding(evidence: Evidence) -> Iterator[Change]:
     op, axes = evidence.op, evidence.plan.axes
@@ -62,7 +68,7 @@ def named_padding(evidence: Evidence) -> Iterator[Change]:
             yield Change("undilated-padding", "same padding is worked out without the dilation", options)
     for halve in (lambda total: int((total + odd_first) / 2), lambda total: (total + odd_first) // 2):
         summary = "same padding goes below 0, so the first cells are skipped"
-        yield Change("negative-padding", summary, replan=partial(_unclipped, halve))
+        yield Change("negative-padding", summary, edit_plan=partial(_unclipped, halve))
 
 
 def _unclipped(halve: Callable[[int], int], plan: Plan) -> Plan:
@@ -71,7 +77,11 @@ def _unclipped(halve: Callable[[int], int], plan: Plan) -> Plan:
     return replace(plan, axes=tuple(axes))
 
 
-@cause("edge-padding, reflected-padding", "fills the padding with the edge cell, or with the cells mirrored at it")
+@cause(
+    "edge-padding",
+    "reflected-padding",
+    meaning="fills the padding with the edge cell, or with the cells mirrored at it",
+)
 def filled_padding(evidence: Evidence) -> Iterator[Change]:
     fills: list[tuple[str, str, Callable[[Array, int], Array]]] = [
         ("edge-padding", "repeats the edge cell", lambda at, size: np.clip(at, 0, size - 1)),
@@ -85,7 +95,7 @@ def filled_padding(evidence: Evidence) -> Iterator[Change]:
                 yield Change(name, f"the padding {summary}", model=_laid(partial(_filled, fill, fills_overhang)))
 
 
-@cause("clamped-start", "moves a window that starts in the padding to the first cell")
+@cause("clamped-start", meaning="moves a window that starts in the padding to the first cell")
 def clamped_start(evidence: Evidence) -> Iterator[Change]:
     if _has_border(evidence.plan):
         summary = "a window's start is clamped to the first cell"
@@ -112,21 +122,19 @@ def _folded(place: Array, turn: int, repeats_edge: int) -> Array:
 def _filled(fill: Callable[[Array, int], Array], fills_overhang: bool, axis: Axis, part: range) -> AxisWindows:
     windows = AxisWindows(axis, part)
     place = windows.start + np.arange(axis.kernel)[:, None] * axis.dilation
-    windows.place, windows.exists = fill(place, axis.size), (place < axis.size + axis.hi) | fills_overhang
-    windows.real = windows.padded = windows.exists.sum(axis=0)
+    windows.move(fill(place, axis.size), (place < axis.size + axis.hi) | fills_overhang)
+    windows.padded = windows.real
     return windows
 
 
 def _clamped(end_moves: bool, axis: Axis, part: range) -> AxisWindows:
     windows = AxisWindows(axis, part)
     start = np.maximum(windows.start, 0)
-    windows.place = start + np.arange(axis.kernel)[:, None] * axis.dilation
-    windows.exists = windows.place < np.minimum((start if end_moves else windows.start) + axis.span, axis.size)
-    windows.real = windows.exists.sum(axis=0)
-    return windows
+    place = start + np.arange(axis.kernel)[:, None] * axis.dilation
+    return windows.move(place, place < np.minimum((start if end_moves else windows.start) + axis.span, axis.size))
 
 
-@cause("border-divisor", "has the right sums, and whole divisors that no rule gives; they are printed")
+@cause("border-divisor", meaning="has the right sums, and whole divisors that no rule gives; they are printed")
 def border_divisor(evidence: Evidence) -> Iterator[Change]:
     plan, judge, samples = evidence.plan, evidence.judge, evidence.samples("y")
     per_plane = int(np.prod(plan.output_shape)) // plan.planes * plan.taps
@@ -146,13 +154,16 @@ def border_divisor(evidence: Evidence) -> Iterator[Change]:
     spacing = (samples.bound / np.maximum(np.abs(samples.expected), 1e-300)).min() * divisors.max()
     is_telling = spacing < (0.25 if evidence.wrong("y") > len(pairs) else 0.002)
     if pairs and is_telling and 1 <= divisors.min() <= divisors.max() <= 4 * np.prod([a.span for a in plan.axes]):
-        listed = ", ".join(f"{found:g} for {right:g}" for right, found in pairs[:8]) + ", ..." * (len(pairs) > 8)
+        listed = ", ".join(f"{found:g} for {right:g}" for right, found in pairs[:8])
+        if len(pairs) > 8:
+            listed += ", ..."
         model = FaultModel(("y", "dx"), partial(_divided_by, divisors.reshape([axis.out for axis in plan.volume])))
         summary = f"the sums are right, but some windows divide by {listed}"
-        yield Change("border-divisor", summary, model=model, doubt=GUESS, stage=Stage.SOLVED, yields=True)
+        yield Change(
+            "border-divisor", summary, model=model, evidence_needed=FOR_A_GUESS, stage=Stage.FITTED, is_fallback=True
+        )
 
 
-def _divided_by(divisors: Array, plan: Plan, piece: Piece, x: Array) -> Sums:
-    sums = Sums(plan, piece, x)
-    sums.divisor = divisors[np.ix_(*piece.windows[1:])].reshape(-1, 1)
-    return sums
+def _divided_by(divisors: Array, plan: Plan, piece: Piece, x: Array) -> Pooled:
+    of_piece = divisors[np.ix_(*piece.windows[1:])].reshape(-1, 1)
+    return pooling(plan, piece, x, overrides=Overrides(divisor=lambda *_: of_piece))

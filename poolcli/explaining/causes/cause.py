@@ -18,44 +18,57 @@ from poolcli.judging.tolerance import Comparison
 from poolcli.pool import Pool
 
 ALL_RESULTS = ("y", "indices", "dx")
-GUESS = 2  # the doubt of a change that is one of many alike
-_GLANCE = 2**16  # elements
+FOR_A_GUESS = 2  # the evidence needed for a change that is one of many alike
+_FIRST_VALUES = 2**16
 
 
 class Stage(enum.IntEnum):
     """A later stage is tried only if the earlier ones explain nothing."""
 
-    PLAIN = enum.auto()
-    SOLVED = enum.auto()
-    PARTLY = enum.auto()
-    PAIRS = enum.auto()
-    LAST = enum.auto()
+    LISTED = enum.auto()  # one of a few known changes
+    FITTED = enum.auto()  # a change whose numbers are solved for
+    PARTIAL = enum.auto()  # a fault in a part of the tensor
+    LAST = enum.auto()  # a description that says little
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """`options` edit the request. The other three express what no option does."""
+    """One way in which a program may depart from the request.
+
+    Attributes:
+        cause: The name that is reported, such as `divisor=real`.
+        summary: What the program does, as a clause.
+        options: The options of `Pool` that express the change. The three hooks are for what no option expresses.
+        model: Replaces steps of the reference.
+        edit_plan: Changes the resolved plan.
+        reread: Gives a judge with the tensors as the program took them, or None if their shapes rule that out.
+        evidence_needed: The `Evidence.amount` below which the change could fit by accident, and is not tried.
+        stage: When it is tried.
+        is_fallback: It is reported only if no other change of its stage fits.
+        family: Of the changes of one family that fit, such as several strides, only the first is reported.
+    """
 
     cause: str
     summary: str
     options: Mapping[str, Any] = field(default_factory=dict)
     model: FaultModel | None = None
-    replan: Callable[[Plan], Plan] | None = None
-    view: Callable[[Judge, Plan], Judge | None] | None = None  # the same tensors, read as the new plan needs them
-    doubt: int = 0  # the strength of evidence from which a fit is no accident
-    stage: Stage = Stage.PLAIN
-    yields: bool = False  # to any other change of its stage that fits
+    edit_plan: Callable[[Plan], Plan] | None = None
+    reread: Callable[[Judge, Plan], Judge | None] | None = None
+    evidence_needed: int = 0
+    stage: Stage = Stage.LISTED
+    is_fallback: bool = False
+    family: str | None = None
 
     @property
     def touches(self) -> set[str]:
-        """Two changes that touch the same thing cannot be combined."""
-        hooks = [name for name in ("model", "replan", "view") if getattr(self, name)]
+        """The options, rules and hooks that it sets. Two changes that set the same one cannot be combined."""
+        hooks = [name for name in ("model", "edit_plan", "reread") if getattr(self, name)]
         return {*self.options, *self.options.get("rules", ()), *hooks} - {"rules"}
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`failures` has the tensors that are wrong."""
+    """A request, a program's tensors for it in `judge`, and in `failures` the comparisons of those that are wrong."""
 
     judge: Judge
     op: Pool
@@ -70,51 +83,62 @@ class Evidence:
         return mismatch.wrong if mismatch else 0
 
     def values(self, name: str) -> Array:
-        """The first of a tensor's."""
-        return dtypes.numbers((self.judge.x if name == "x" else self.judge.results[name]).array.flat[:_GLANCE])
+        """The first values of x or of a result, flat."""
+        return dtypes.numbers((self.judge.x if name == "x" else self.judge.results[name]).array.flat[:_FIRST_VALUES])
 
     @cached_property
     def output_shape(self) -> Shape:
-        """As the program has it."""
+        """The shape of the program's output, which may be wrong."""
         outputs = (self.judge.results.get("y"), self.judge.results.get("indices"), self.judge.gradient.dy)
         return next((tensor.shape for tensor in outputs if tensor), self.plan.output_shape)
 
     @cached_property
     def window_counts(self) -> Shape | None:
-        """Along each pooled axis, if the program's other axes are right."""
+        """How many windows the program has along each pooled axis, if its other axes are right."""
         plan, start = self.plan, len(self.plan.leading)
         counts = self.output_shape[start : start + len(plan.axes)]
         fits = len(counts) == len(plan.axes) and (*plan.leading, *counts, *plan.trailing) == self.output_shape
         return counts if fits else None
 
     @cached_property
-    def strength(self) -> float:
-        """How hard the wrong values are to hit by chance. Zeros fit nearly anything, and an input's value much."""
-        strength = 0.0
+    def amount(self) -> float:
+        """A score for how hard the wrong values are to hit by chance.
+
+        Zeros fit nearly any hypothesis, and score nothing. Each other distinct value scores 1, or 2 if it is none of
+        the input's, or 3 if it is no round number either. Many wrong elements, or a wrong shape, score a little more.
+        """
+        amount = 0.0
         for name, failure in self.failures.items():
             everything = self.values(name)
             values = np.unique(failure.samples.actual if failure.samples else everything[:16])
             values = values[np.isfinite(values) & (values != 0)]
-            computed = ~np.isin(values, self.values("x")) & (name == "y")
-            strength += len(values) + computed.sum() + (computed & (values % 0.25 != 0)).sum()
-            strength += min(np.log2(self.wrong(name) or 1), 3) * (len(np.unique(everything)) > 1)
-            strength += 2 * (failure.samples is None)
-        return strength
+            amount += len(values)
+            if name == "y":
+                computed = values[~np.isin(values, self.values("x"))]
+                amount += len(computed) + np.count_nonzero(computed % 0.25)
+            if len(np.unique(everything)) > 1:
+                amount += min(np.log2(self.wrong(name) or 1), 3)
+            if failure.samples is None:
+                amount += 2
+        return amount
 
 
 @dataclass(frozen=True)
 class Cause:
-    names: str  # as the docs list them
-    meaning: str  # completes "the program ..."
+    """A kind of fault. `names` and `meaning`, which completes "the program ...", make its row in the docs."""
+
+    names: tuple[str, ...]
+    meaning: str
     propose: Callable[[Evidence], Iterable[Change]]
 
 
-def cause(names: str, meaning: str) -> Callable[[Callable[[Evidence], Iterable[Change]]], Cause]:
+def cause(*names: str, meaning: str) -> Callable[[Callable[[Evidence], Iterable[Change]]], Cause]:
+    """Makes a `Cause` of a function that proposes changes."""
     return lambda propose: Cause(names, meaning, propose)
 
 
 def spell_number(value: float) -> str:
-    """As it was probably typed, or else with all the digits of a float32."""
+    """The number as it was probably typed, or else with all the digits of a float32."""
     if isinstance(value, int):
         return str(value)
     with np.errstate(over="ignore"):

@@ -12,7 +12,7 @@ from poolcli.core.options import rounds_up
 from poolcli.core.pieces import Piece, forward_piece
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.spelling import spell
-from poolcli.explaining.causes.cause import ALL_RESULTS, GUESS, Change, Evidence, Stage, cause
+from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Evidence, Stage, cause
 from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.reference.backend import pooling
 from poolcli.reference.windows import Windows
@@ -23,24 +23,39 @@ _MOST_TRIED = 150  # settings of each parameter
 _FEW_TAPS = 27
 
 
-@cause("kernel=, stride=, padding=, dilation=", "uses other numbers, on any one axis or side too, or a named padding")
+@cause(
+    "kernel=",
+    "stride=",
+    "padding=",
+    "dilation=",
+    meaning="uses other numbers, on any one axis or side too, or a named padding",
+)
 def other_numbers(evidence: Evidence) -> Iterator[Change]:
     if evidence.op.kernel is None:
         return
     for name, asked in evidence.plan.window_numbers().items():
         for step in (1, -1):
-            yield _setting(name, [np.add(value, step).tolist() for value in asked], Stage.PLAIN)
+            yield _setting(name, [np.add(value, step).tolist() for value in asked], Stage.LISTED)
     for named in ("same", "same-lower"):
-        yield Change(f"padding={named}", f"the padding is {named}", {"padding": named}, doubt=1, stage=Stage.SOLVED)
+        yield Change(
+            f"padding={named}", f"the padding is {named}", {"padding": named}, evidence_needed=1, stage=Stage.FITTED
+        )
     if counts := evidence.window_counts:
         for name, asked in evidence.plan.window_numbers().items():
-            yield from (_setting(name, values, Stage.SOLVED) for values in _settings(evidence, name, asked, counts))
+            yield from (_setting(name, values, Stage.FITTED) for values in _settings(evidence, name, asked, counts))
 
 
 def _setting(name: str, values: Sequence[Any], stage: Stage) -> Change:
     numbers = tuple(tuple(value) if name == "padding" else value for value in values)
     spelled = spell(numbers).rstrip(",")
-    return Change(f"{name}={spelled}", f"the {name} is {spelled}", {name: numbers}, doubt=GUESS, stage=stage)
+    return Change(
+        f"{name}={spelled}",
+        f"the {name} is {spelled}",
+        {name: numbers},
+        evidence_needed=FOR_A_GUESS,
+        stage=stage,
+        family=name,
+    )
 
 
 def _settings(evidence: Evidence, name: str, asked: tuple[Any, ...], counts: Sequence[int]) -> list[tuple[Any, ...]]:
@@ -80,7 +95,7 @@ def _with(axis: Axis, name: str, value: Any) -> Axis:
     return replace(axis, lo=value[0], hi=value[1]) if name == "padding" else replace(axis, **{name: value})
 
 
-@cause("dropped-tap=ROW,COLUMN", "skips the same tap in every window")
+@cause("dropped-tap=ROW,COLUMN", meaning="skips the same tap in every window")
 def dropped_tap(evidence: Evidence) -> Iterator[Change]:
     plan = evidence.plan
     sizes = [axis.kernel for axis in plan.volume]
@@ -89,7 +104,14 @@ def dropped_tap(evidence: Evidence) -> Iterator[Change]:
     for tap in np.ndindex(*sizes) if np.prod(sizes) <= _FEW_TAPS else _suspects(evidence):
         spelled = ",".join(map(str, tap[3 - len(plan.axes) :]))
         summary = f"every window skips its tap {spelled}, counting from 0"
-        yield Change(f"dropped-tap={spelled}", summary, model=_without(tap), doubt=GUESS, stage=Stage.SOLVED)
+        yield Change(
+            f"dropped-tap={spelled}",
+            summary,
+            model=_without(tap),
+            evidence_needed=FOR_A_GUESS,
+            stage=Stage.FITTED,
+            family="dropped-tap",
+        )
 
 
 def _suspects(evidence: Evidence) -> list[tuple[int, ...]]:

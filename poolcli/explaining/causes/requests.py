@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from poolcli.core.rules import CHOICES, KINDS, LAYOUTS, RULES
-from poolcli.explaining.causes.cause import GUESS, Change, Evidence, Stage, cause
+from poolcli.core.rules import CHOICES, KINDS, RULES
+from poolcli.explaining.causes.cause import FOR_A_GUESS, Change, Evidence, Stage, cause
 
 
-@cause("RULE=VALUE", "follows another [rule](dialects.md#the-rules-by-example), as in `divisor=real`")
+@cause("RULE=VALUE", meaning="follows another [rule](dialects.md#the-rules-by-example), as in `divisor=real`")
 def other_rule(evidence: Evidence) -> Iterator[Change]:
     plan = evidence.plan
     for rule in sorted((RULES[name] for name in CHOICES), key=lambda rule: rule.rank):
@@ -16,10 +16,10 @@ def other_rule(evidence: Evidence) -> Iterator[Change]:
                 if choice not in (plan.rules.choice(rule.name), "open"):
                     # A float scaling that falls on the right side of a few ties is no finding.
                     changed = {"rules": {rule.name: choice}}
-                    yield Change(f"{rule.name}={choice}", meaning, changed, yields=rule.name == "scaling")
+                    yield Change(f"{rule.name}={choice}", meaning, changed, is_fallback=rule.name == "scaling")
 
 
-@cause("ceil-mode, no-ceil-mode", "rounds the output size the other way")
+@cause("ceil-mode", "no-ceil-mode", meaning="rounds the output size the other way")
 def ceil_mode(evidence: Evidence) -> Iterator[Change]:
     if evidence.op.kernel is not None and evidence.op.ceil_mode:
         yield Change("no-ceil-mode", "the output size is rounded down", {"ceil_mode": False})
@@ -27,14 +27,14 @@ def ceil_mode(evidence: Evidence) -> Iterator[Change]:
         yield Change("ceil-mode", "the output size is rounded up", {"ceil_mode": True})
 
 
-@cause("default-stride", "steps by the kernel, or by 1")
+@cause("default-stride", meaning="steps by the kernel, or by 1")
 def default_stride(evidence: Evidence) -> Iterator[Change]:
     if evidence.op.kernel is not None:
         yield Change("default-stride", "the stride is the kernel size", {"stride": evidence.op.kernel})
         yield Change("default-stride", "the stride is 1", {"stride": 1})
 
 
-@cause("ignored-dilation, ignored-divisor, ignored-clamp", "drops an option")
+@cause("ignored-dilation", "ignored-divisor", "ignored-clamp", meaning="drops an option")
 def ignored_option(evidence: Evidence) -> Iterator[Change]:
     op = evidence.op
     if op.dilation != 1:
@@ -45,7 +45,7 @@ def ignored_option(evidence: Evidence) -> Iterator[Change]:
         yield Change("ignored-clamp", "the clamp is ignored", {"clamp" if op.clamp else "activation": None})
 
 
-@cause("swapped-axes", "has the kernel, stride, padding, dilation or output size, or all, in reverse order")
+@cause("swapped-axes", meaning="has the kernel, stride, padding, dilation or output size, or all, in reverse order")
 def swapped_axes(evidence: Evidence) -> Iterator[Change]:
     op = evidence.op
     numbers = evidence.plan.window_numbers() if op.kernel else {"output_size": op.output_size}
@@ -56,29 +56,30 @@ def swapped_axes(evidence: Evidence) -> Iterator[Change]:
         yield Change("swapped-axes", f"the {name.replace('_', ' ')}'s axes are reversed", {name: values})
 
 
-@cause("layout=...", "takes the tensor to be in the other layout")
-def other_layout(evidence: Evidence) -> Iterator[Change]:
-    layout = LAYOUTS[evidence.plan.layout == LAYOUTS[0]]
-    yield Change(f"layout={layout}", f"the tensor is taken to be {layout}", {"layout": layout})
-
-
-@cause("kind=..., power=..., divisor=N, dims=..., output-size=...", "computes another operation")
+@cause("kind=...", "power=...", "divisor=N", "dims=...", "output-size=...", meaning="computes another operation")
 def other_operation(evidence: Evidence) -> Iterator[Change]:
     op, plan = evidence.op, evidence.plan
     unset = {name: None for name in ("divisor", "power") if getattr(op, name) is not None}
     for kind in KINDS:
         if kind != plan.kind:
-            yield Change(f"kind={kind}", f"the operation is {kind} pooling", {"kind": kind, **unset}, doubt=1)
+            yield Change(f"kind={kind}", f"the operation is {kind} pooling", {"kind": kind, **unset}, evidence_needed=1)
     divisor = _divisor(evidence)
     if divisor not in (None, 0, 1, op.divisor, op.divisor or math.prod(axis.kernel for axis in plan.axes)):
-        yield Change(f"divisor={divisor}", f"every sum is divided by {divisor}", {"divisor": divisor}, doubt=GUESS)
+        yield Change(
+            f"divisor={divisor}",
+            f"every sum is divided by {divisor}",
+            {"divisor": divisor},
+            evidence_needed=FOR_A_GUESS,
+        )
     for power in (1, 2, 3) if plan.kind == "lp" else ():
-        yield Change(f"power={power}", f"the power is {power}", {"power": power}, doubt=1)
+        yield Change(f"power={power}", f"the power is {power}", {"power": power}, evidence_needed=1)
     for dims in {1, 2, 3} - {len(plan.axes)}:
-        yield Change(f"dims={dims}", f"{dims} axes are pooled", {"dims": dims}, doubt=GUESS)
+        yield Change(
+            f"dims={dims}", f"{dims} axes are pooled", {"dims": dims}, evidence_needed=FOR_A_GUESS, family="dims"
+        )
     if op.output_size and (counts := evidence.window_counts) and evidence.output_shape != plan.output_shape:
         spelled, options = ",".join(map(str, counts)), {"output_size": counts}
-        yield Change(f"output-size={spelled}", f"the output size is {spelled}", options, stage=Stage.SOLVED)
+        yield Change(f"output-size={spelled}", f"the output size is {spelled}", options, stage=Stage.FITTED)
 
 
 def _divisor(evidence: Evidence) -> int | None:

@@ -11,38 +11,38 @@ from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
-from poolcli.explaining.causes.cause import ALL_RESULTS, GUESS, Change, Evidence, Stage, cause, spell_number
+from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Evidence, Stage, cause, spell_number
 from poolcli.judging import location
 from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.judging.tolerance import Comparison, finite
 from poolcli.reference.backend import pooling
+from poolcli.reference.overrides import Overrides
 
 POISON = 0x7B  # the byte that outputs are filled with before a kernel runs
 
 
-@cause("empty-window=NUMBER", "fills windows without real cells with a number")
+@cause("empty-window=NUMBER", meaning="fills windows without real cells with a number")
 def empty_window(evidence: Evidence) -> Iterator[Change]:
     value = _constant(evidence, "y")
     if value is not None and any(axis.may_have_empty_windows for axis in evidence.plan.axes):
         spelled, model = spell_number(value), FaultModel(("y",), partial(_emptied, value))
         yield Change(
-            f"empty-window={spelled}", f"a window without real cells gives {spelled}", model=model, yields=True
+            f"empty-window={spelled}", f"a window without real cells gives {spelled}", model=model, is_fallback=True
         )
     elif evidence.output_shape != evidence.plan.output_shape and "y" in evidence.judge.results:
         last = evidence.judge.results["y"].array.flat[-1:]  # an extra window would be there
         for value in dtypes.numbers(last).tolist():
             spelled, model = spell_number(value), FaultModel(("y",), partial(_emptied, value))
             summary = f"a window without real cells gives {spelled}"
-            yield Change(f"empty-window={spelled}", summary, model=model, yields=True)
+            yield Change(f"empty-window={spelled}", summary, model=model, is_fallback=True)
 
 
 def _emptied(value: float, plan: Plan, piece: Piece, x: Array) -> Pooled:
-    pooled = pooling(plan, piece, x)
-    pooled.y = np.where(pooled.windows.count("real") == 0, _typed(value, pooled.y), pooled.y)
-    return pooled
+    filled = Overrides(y=lambda windows, y: np.where(windows.count("real") == 0, _typed(value, y), y))
+    return pooling(plan, piece, x, overrides=filled)
 
 
-@cause("start=NUMBER", "starts its search from a number")
+@cause("start=NUMBER", meaning="starts its search from a number")
 def start(evidence: Evidence) -> Iterator[Change]:
     plan, value = evidence.plan, _constant(evidence, "y")
     ruled = (0, plan.element.lowest if plan.kind == "max" else plan.element.largest)
@@ -53,7 +53,7 @@ def start(evidence: Evidence) -> Iterator[Change]:
         and _is_telling(evidence, value)
     ):
         spelled, model = spell_number(_stored(value, plan.element)), FaultModel(ALL_RESULTS, partial(_started, value))
-        yield Change(f"start={spelled}", f"the search begins from {spelled}", model=model, yields=True)
+        yield Change(f"start={spelled}", f"the search begins from {spelled}", model=model, is_fallback=True)
     if value is not None and _is_usual_start(evidence):
         spelled, sign = spell_number(value), 1 if plan.kind == "max" else -1
         name = "finite" if value == ruled[1] else spelled
@@ -76,12 +76,11 @@ def _is_usual_start(evidence: Evidence) -> bool:
 
 
 def _started(value: float, plan: Plan, piece: Piece, x: Array) -> Pooled:
-    pooled = pooling(plan, piece, x)
-    pooled.y = (np.maximum if plan.kind == "max" else np.minimum)(pooled.y, _typed(value, pooled.y))
-    return pooled
+    better = np.maximum if plan.kind == "max" else np.minimum
+    return pooling(plan, piece, x, overrides=Overrides(y=lambda _, y: better(y, _typed(value, y))))
 
 
-@cause("clamp=LO:HI", "is right but for a clamp, such as a fused ReLU6")
+@cause("clamp=LO:HI", meaning="is right but for a clamp, such as a fused ReLU6")
 def clamp(evidence: Evidence) -> Iterator[Change]:
     samples, plan = evidence.samples("y"), evidence.plan
     if samples is None:
@@ -98,14 +97,14 @@ def clamp(evidence: Evidence) -> Iterator[Change]:
     is_a_start = plan.selects and not len(high if plan.kind == "max" else low)
     if bounds[0] < bounds[1] and len(np.unique(evidence.values("y"))) > 1:
         spelled = ":".join(map(spell_number, bounds))
-        change = Change(f"clamp={spelled}", f"the result is clamped to {spelled}", yields=is_a_start)
+        change = Change(f"clamp={spelled}", f"the result is clamped to {spelled}", is_fallback=is_a_start)
         if "dx" in evidence.judge.results:  # the option is for forward only
-            yield replace(change, replan=lambda plan: replace(plan, clamp=bounds))
+            yield replace(change, edit_plan=lambda plan: replace(plan, clamp=bounds))
         else:
             yield replace(change, options={"clamp": bounds} | ({"activation": None} if evidence.op.activation else {}))
 
 
-@cause("scaled=FACTOR", "is right but for a factor")
+@cause("scaled=FACTOR", meaning="is right but for a factor")
 def scaled(evidence: Evidence) -> Iterator[Change]:
     element, names = evidence.plan.element, [name for name in ("y", "dx") if evidence.samples(name)]
     samples = evidence.samples(names[0]) if names else None
@@ -124,7 +123,9 @@ def scaled(evidence: Evidence) -> Iterator[Change]:
     if evidence.wrong(names[0]) > 1 or (factor == float(f"{factor:.3g}") and errors.min() < 1e-5):
         model = FaultModel(tuple(names), afterwards=partial(_times, factor, element))
         summary = f"every value is {spell_number(factor)} times the right one"
-        yield Change(f"scaled={spell_number(factor)}", summary, model=model, doubt=GUESS, yields=True)
+        yield Change(
+            f"scaled={spell_number(factor)}", summary, model=model, evidence_needed=FOR_A_GUESS, is_fallback=True
+        )
 
 
 def _shortest(low: float, high: float) -> float:
@@ -138,7 +139,7 @@ def _times(factor: float, element: ElementType, found: Comparison) -> Comparison
     return replace(found, expected=expected, bound=found.bound * abs(factor) + rounding)
 
 
-@cause("unwritten", "leaves one constant (0, NaN, the poison) in every wrong element")
+@cause("unwritten", meaning="leaves one constant (0, NaN, the poison) in every wrong element")
 def unwritten(evidence: Evidence) -> Iterator[Change]:
     values = {name: value for name in evidence.failures if (value := _constant(evidence, name)) is not None}
     stages = [_unwritten_stage(evidence, name, value) for name, value in values.items()]
@@ -146,7 +147,7 @@ def unwritten(evidence: Evidence) -> Iterator[Change]:
         listed = " and ".join(dict.fromkeys(map(spell_number, values.values())))
         summary = f"every wrong element holds {listed}, as if it was never written"
         model = FaultModel(tuple(values), afterwards=partial(_left_as, list(values.values())))
-        yield Change("unwritten", summary, model=model, stage=max(filter(None, stages)), yields=True)
+        yield Change("unwritten", summary, model=model, stage=max(filter(None, stages)), is_fallback=True)
 
 
 def _unwritten_stage(evidence: Evidence, name: str, value: float) -> Stage | None:
@@ -154,7 +155,7 @@ def _unwritten_stage(evidence: Evidence, name: str, value: float) -> Stage | Non
     result, wrong = evidence.judge.results[name], evidence.failures[name].wrong
     assert wrong is not None
     if _is_poison(evidence, name, value):
-        return Stage.PLAIN
+        return Stage.LISTED
     if name == "indices" and value == -1:
         return None
     theirs = dtypes.numbers(result.array)
@@ -162,13 +163,13 @@ def _unwritten_stage(evidence: Evidence, name: str, value: float) -> Stage | Non
         evidence.plan, name, np.isnan(theirs) if value != value else theirs == _typed(value, theirs)
     )
     if holds.all() and (holds.size > 1 or value == 0):
-        return Stage.PLAIN
+        return Stage.LISTED
     marks = location.profiles(wrong)
     is_tail = holds.reshape(-1)[wrong.reshape(-1).argmax() :].all()
     is_slab = any(not hit.all() and holds.compress(hit, axis).all() for axis, hit in enumerate(marks))
     count = evidence.wrong(name)
     if (is_tail or is_slab) and count >= (1 if value == 0 else 3) + 2 * (name == "dx" and evidence.plan.selects):
-        return Stage.PARTLY
+        return Stage.PARTIAL
     is_natural = name != "y" and (evidence.plan.selects or value != 0)
     return Stage.LAST if count >= 3 and not is_natural and not np.isin(value, evidence.values("x")) else None
 
