@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -17,6 +20,31 @@ def test_a_made_up_dialect_is_one_record_and_check_names_it(monkeypatch):
     theirs = {"y": [[[[5.0]], [[0.0]]]], "indices": [[[[1]], [[-1]]]]}
     assert poolcli.check(x, Pool("max", 2, dialect="torch"), **theirs).dialects == ["abacus"]
     assert poolcli.check(x, Pool("max", 2, dialect="abacus"), **theirs)
+    found = poolcli.translate(Pool("avg", 2, dialect="torch"), x.shape, "abacus")
+    assert found.brief() == 'call: pool(kind="avg", kernel=(2, 2), stride=(2, 2), layout="channels-first")'
+
+
+def test_the_dialect_of_the_docs_can_be_added_and_recorded(monkeypatch, tmp_path):
+    page = (command.ROOT / "docs/dialects.md").read_text()
+    module, recording = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(module, names := {})
+    monkeypatch.setitem(DIALECTS, "abacus", names["ABACUS"])
+    found = poolcli.translate(Pool("max", 2, ceil_mode=True, dialect="torch"), (1, 1, 5, 5), "abacus")
+    assert found.brief() == "call: max_pool(window=[2, 2], step=[2, 2], border=[0, 0], round_up=True)"
+
+    def run_abacus(x, options):
+        """TOSA's y follows the same rules."""
+        return poolcli.forward(x, Pool(**{"layout": "nchw"} | options, dialect="tosa"), device="numpy")
+
+    monkeypatch.chdir(tmp_path)
+    Path("fixtures").mkdir()
+    exec(recording.replace("count=200", "count=20"), {"run_abacus": run_abacus})
+    command.invoked("golden", "fixtures/abacus.jsonl", "--device", "numpy")
+
+
+@pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
+def test_each_option_of_a_dialect_has_its_name(dialect):
+    assert dialect.names.keys() == dialect.options | {"kind", "kernel", "stride", "padding"}
 
 
 def test_the_dialects_command():

@@ -10,16 +10,16 @@ from poolcli.core import dtypes, notation
 from poolcli.pool import Pool, require_pool
 
 if TYPE_CHECKING:
-    from poolcli.converting.audit import Audit
-    from poolcli.converting.translation import Translation
+    from poolcli.models.audit import Audit
+    from poolcli.translation.translation import Translation
 
 
 def translate(
     op: Pool, shape: Sequence[int], to: str, *, dtype: DTypeLike | None = None, backward: bool = False
 ) -> "Translation":
     """The simplest way to get the same `y`, and with `backward` the same `dx`, in the dialect `to`, for this shape."""
-    from poolcli.converting.target import Target
-    from poolcli.converting.translation import Translation
+    from poolcli.translation.target import Target
+    from poolcli.translation.translation import Translation
 
     target = Target.named(to, notation.flag("backward", backward))
     element = None if dtype is None else dtypes.named(dtype)
@@ -33,6 +33,6 @@ def audit(
 
     `shape` gives the sizes of inputs, or of any other values, by name.
     """
-    from poolcli.converting.audit import Audit
+    from poolcli.models.audit import Audit
 
     return Audit.of(model, to, {} if shape is None else shape)

@@ -3,7 +3,6 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import click
 
@@ -13,9 +12,6 @@ from poolcli.core.rules import CHOICES, RULES
 from poolcli.core.spelling import flags_for
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.dialect import ROW_GROUPS, Dialect
-
-if TYPE_CHECKING:
-    pass
 
 
 @command("dialects", "dialects tflite", "forward x.npy -k 2 --dialect torch --rule ties=all")
@@ -30,7 +26,7 @@ def dialects(name: str | None, as_json: bool) -> None:
         names = {name: dialect.names for name, dialect in chosen.items()}
         output.print_json({"dialects": rows, "choices": CHOICES, "strict": limits, "names": names})
     elif name:
-        output.say(*_wrapped(_portrait(DIALECTS[name])))
+        output.say(*_wrapped(_description(DIALECTS[name])))
     else:
         for group in ROW_GROUPS:
             cells = {name: [re.sub(";.*", "*", row[rule]) for rule in group] for name, row in rows.items()}
@@ -41,7 +37,7 @@ def dialects(name: str | None, as_json: bool) -> None:
         output.say(legend, "", *_wrapped(f"--rule {name}={'|'.join(choices)}" for name, choices in CHOICES.items()))
 
 
-def _portrait(dialect: Dialect) -> Iterator[str]:
+def _description(dialect: Dialect) -> Iterator[str]:
     yield f"{dialect.name}:"
     for rule, cell in dialect.row().items():
         choice, _, exceptions = cell.partition("; ")
@@ -50,7 +46,7 @@ def _portrait(dialect: Dialect) -> Iterator[str]:
             yield from (f"    except {exception}" for exception in exceptions.split("; ") if exception)
         else:
             yield f"  {rule}: {'cannot be shown' if cell == '-' else cell}"
-    if "count_include_pad" in dialect.names:
+    if "count_include_pad" in dialect.options:
         yield "  --no-count-include-pad is divisor={}, and --count-include-pad divisor={}".format(
             *dialect.flag_divisors
         )

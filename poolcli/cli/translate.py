@@ -33,9 +33,9 @@ def translate(
 
     The answer is one call, a short recipe, or "none" with the nearest call, which exits with 1.
     """
-    from poolcli.converting.translation import require_emitted
     from poolcli.tensors.overwriting import Output, require_harmless
     from poolcli.tensors.writing import place_of
+    from poolcli.translation.translation import require_emitted
 
     if emit is not None:
         require_emitted(to)

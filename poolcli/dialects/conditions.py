@@ -7,6 +7,7 @@ from poolcli.core.notation import NAMED_PADDINGS
 from poolcli.core.options import Options
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.tasks import Task
+from poolcli.core.window_counts import SAME_PADDINGS, overshoot
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Request:
 
     @property
     def named_padding(self) -> bool:
-        return self.op.padding in ("same", "same-lower")
+        return self.op.padding in SAME_PADDINGS
 
     @property
     def with_indices(self) -> bool:
@@ -100,11 +101,11 @@ FIRST_LAYOUT = Condition("channels-first", lambda r: not r.plan.trailing)
 LAST_LAYOUT = Condition("channels-last", lambda r: bool(r.plan.trailing))
 NO_NEGATIVE_PADDING = Condition(
     "named padding whose last window reaches the end of the input",
-    lambda r: not r.named_padding or r.every(lambda a: (a.out - 1) * a.stride + a.span >= a.size),
+    lambda r: not r.named_padding or r.every(lambda a: a.lo + overshoot(a) >= 0),
 )
 NO_EMPTY_WINDOWS = Condition("windows that hold a cell", lambda r: r.every(lambda a: not a.may_have_empty_windows))
 
-# What a framework that has no name for an option accepts.
+# What a framework that lacks an option accepts.
 WITHOUT = {
     "zero_point": Condition("pooling without a zero point", lambda r: not r.plan.quantisation.zero_point),
     "output_zero_point": Condition(

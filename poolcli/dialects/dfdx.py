@@ -2,8 +2,17 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+
+
+def _call(p: Parameters) -> NativeCall:
+    if p.op.kernel is None:
+        return NativeCall.of(f"{p.kind.title()}PoolGlobal")
+    numbers = {"kernel": p.kernel[0], "stride": p.stride[0], "padding": p.lo[0], "dilation": p.dilation[0]}
+    return NativeCall.of("pool2d", Pool2DKind=p.kind.title(), **numbers)
+
 
 DFDX = Dialect(
     "dfdx",
@@ -17,6 +26,8 @@ DFDX = Dialect(
         ),
         *(c.EVEN, c.FLOOR, c.FLOATS, c.NO_INDICES, c.NO_ADAPTIVE, c.NO_DIVISOR, c.COUNTS_PADDING),
     ),
+    options=frozenset({"dilation", "global_pool"}),
+    call=_call,
     names={
         "kind": "`Pool2DKind`",
         "kernel": "`kernel`",

@@ -1,11 +1,12 @@
 """The record that says all about one framework."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from poolcli.core.rules import CHOICES, EXTREMES, RULES, Rules
+from poolcli.dialects.calls import NativeCall, Parameters, in_poolcli_words
 from poolcli.dialects.conditions import WITHOUT, Condition, Request
 
 _FOR_EXTREMES = [name for name in CHOICES if RULES[name].kinds == EXTREMES]
@@ -27,27 +28,49 @@ class Except(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
+    """One framework. Only the name and the rules must be given.
+
+    name: What `--dialect` takes.
+    rules: Its choice for every rule.
+    exceptions: The situations in which it follows other rules.
+    limits: What the framework itself accepts. `strict` refuses the rest, and no case is drawn from it.
+    options: Which of Pool's options it has, besides the kind, kernel, stride and padding.
+    call: Writes a pool in its own words, for `translate`.
+    names: Its words for poolcli's options, in Markdown. They are only ever printed.
+    stride_is_kernel: Whether the default stride is the kernel, or else 1.
+    layout: Its default layout.
+    always_batched: Whether tensors have batch and channel axes, so that the rank tells the pooled axes.
+    flag_divisors: The divisor rules that `count_include_pad` selects when it is false, and when it is true.
+    integer_averages: Whether it averages integers.
+    clamps_to_finite: Whether it clamps floats to their finite range where no clamp is given.
+    unshown: The rules that it has no way to show.
+    trusted: Outside these conditions it accepts a request but departs from its rules. Translations stay inside them.
+    other_last_windows: The choices of `last-window` that a second ceil mode of its own makes.
+    unsteady: The choices of each rule that vary with its code path.
+    """
+
     name: str
     rules: Rules
     exceptions: tuple[Except, ...] = ()
-    limits: tuple[Condition, ...] = ()  # what the framework itself accepts
-    names: Mapping[str, str] = field(default_factory=dict)  # its own words for poolcli's options, in Markdown
-    stride_is_kernel: bool = False  # else the default stride is 1
+    limits: tuple[Condition, ...] = ()
+    options: frozenset[str] = frozenset()
+    call: Callable[[Parameters], NativeCall] = in_poolcli_words
+    names: Mapping[str, str] = field(default_factory=dict)
+    stride_is_kernel: bool = False
     layout: str = "channels-first"
-    always_batched: bool = False  # tensors have batch and channel axes, so the rank tells the pooled axes
-    flag_divisors: tuple[str, str] = ("real", "padded")  # under count_include_pad false and true
+    always_batched: bool = False
+    flag_divisors: tuple[str, str] = ("real", "padded")
     integer_averages: bool = False
-    clamps_to_finite: bool = False  # floats, where no clamp is given
-    unshown: tuple[str, ...] = ()  # rules that the framework has no way to show
-    trusted: tuple[Condition, ...] = ()  # outside these it is known to depart from its rules; translations stay inside
-    other_last_windows: tuple[Literal["drop", "keep"], ...] = ()  # what a second ceil mode of its own does
-    unsteady: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # choices that vary with its code path
+    clamps_to_finite: bool = False
+    unshown: tuple[str, ...] = ()
+    trusted: tuple[Condition, ...] = ()
+    other_last_windows: tuple[Literal["drop", "keep"], ...] = ()
+    unsteady: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def all_limits(self) -> tuple[Condition, ...]:
-        """Its own, and the refusal of each quantising option that it has no name for."""
-        unnamed = (limit for option, limit in WITHOUT.items() if option not in self.names)
-        return (*self.limits, *dict.fromkeys(unnamed))
+        """Its own, and the refusal of each quantising option that it lacks."""
+        return (*self.limits, *(limit for option, limit in WITHOUT.items() if option not in self.options))
 
     def rules_for(self, request: Request) -> Rules:
         """The row, then the framework's flag, then its exceptions; the user's own rules have the last word."""
@@ -69,4 +92,5 @@ class Dialect:
         for exception in self.exceptions:
             for rule in exception.rules.keys() & CHOICES:
                 cells[rule] += f"; {exception.where.text}: {exception.rules[rule]}"
-        return cells | dict.fromkeys([*self.unshown, *_FOR_INTEGERS * (not self.integer_averages)], "-")
+        unshown = self.unshown if self.integer_averages else (*self.unshown, *_FOR_INTEGERS)
+        return cells | dict.fromkeys(unshown, "-")

@@ -4,8 +4,16 @@ from dataclasses import replace
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
+
+
+def _call(p: Parameters) -> NativeCall:
+    groups = {"c": p.kernel, "s": p.stride, "p": p.lo}
+    numbers = {f"{letter}{n}": value for letter, values in groups.items() for n, value in enumerate(values, 1)}
+    return NativeCall.of(f"{p.kind}_pool_{p.dims}d", **numbers)
+
 
 ETL = Dialect(
     "etl",
@@ -25,6 +33,7 @@ ETL = Dialect(
             lambda r: r.task != "backward" or r.every(lambda a: (a.size + 2 * a.lo - a.kernel) % a.stride == 0),
         ),
     ),
+    call=_call,
     names={
         "kind": "`max_pool_2d`, `avg_pool_2d`",
         "kernel": "`c1, c2`",

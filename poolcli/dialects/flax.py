@@ -2,7 +2,15 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.dialect import Dialect
+
+
+def _call(p: Parameters) -> NativeCall:
+    padding = p.same.upper().replace("-", "_") if p.same else tuple(map(tuple, p.sides))
+    numbers = {"window_shape": tuple(p.kernel), "strides": tuple(p.stride), "padding": padding}
+    return NativeCall.of(f"{p.kind}_pool", **numbers, count_include_pad=p.counts_padding)
+
 
 FLAX = Dialect(
     "flax",
@@ -15,6 +23,8 @@ FLAX = Dialect(
         c.kinds("max", "min", "avg"),
         *(c.WITH_KERNEL, c.LAST_LAYOUT, c.FLOOR, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR),
     ),
+    options=frozenset({"count_include_pad"}),
+    call=_call,
     names={
         "kind": "`max_pool`, `min_pool`, `avg_pool`",
         "kernel": "`window_shape`",

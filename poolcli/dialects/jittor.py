@@ -3,6 +3,7 @@
 from poolcli.core.options import rounds_up
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
 
@@ -10,6 +11,15 @@ from poolcli.dialects.dialect import Dialect, Except
 _UNPADDED_CEIL = Condition(
     "unpadded ceil", lambda r: rounds_up(r.op) and (r.op.count_include_pad is False or not r.padded)
 )
+
+
+def _call(p: Parameters) -> NativeCall:
+    op = {"max": "maximum", "min": "minimum", "avg": "mean", "sum": "add"}[p.kind]
+    if p.op.output_size is not None:
+        return NativeCall.of(f"Adaptive{p.kind.title()}Pool2d", output_size=tuple(p.output_size))
+    numbers = {"kernel_size": tuple(p.kernel), "stride": tuple(p.stride), "padding": tuple(p.lo)}
+    return NativeCall.of("Pool", **numbers, ceil_mode=p.ceil_mode, count_include_pad=p.counts_padding, op=op)
+
 
 JITTOR = Dialect(
     "jittor",
@@ -28,6 +38,8 @@ JITTOR = Dialect(
         Condition("adaptive max and avg", lambda r: r.op.output_size is None or r.kind in ("max", "avg")),
         Condition("unpooling with stride = kernel", lambda r: r.task != "unpool" or r.tiled),
     ),
+    options=frozenset({"ceil_mode", "count_include_pad", "output_size", "indices"}),
+    call=_call,
     names={
         "kind": "`op`",
         "kernel": "`kernel_size`",

@@ -2,7 +2,13 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.dialect import Dialect
+
+
+def _call(p: Parameters) -> NativeCall:
+    return NativeCall.of(f"{p.kind.title()}Pool{p.dims}d", kernel_size=p.kernel, stride=p.stride, padding=p.lo)
+
 
 MLX = Dialect(
     "mlx",
@@ -17,5 +23,6 @@ MLX = Dialect(
         *(c.WITH_KERNEL, c.LAST_LAYOUT, c.EVEN, c.NO_NAMED_PADDING, c.FLOOR, c.UNDILATED),
         *(c.NO_INDICES, c.NO_DIVISOR, c.COUNTS_PADDING),
     ),
+    call=_call,
     names={"kind": "`MaxPool2d`, `AvgPool2d`", "kernel": "`kernel_size`", "stride": "`stride`", "padding": "`padding`"},
 )

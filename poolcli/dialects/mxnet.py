@@ -2,8 +2,18 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+
+
+def _call(p: Parameters) -> NativeCall:
+    shared = {"pool_type": p.kind, "p_value": p.power}
+    if p.op.global_pool:
+        return NativeCall.of("Pooling", global_pool=True, **shared)
+    numbers = {"kernel": p.kernel, "stride": p.stride, "pad": p.lo, "pooling_convention": p.ceil_mode and "full"}
+    return NativeCall.of("Pooling", **numbers, count_include_pad=p.counts_padding, **shared)
+
 
 MXNET = Dialect(
     "mxnet",
@@ -15,6 +25,8 @@ MXNET = Dialect(
         c.KERNEL_FITS,
         *(c.BATCHED, c.EVEN, c.UNDILATED, c.NO_INDICES, c.NO_ADAPTIVE, c.NO_DIVISOR, c.FLOATS),
     ),
+    options=frozenset({"ceil_mode", "count_include_pad", "power", "global_pool", "layout"}),
+    call=_call,
     names={
         "kind": "`pool_type`",
         "kernel": "`kernel`",

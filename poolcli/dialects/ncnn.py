@@ -2,8 +2,27 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters, as_integer
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
+
+
+def _call(p: Parameters) -> NativeCall:
+    name, kind = {1: "Pooling1D", 2: "Pooling", 3: "Pooling3D"}[p.dims], int(p.kind == "avg")
+    if p.op.global_pool:
+        return NativeCall.of(name, pooling_type=kind, global_pooling=1)
+    if p.op.kernel is None:
+        return NativeCall.of(name, pooling_type=kind, adaptive_pooling=1, **p.by_axis("out", p.output_size))
+    sides = [("front", "behind"), ("top", "bottom"), ("left", "right")][-p.dims :]
+    pads = {
+        f"pad_{side}": pair[end] for pair, names in zip(p.sides, sides, strict=True) for end, side in enumerate(names)
+    }
+    mode = {"same": 2, "same-lower": 3}[p.same] if p.same else int(not p.ceil_mode)
+    numbers = p.by_axis("kernel", p.kernel) | p.by_axis("stride", p.stride) | ({} if p.same else pads)
+    return NativeCall.of(
+        name, pooling_type=kind, **numbers, pad_mode=mode, avgpool_count_include_pad=as_integer(p.counts_padding)
+    )
+
 
 NCNN = Dialect(
     "ncnn",
@@ -16,6 +35,8 @@ NCNN = Dialect(
         c.NO_NEGATIVE_PADDING,
         Condition("same-lower in 1-D and 2-D", lambda r: r.dims < 3 or c.NO_SAME_LOWER.holds(r)),
     ),
+    options=frozenset({"ceil_mode", "count_include_pad", "global_pool", "output_size"}),
+    call=_call,
     names={
         "kind": "`pooling_type`",
         "kernel": "`kernel_w`, `kernel_h`, `kernel_d`",

@@ -2,6 +2,7 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters, as_integer
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
 
@@ -13,6 +14,23 @@ _WHOLE_PLANE = Condition(
 )
 # Whoever names a rule for NaN wants it tested, although the specification has none.
 _NO_RULE_FOR_NAN = Condition("no rule for NaN is given", lambda r: "nan" not in dict(r.op.rules))
+
+
+def _call(p: Parameters) -> NativeCall:
+    name = {"max": "MaxPool", "avg": "AveragePool", "lp": "LpPool"}[p.kind]
+    prefix, given, codes = "", p.plan.quantisation, {}
+    if p.plan.requantises:
+        prefix, codes = "QLinear", {"x_scale": given.scale, "x_zero_point": given.zero_point}
+        codes |= {"y_scale": given.output_scale, "y_zero_point": given.output_zero_point}
+    if p.op.global_pool:
+        return NativeCall.of(f"{prefix}Global{name}", p=p.power, **codes)
+    auto_pad = "SAME_UPPER" if p.same == "same" else "SAME_LOWER"
+    padding = {"auto_pad": auto_pad} if p.same else {"pads": p.lo + p.hi}
+    flags = {"ceil_mode": as_integer(p.ceil_mode), "count_include_pad": as_integer(p.counts_padding), "p": p.power}
+    return NativeCall.of(
+        prefix + name, kernel_shape=p.kernel, strides=p.stride, **padding, dilations=p.dilation_if_any, **flags, **codes
+    )
+
 
 ONNX = Dialect(
     "onnx",
@@ -40,6 +58,21 @@ ONNX = Dialect(
         Condition("named padding without dilation", lambda r: not r.named_padding or c.UNDILATED.holds(r)),
         Condition("max windows that hold a cell", lambda r: r.kind != "max" or c.NO_EMPTY_WINDOWS.holds(r)),
     ),
+    options=frozenset(
+        {
+            "dilation",
+            "ceil_mode",
+            "count_include_pad",
+            "power",
+            "global_pool",
+            "indices",
+            "zero_point",
+            "output_zero_point",
+            "scale",
+            "output_scale",
+        }
+    ),
+    call=_call,
     names={
         "kind": "`MaxPool`, `AveragePool`, `LpPool`",
         "kernel": "`kernel_shape`",

@@ -3,8 +3,21 @@
 from poolcli.core.options import rounds_up
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
+
+
+def _call(p: Parameters) -> NativeCall:
+    name = f"{p.kind.title()}Pool"
+    if p.op.kernel is None:
+        return NativeCall.of(f"Adaptive{name}", output_shape=p.output_size)
+    auto_pad = "same_upper" if p.same == "same" else "same_lower"
+    padding = {"auto_pad": auto_pad} if p.same else {"pads_begin": p.lo, "pads_end": p.hi}
+    rounding = p.ceil_mode and ("ceil_torch" if p.plan.rules.last_window == "drop" else "ceil")
+    flags = {"dilations": p.dilation_if_any, "rounding_type": rounding, "exclude_pad": p.excludes_padding}
+    return NativeCall.of(name, kernel=p.kernel, strides=p.stride, **padding, **flags)
+
 
 OPENVINO = Dialect(
     "openvino",
@@ -25,6 +38,8 @@ OPENVINO = Dialect(
         ),
     ),
     other_last_windows=("drop",),
+    options=frozenset({"dilation", "ceil_mode", "count_include_pad", "output_size", "indices"}),
+    call=_call,
     names={
         "kind": "`MaxPool`, `AvgPool`",
         "kernel": "`kernel`",

@@ -2,8 +2,19 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+
+
+def _call(p: Parameters) -> NativeCall:
+    name = f"{p.kind}_pool{p.dims}d"
+    if p.op.kernel is None:
+        return NativeCall.of(f"adaptive_{name}", output_size=p.output_size)
+    padding = "SAME" if p.same else p.lo if p.lo == p.hi else [side for pair in p.sides for side in pair]
+    flags = {"ceil_mode": p.ceil_mode, "exclusive": p.excludes_padding, "divisor_override": p.op.divisor}
+    return NativeCall.of(name, norm_type=p.power, kernel_size=p.kernel, stride=p.stride, padding=padding, **flags)
+
 
 PADDLE = Dialect(
     "paddle",
@@ -33,6 +44,8 @@ PADDLE = Dialect(
         Condition("counted padding that is even", lambda r: not r.op.count_include_pad or c.EVEN.holds(r)),
         Condition("gradients of windows that hold a cell", lambda r: c.FORWARD.holds(r) or c.NO_EMPTY_WINDOWS.holds(r)),
     ),
+    options=frozenset({"ceil_mode", "count_include_pad", "divisor", "power", "output_size", "layout", "indices"}),
+    call=_call,
     names={
         "kind": "`max_pool2d`, `avg_pool2d`, `lp_pool2d`",
         "kernel": "`kernel_size`",

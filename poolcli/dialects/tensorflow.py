@@ -2,10 +2,20 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
 
 _WIDE_UNSIGNED = ("uint32", "uint64")
+
+
+def _call(p: Parameters) -> NativeCall:
+    if p.op.global_pool:
+        name = "tf.reduce_max" if p.kind == "max" else "tf.reduce_mean"
+        return NativeCall.of(name, axis=list(range(1, p.dims + 1)), keepdims=True)
+    padding = "SAME" if p.same else [[0, 0], *p.sides, [0, 0]] if any(p.lo + p.hi) else "VALID"
+    return NativeCall.of(f"tf.nn.{p.kind}_pool{p.dims}d", ksize=p.kernel, strides=p.stride, padding=padding)
+
 
 TENSORFLOW = Dialect(
     "tensorflow",
@@ -37,6 +47,8 @@ TENSORFLOW = Dialect(
             lambda r: r.op.global_pool or r.dims < 3 or r.dtype in ("float32", "bfloat16"),
         ),
     ),
+    options=frozenset({"global_pool", "layout", "indices"}),
+    call=_call,
     names={
         "kind": "`max_pool`, `avg_pool`",
         "kernel": "`ksize`",

@@ -2,8 +2,23 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+
+
+def _call(p: Parameters) -> NativeCall:
+    activation = p.op.activation and p.op.activation.upper().replace("-1-1", "_N1_TO_1")
+    return NativeCall.of(
+        "MAX_POOL_2D" if p.kind == "max" else "AVERAGE_POOL_2D",
+        filter_height=p.kernel[0],
+        filter_width=p.kernel[1],
+        **p.by_axis("stride", p.stride),
+        padding="SAME" if p.same else "VALID",
+        fused_activation_function=activation,
+        **dict(zip(("activation_min", "activation_max"), p.op.clamp or (), strict=False)),
+    )
+
 
 TFLITE = Dialect(
     "tflite",
@@ -20,6 +35,8 @@ TFLITE = Dialect(
         *(c.IN_2D, c.FORWARD, c.WITH_KERNEL, c.BATCHED, c.LAST_LAYOUT, c.FLOOR, c.UNDILATED),
         *(c.NO_INDICES, c.NO_DIVISOR, c.LEAVES_PADDING_OUT),
     ),
+    options=frozenset({"zero_point", "scale", "activation"}),
+    call=_call,
     names={
         "kind": "`MAX_POOL_2D`, `AVERAGE_POOL_2D`",
         "kernel": "`filter_height`, `filter_width`",

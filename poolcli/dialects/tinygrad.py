@@ -2,7 +2,15 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.dialect import Dialect
+
+
+def _call(p: Parameters) -> NativeCall:
+    padding = [side for pair in reversed(p.sides) for side in pair]
+    flags = {"dilation": p.dilation_if_any, "ceil_mode": p.ceil_mode, "count_include_pad": p.counts_padding}
+    return NativeCall.of(f"{p.kind}_pool2d", kernel_size=p.kernel, stride=p.stride, padding=padding, **flags)
+
 
 TINYGRAD = Dialect(
     "tinygrad",
@@ -10,6 +18,8 @@ TINYGRAD = Dialect(
     stride_is_kernel=True,
     unshown=("adaptive", "lp"),
     limits=(c.kinds("max", "avg"), c.WITH_KERNEL, c.FIRST_LAYOUT, c.NO_NAMED_PADDING, c.KERNEL_FITS, c.NO_DIVISOR),
+    options=frozenset({"dilation", "ceil_mode", "count_include_pad", "indices"}),
+    call=_call,
     names={
         "kind": "`max_pool2d`, `avg_pool2d`",
         "kernel": "`kernel_size`",

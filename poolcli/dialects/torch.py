@@ -2,6 +2,7 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition, Request
 from poolcli.dialects.dialect import Dialect, Except
 
@@ -14,6 +15,18 @@ _PLANE_BY_PLANE = Condition(
 
 def _is_quantised(request: Request) -> bool:
     return request.plan.element.size == 1 and (request.op.scale, request.op.zero_point) != (None, None)
+
+
+def _call(p: Parameters) -> NativeCall:
+    name = f"{p.kind}_pool{p.dims}d"
+    if p.op.kernel is None and p.kind != "lp":
+        return NativeCall.of(f"adaptive_{name}", output_size=p.output_size)
+    numbers = {"kernel_size": p.kernel, "stride": p.stride}
+    if p.kind == "lp":  # lp_pool1d multiplies by its kernel_size, so that must be a number
+        sizes = {key: tuple(values) if p.dims > 1 else values[0] for key, values in numbers.items()}
+        return NativeCall.of(name, norm_type=p.power, **sizes, ceil_mode=p.ceil_mode)
+    flags = {"ceil_mode": p.ceil_mode, "count_include_pad": p.counts_padding, "divisor_override": p.op.divisor}
+    return NativeCall.of(name, **numbers, padding=p.lo, dilation=p.dilation_if_any, **flags)
 
 
 TORCH = Dialect(
@@ -83,6 +96,21 @@ TORCH = Dialect(
         Condition("gradients of windows that hold a cell", lambda r: c.FORWARD.holds(r) or c.NO_EMPTY_WINDOWS.holds(r)),
         Condition("lp gradients for powers above 1", lambda r: c.FORWARD.holds(r) or r.plan.power > 1),
     ),
+    options=frozenset(
+        {
+            "dilation",
+            "ceil_mode",
+            "count_include_pad",
+            "divisor",
+            "power",
+            "global_pool",
+            "output_size",
+            "indices",
+            "zero_point",
+            "scale",
+        }
+    ),
+    call=_call,
     names={
         "kind": "`max_pool2d`, `avg_pool2d`, `lp_pool2d`",
         "kernel": "`kernel_size`",

@@ -2,8 +2,17 @@
 
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+
+
+def _call(p: Parameters) -> NativeCall:
+    points = dict(zip(("input_zp", "output_zp"), p.plan.zero_points, strict=True)) if p.plan.requantises else {}
+    return NativeCall.of(
+        f"{p.kind.upper()}_POOL2D", kernel=p.kernel, stride=p.stride, pad=p.sides[0] + p.sides[1], **points
+    )
+
 
 TOSA = Dialect(
     "tosa",
@@ -26,6 +35,8 @@ TOSA = Dialect(
             lambda r: (r.kind, r.dtype) == ("avg", "int8") or not (r.op.zero_point or r.op.output_zero_point),
         ),
     ),
+    options=frozenset({"zero_point", "output_zero_point"}),
+    call=_call,
     names={
         "kind": "`MAX_POOL2D`, `AVG_POOL2D`",
         "kernel": "`kernel`",

@@ -13,6 +13,8 @@ from poolcli.core.quantisation import clamp_of, quantisation_of
 from poolcli.core.rules import Rules
 from poolcli.core.spelling import option, spell_shape
 from poolcli.core.tasks import Task
+from poolcli.core.window_counts import SAME_PADDINGS, same_axis
+from poolcli.core.window_counts import window_count as window_count
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.conditions import Request
 from poolcli.errors import PoolError
@@ -25,9 +27,9 @@ MAX_GROWTH = 64
 @lru_cache(maxsize=256)
 def resolve(op: Options, shape: Shape, dtype: DType | None = None, task: Task = "forward") -> Plan:
     """The plan for an input of this shape, or a refusal. Without a dtype it is for float32 or the likeliest codes."""
-    frame = _frame(op, shape, dtype)
-    axes = tuple(_axis(op, frame, number) for number in range(len(frame.axes)))
-    plan = _ruled(op, replace(frame, axes=axes), task)
+    outline = _outline(op, shape, dtype)
+    axes = tuple(_axis(op, outline, number) for number in range(len(outline.axes)))
+    plan = _with_rules(op, replace(outline, axes=axes), task)
     _refuse_growth(plan.input_shape, plan.output_shape)
     _refuse_task(op, plan, task)
     return plan
@@ -35,33 +37,28 @@ def resolve(op: Options, shape: Shape, dtype: DType | None = None, task: Task = 
 
 def resolve_unpool(op: Options, pooled: Shape, dtype: DType, shape: Shape | None) -> Plan:
     """The plan whose output has the shape `pooled` and whose input is what unpooling gives."""
-    frame = _frame(op, pooled, dtype)
+    outline = _outline(op, pooled, dtype)
     if shape is None:
-        sizes = tuple(_unpooled_size(op, frame, number) for number in range(len(frame.axes)))
-        shape = (*frame.leading, *sizes, *frame.trailing)
-    target = _frame(op, shape, dtype) if len(shape) == len(pooled) else None
-    if target is None or (target.leading, target.trailing) != (frame.leading, frame.trailing):
+        sizes = tuple(_unpooled_size(op, outline, number) for number in range(len(outline.axes)))
+        shape = (*outline.leading, *sizes, *outline.trailing)
+    target = _outline(op, shape, dtype) if len(shape) == len(pooled) else None
+    if target is None or (target.leading, target.trailing) != (outline.leading, outline.trailing):
         raise PoolError(
             f"cannot unpool {spell_shape(pooled)} to {spell_shape(shape)}; "
             "give the whole shape, with the same batch and channel axes"
         )
     axes = tuple(
-        replace(_axis(op, target, number, need_windows=False), out=axis.size) for number, axis in enumerate(frame.axes)
+        replace(_axis(op, target, number, need_windows=False), out=axis.size)
+        for number, axis in enumerate(outline.axes)
     )
-    plan = _ruled(op, replace(target, axes=axes), "unpool")
+    plan = _with_rules(op, replace(target, axes=axes), "unpool")
     if op.kernel is not None:
         _refuse_growth(pooled, shape, math.prod(axis.stride for axis in axes))
     _refuse_task(op, plan, "unpool")
     return plan
 
 
-def window_count(axis: Axis, ceil_mode: bool, rules: Rules) -> int:
-    room = axis.size + axis.lo + axis.hi - axis.span
-    out = (-(-room // axis.stride) if ceil_mode else room // axis.stride) + 1
-    return out - (ceil_mode and rules.last_window == "drop" and (out - 1) * axis.stride >= axis.size + axis.lo)
-
-
-def _frame(op: Options, shape: Shape, dtype: DType | None) -> Plan:
+def _outline(op: Options, shape: Shape, dtype: DType | None) -> Plan:
     """Which axes are pooled, and the rules that lay the windows; every window is still a single cell."""
     dialect = DIALECTS[op.dialect]
     channel_axes = int((op.layout or dialect.layout) == "channels-last")
@@ -69,9 +66,10 @@ def _frame(op: Options, shape: Shape, dtype: DType | None) -> Plan:
     usual = len(shape) - 2 if dialect.always_batched else 3 if len(shape) == 5 else min(2, end)
     dims = next(iter(axis_counts(op).values()), usual)
     if end < max(dims, 1):
+        place = " before a channel axis" if channel_axes else ""
         raise PoolError(
             f"{spell_shape(shape)} has too few axes to pool {max(dims, 1)}"
-            f"{' before a channel axis' * channel_axes}; check the shape, {option('dims')} and {option('layout')}"
+            f"{place}; check the shape, {option('dims')} and {option('layout')}"
         )
     if not 1 <= dims <= 3:
         raise PoolError(
@@ -89,7 +87,7 @@ def _frame(op: Options, shape: Shape, dtype: DType | None) -> Plan:
         low, high = clamp or (-math.inf, math.inf)
         clamp = (max(low, element.lowest), min(high, element.largest))
     numbers = (op.divisor, op.power or 2.0, quantisation, clamp)
-    return _ruled(
+    return _with_rules(
         op, Plan(op.kind, shape[: end - dims], axes, shape[end:], dialect.rules, element, *numbers), "forward"
     )
 
@@ -103,7 +101,7 @@ def _likely_element(op: Options) -> ElementType:
     return next((code for code in codes if code.lowest <= min(points) <= max(points) <= code.largest), codes[-1])
 
 
-def _ruled(op: Options, plan: Plan, task: Task) -> Plan:
+def _with_rules(op: Options, plan: Plan, task: Task) -> Plan:
     rules = DIALECTS[op.dialect].rules_for(Request(op, plan, task))
     return plan if rules is plan.rules else replace(plan, rules=rules)
 
@@ -123,24 +121,21 @@ def sliding_axis(op: Options, size: int, number: int) -> Axis:
     return Axis(size, 0, kernel, stride, _along(op.dilation, number), *_sides(op, number))
 
 
-def _axis(op: Options, frame: Plan, number: int, need_windows: bool = True) -> Axis:
-    size = frame.axes[number].size
+def _axis(op: Options, outline: Plan, number: int, need_windows: bool = True) -> Axis:
+    size = outline.axes[number].size
     if op.global_pool:
         return Axis(size, 1, size)
     if op.output_size is not None:
-        return _adaptive(size, _along(op.output_size, number) or size, frame.rules)
+        return _adaptive(size, _along(op.output_size, number) or size, outline.rules)
     axis = sliding_axis(op, size, number)
-    if op.padding in ("same", "same-lower"):
-        out = -(-size // axis.stride)
-        total = max((out - 1) * axis.stride + axis.span - size, 0)
-        lo = total // 2 if op.padding == "same" else total - total // 2
-        return replace(axis, out=out, lo=lo, hi=total - lo)
-    out = window_count(axis, rounds_up(op), frame.rules)
+    if op.padding in SAME_PADDINGS:
+        return same_axis(axis, str(op.padding))
+    out = window_count(axis, rounds_up(op), outline.rules)
     if out < 1 and need_windows:
         dilated = f" (dilated to {axis.span})" if axis.span != axis.kernel else ""
         raise PoolError(
             f"kernel {axis.kernel}{dilated} is larger than the padded input: axis "
-            f"{len(frame.leading) + number} of {spell_shape(frame.input_shape)} has {size} cells and padding "
+            f"{len(outline.leading) + number} of {spell_shape(outline.input_shape)} has {size} cells and padding "
             f"{axis.lo}:{axis.hi}; use a smaller kernel or more padding"
         )
     return replace(axis, out=out)
@@ -160,12 +155,12 @@ def _adaptive(size: int, out: int, rules: Rules) -> Axis:
     return Axis(size, out, widest, adaptive=True)
 
 
-def _unpooled_size(op: Options, frame: Plan, number: int) -> int:
+def _unpooled_size(op: Options, outline: Plan, number: int) -> int:
     if op.kernel is None:
         raise PoolError(f"global and adaptive pooling do not tell the input's size; give it with {option('shape')}")
-    windows = frame.axes[number].size
+    windows = outline.axes[number].size
     axis = sliding_axis(op, windows, number)
-    if op.padding in ("same", "same-lower"):
+    if op.padding in SAME_PADDINGS:
         return windows * axis.stride
     size = (windows - 1) * axis.stride + axis.span - axis.lo - axis.hi
     if size < 1:

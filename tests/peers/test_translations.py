@@ -10,10 +10,10 @@ from onnx import TensorProto, helper
 import poolcli
 from poolcli import Pool, PoolError
 from poolcli.pool import edited
-from tests.converting import models
-from tests.converting.following import assert_same, pooled
-from tests.converting.test_random import finite_inputs, random_integer_request, random_request
+from tests.models import building as models
 from tests.support.randomness import pick
+from tests.translation.following import assert_same, pooled
+from tests.translation.test_random import finite_inputs, random_integer_request, random_request
 
 pytestmark = pytest.mark.translations
 TARGETS = ["torch", "onnx", "tensorflow"]

@@ -1,15 +1,25 @@
 """`make docs`: writes the docs' tables from the records. Each stands between two comments that name it."""
 
+import contextlib
 import re
 
-from poolcli.core.rules import CHOICES, RULES
+from poolcli import Pool, PoolError
+from poolcli.core.dtypes import TYPES
+from poolcli.core.rules import CHOICES, KINDS, LAYOUTS, RULES
 from poolcli.core.spelling import flags_for
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.dialect import ROW_GROUPS
 from poolcli.explaining.causes import CAUSES
+from poolcli.request.resolve import resolve
 from tests.support.command import ROOT
 
 BLOCK = re.compile(r"<!-- (\w+) -->\n(.*?)<!-- end -->", re.DOTALL)
+NAME_GROUPS = (
+    ("kind", "kernel", "stride", "padding"),
+    ("dilation", "ceil_mode", "count_include_pad", "divisor", "power"),
+    ("global_pool", "output_size", "layout", "indices"),
+    ("zero_point", "scale", "output_zero_point", "output_scale", "activation"),
+)
 
 
 def table(headings, rows):
@@ -41,15 +51,34 @@ def examples(present):
 
 
 def names(_):
-    def words(dialect):
-        return "; ".join(f"`{flags_for({option: True})[0]}` is {own}" for option, own in dialect.names.items())
+    def tables(options):
+        cells = {name: [dialect.names.get(option, "-") for option in options] for name, dialect in DIALECTS.items()}
+        flags = [f"`{flags_for({option: True})[0]}`" for option in options]
+        return table(["dialect", *flags], [[name, *row] for name, row in cells.items() if set(row) != {"-"}])
 
-    return table(["dialect", "its names"], [[name, words(dialect)] for name, dialect in DIALECTS.items()])
+    return "\n".join(map(tables, NAME_GROUPS))
+
+
+def accepts(dialect, dtype="float32", **options):
+    """Whether `strict` takes a plain pool with these options, of any kind that they leave open."""
+    options = {"kernel": 2, "stride": 1, "dims": 2, "layout": DIALECTS[dialect].layout} | options
+    for kind in [options.pop("kind")] if "kind" in options else KINDS:
+        with contextlib.suppress(PoolError):
+            op = Pool(kind, dialect=dialect, strict=True, **options)
+            return bool(resolve(op, (4,) * (op.dims + 2), TYPES[dtype].dtype))
+    return False
 
 
 def limits(_):
-    texts = {name: "; ".join(limit.text for limit in dialect.all_limits) for name, dialect in DIALECTS.items()}
-    return "".join(f"- **{name}**: {text}.\n" for name, text in texts.items())
+    def row(dialect):
+        def accepted(option, values):
+            return ", ".join(str(value) for value in values if accepts(dialect, **{option: value}))
+
+        layouts = accepted("layout", LAYOUTS).replace("channels-", "")
+        paddings = accepted("padding", ("1", "0:1", "same", "same-lower"))
+        return [dialect, accepted("kind", KINDS), accepted("dims", (1, 2, 3)), layouts, paddings]
+
+    return table(["dialect", "`--kind`", "`--dims`", "channels", "`--padding`, besides 0"], map(row, DIALECTS))
 
 
 def regenerated(page):

@@ -1,4 +1,9 @@
-"""Small inputs on which a translation, or the nearest call, departs from its source. They show; they never decide."""
+"""Finds small inputs on which a translation, or the nearest call, departs from its source.
+
+They only illustrate: the search has already decided the verdict. A request is first shrunk by whole strides, which
+keeps both borders as they are, so that kernel 3 and stride 2 on 112 cells are shown on 4. Both sides then run on ramps,
+NaN, infinities and ties, until their answers differ.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,8 +13,6 @@ from typing import Any
 import numpy as np
 
 from poolcli.casefiles.fixtures import encode, op_fields
-from poolcli.converting import codes, steps
-from poolcli.converting.steps import Call, Step
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Axis, Plan
@@ -17,9 +20,11 @@ from poolcli.core.spelling import spell_shape
 from poolcli.dialects import DIALECTS
 from poolcli.pool import Pool, edited
 from poolcli.request.wording import describe
+from poolcli.translation import integer_rounding, steps
+from poolcli.translation.steps import Call, Step
 
 _TRIES = 24
-SHOWN = 128  # elements of a tensor that are printed whole
+SHOWN = 128  # A tensor of up to this many elements is printed whole.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +61,13 @@ def shown(array: Array) -> str:
 
 def shrunk_size(axis: Axis, spare_windows: int) -> int:
     """Whole strides fewer cells, which leaves both borders as they are."""
-    least = max(axis.span - (axis.lo + axis.hi) * (spare_windows == 0), 2) + spare_windows * axis.stride
+    one_window = axis.span if spare_windows else axis.span - axis.lo - axis.hi
+    least = max(one_window, 2) + spare_windows * axis.stride
     return axis.size - max(axis.size - least, 0) // axis.stride * axis.stride
 
 
-def miniatures(op: Pool, plan: Plan) -> Iterator[tuple[Pool, Shape]]:
-    """Ever larger likenesses of a request, up to one plane of it; then one with smaller numbers too."""
+def small_versions(op: Pool, plan: Plan) -> Iterator[tuple[Pool, Shape]]:
+    """Ever larger versions of a request, up to one plane of it; then one with smaller numbers too."""
 
     def shape(sizes: Iterable[int]) -> Shape:
         return (*(min(size, 2) if plan.requantises else 1 for size in plan.leading), *sizes, *[1] * len(plan.trailing))
@@ -81,14 +87,14 @@ def miniatures(op: Pool, plan: Plan) -> Iterator[tuple[Pool, Shape]]:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Examples:
     """A source and its translation, on a shape that is small enough to run."""
 
     source: Call
     translated: tuple[Step, ...]
     remark: str = ""
 
-    def residues(self, with_ties: bool) -> Iterator[Difference]:
+    def remaining_differences(self, with_ties: bool) -> Iterator[Difference]:
         """What an exact translation leaves open."""
         plan, ramp = self.source.plan, self._ramp()
         if not plan.element.is_float:
@@ -102,7 +108,7 @@ class Trial:
         yield from self._first("nan", "windows that hold NaN" + open_in, "y", with_nan, always=bool(unsure))
         for value in (-math.inf, math.inf):
             loses = bool(unsure) and (value < 0) == (plan.kind == "max")
-            summary = f"windows of {value}" + open_in * loses
+            summary = f"windows of {value}{open_in if loses else ''}"
             yield from self._first(str(value), summary, "y", [np.full(ramp.size, value)], always=loses)
         if with_ties and plan.selects and "ties" not in DIALECTS[called.op.dialect].unshown:
             ties = [np.ones(ramp.size), *(self._random(seed) % 2 for seed in range(4))]
@@ -118,7 +124,11 @@ class Trial:
             element = plan.element
             # Float arithmetic may miss a tie on few inputs only.
             wide = (np.random.default_rng(seed) for seed in range(_TRIES * (1 + 2048 // max(ramp.size, 64))))
-            inputs = [*inputs[:2], *codes.staircases(plan, _TRIES), np.full(ramp.size, element.largest, element.dtype)]
+            inputs = [
+                *inputs[:2],
+                *integer_rounding.tie_inputs(plan, _TRIES),
+                np.full(ramp.size, element.largest, element.dtype),
+            ]
             inputs += [
                 rng.integers(int(element.lowest), int(element.largest), ramp.size, element.dtype) for rng in wide
             ]
@@ -137,7 +147,8 @@ class Trial:
             if _differ(own, other, x):
                 yield found
                 return
-            fallback = fallback or [found] * always
+            if always and not fallback:
+                fallback = [found]
         yield from fallback
 
     def _ramp(self) -> Array:
@@ -148,7 +159,7 @@ class Trial:
 
 
 def remark_on(source: Call, translated: Sequence[Step]) -> str:
-    """Names the likeness that an example is for, where that has other numbers than the request."""
+    """Names the small version that an example is for, where that has other numbers than the request."""
     calls = " and ".join(map(str, steps.calls_of(translated)))
     return f" (shown for {describe(source.op, source.plan)} against {calls})"
 

@@ -6,20 +6,21 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from poolcli.converting.geometry import Style
-from poolcli.converting.steps import Call, relaid
 from poolcli.core import notation
 from poolcli.core.dtypes import TYPES, Shape
 from poolcli.core.options import QUANTISING, Options
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.quantisation import ACTIVATIONS
 from poolcli.core.tasks import Task
+from poolcli.core.window_counts import SAME_PADDINGS
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.conditions import Condition, Request
 from poolcli.dialects.dialect import Dialect
 from poolcli.errors import PoolError
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
+from poolcli.translation.geometry import WindowMode
+from poolcli.translation.steps import Call, in_other_layout
 
 Settings = dict[str, Any]
 
@@ -42,16 +43,16 @@ class Target:
         """The call on this plan's input, if the framework takes it and is not known to get it wrong."""
         return _call(self, seen.input_shape, seen.element.name, **settings | {"layout": seen.layout})
 
-    def sliding(self, seen: Plan, axes: Sequence[Axis], style: Style, settings: Settings) -> Call | None:
+    def sliding(self, seen: Plan, axes: Sequence[Axis], mode: WindowMode, settings: Settings) -> Call | None:
         """The call that lays these windows. Their sizes replace the plan's."""
         laid = replace(seen, axes=tuple(axes))
-        numbers: Settings = laid.window_numbers() | {"ceil_mode": style.ceil_mode}
-        if style.padding or not any(axis.lo or axis.hi for axis in axes):
-            numbers["padding"] = style.padding or 0
+        numbers: Settings = laid.window_numbers() | {"ceil_mode": mode.ceil_mode}
+        if mode.padding or not any(axis.lo or axis.hi for axis in axes):
+            numbers["padding"] = mode.padding or 0
         if all(axis.dilation == 1 for axis in axes):
             del numbers["dilation"]
-        if style.ceil_mode and style.last_window != self.dialect.rules.last_window:
-            numbers["rules"] = (("last-window", style.last_window),)
+        if mode.ceil_mode and mode.last_window != self.dialect.rules.last_window:
+            numbers["rules"] = (("last-window", mode.last_window),)
         return self.call(laid, settings | numbers)
 
     def whole(self, seen: Plan, settings: Settings) -> Iterator[Call]:
@@ -61,38 +62,45 @@ class Target:
         unflagged = {name: value for name, value in settings.items() if name != "count_include_pad"}
         return filter(None, (self.call(seen, unflagged | way) for way in [*ways, {"output_size": outs}]))
 
-    def styles(self, op: Options) -> list[Style]:
-        """Those nearest to the source's come first."""
+    def modes(self, op: Options) -> list[WindowMode]:
+        """The ways in which the target can count windows. Those nearest to the source's come first."""
         dialect = self.dialect
-        last_windows = (dialect.rules.last_window, *dialect.other_last_windows) if "ceil_mode" in dialect.names else ()
-        styles = [Style(), *(Style("", True, last) for last in last_windows), Style("same"), Style("same-lower")]
-        own = (op.padding, False) if op.padding in ("same", "same-lower") else ("", op.ceil_mode)
-        return sorted(styles, key=lambda style: style[:2] != own)
+        last_windows = (
+            (dialect.rules.last_window, *dialect.other_last_windows) if "ceil_mode" in dialect.options else ()
+        )
+        modes = [
+            WindowMode(),
+            *(WindowMode("", True, last) for last in last_windows),
+            WindowMode("same"),
+            WindowMode("same-lower"),
+        ]
+        own = (op.padding, False) if op.padding in SAME_PADDINGS else ("", op.ceil_mode)
+        return sorted(modes, key=lambda mode: mode[:2] != own)
 
     def settings(self, op: Options, plan: Plan) -> list[Settings]:
         """The kinds and flags that might compute what the plan does."""
         if plan.selects:
             return [{"kind": plan.kind}]
-        names, counts_padding = self.dialect.names, plan.rules.divisor != "real"
-        flags = [counts_padding, not counts_padding] if "count_include_pad" in names else [None]
+        options, counts_padding = self.dialect.options, plan.rules.divisor != "real"
+        flags = [counts_padding, not counts_padding] if "count_include_pad" in options else [None]
         averages: list[Settings] = [{"kind": "avg", "count_include_pad": flag} for flag in flags]
-        if "divisor" in names:
+        if "divisor" in options:
             fixed = plan.divisor or (math.prod(axis.kernel for axis in plan.axes) if plan.kind == "avg" else 1)
             averages.append({"kind": "avg", "divisor": fixed})
         if plan.requantises:
             # Some targets take 8-bit codes only once they have a scale.
-            return [more | _codes(op) | average for more in ({}, {"scale": 1.0}) for average in averages]
+            return [more | _quantisation(op) | average for more in ({}, {"scale": 1.0}) for average in averages]
         norm = {"kind": "lp", "power": plan.power if plan.kind == "lp" else 1}
         return sorted([*averages, {"kind": "sum"}, norm], key=lambda settings: settings["kind"] != plan.kind)
 
     def clamped(self, call: Call, op: Options, bounds: tuple[float, float]) -> Call | None:
         """The same call with the source's clamp inside it."""
-        named: list[Settings] = [{"activation": name} | _codes(op) for name in ACTIVATIONS]
+        named: list[Settings] = [{"activation": name} | _quantisation(op) for name in ACTIVATIONS]
         calls = (self.call(call.plan, vars(call.op) | way) for way in [*named, {"clamp": bounds}])
         return next((each for each in calls if each and each.plan.clamp == bounds), None)
 
 
-def _codes(op: Options) -> Settings:
+def _quantisation(op: Options) -> Settings:
     return {name: getattr(op, name) for name in QUANTISING if getattr(op, name) is not None}
 
 
@@ -106,7 +114,10 @@ def _call(target: Target, shape: Shape, element: str, **options: Any) -> Call | 
         return None
     request, dialect = Request(op, plan, target.task), target.dialect
     # Calls are written in the default layout, where PyTorch rounds some integer averages otherwise.
-    if plan.layout != dialect.layout and dialect.rules_for(Request(op, relaid(plan), target.task)) != plan.rules:
+    if (
+        plan.layout != dialect.layout
+        and dialect.rules_for(Request(op, in_other_layout(plan), target.task)) != plan.rules
+    ):
         return None
     limits = (*dialect.all_limits, *dialect.trusted, *target.further_limits)
     return Call(op, plan) if all(limit.holds(request) for limit in limits) else None

@@ -13,8 +13,9 @@ from poolcli.dialects import DIALECTS
 from poolcli.dialects.conditions import Request
 from poolcli.pool import edited
 from poolcli.request.resolve import resolve
-from tests.converting.following import assert_really_differs, assert_same, follow, pooled
 from tests.support.randomness import pick, quantised, random_tensor
+from tests.translation.following import assert_really_differs, assert_same, follow, pooled
+from tests.translation.test_recorded import RECORDED
 
 EFFORTS = [3, pytest.param(120, marks=pytest.mark.translations)]
 
@@ -109,14 +110,21 @@ def test_every_undilated_sliding_pool_has_a_translation(rng, target, count):
         assert poolcli.translate(op, shape, target).verdict != "none", f"{op} {shape}"
 
 
+def is_trusted(op, shape, dtype=None):
+    request = Request(op, resolve(op, shape, dtype), "forward")
+    return all(limit.holds(request) for limit in DIALECTS[op.dialect].trusted)
+
+
 @pytest.mark.parametrize("count", EFFORTS)
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_what_a_framework_takes_is_one_call_in_it(rng, dialect, count):
-    for case in poolcli.cases(dialect=dialect, dtype="float32", count=count, seed=int(rng.integers(1000))):
-        found = poolcli.translate(case.op, case.x.shape, dialect)
-        assert found.verdict == "call" or DIALECTS[dialect].trusted, f"{case.op} {case.x.shape}"
-        if found.verdict == "call":
-            assert edited(found.op, strict=True).output_shape(case.x.shape) == case.op.output_shape(case.x.shape)
+    """The requests are those that the framework was recorded to take."""
+    requests = [(case.op(), case.tensor("x")) for case in RECORDED if case.fields["dialect"] == dialect]
+    trusted = [(op, x) for op, x in requests if is_trusted(op, x.shape, x.dtype) and not (op.rules or op.clamp)]
+    assert len(trusted) > len(requests) / 3
+    for number in rng.permutation(len(trusted))[:count]:
+        op, x = trusted[number]
+        assert poolcli.translate(op, x.shape, dialect, dtype=x.dtype).verdict == "call", f"{op} {x.shape}"
 
 
 def fingerprint(op, size):
@@ -137,8 +145,7 @@ def test_no_single_call_is_missed(rng, target):
             flags = {"ceil_mode": bool(ceil), "count_include_pad": counts, "layout": "channels-first", "dims": 1}
             op = poolcli.Pool(kind, *numbers, **flags, dialect=target, strict=True)
             with contextlib.suppress(PoolError):
-                request = Request(op, resolve(op, (1, 1, size)), "forward")
-                if all(limit.holds(request) for limit in DIALECTS[target].trusted):
+                if is_trusted(op, (1, 1, size)):
                     calls.add(fingerprint(op, size))
         for _ in range(600):
             op = edited(random_request(rng, ("max", "avg"))[0], layout="channels-first")

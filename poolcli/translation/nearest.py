@@ -4,31 +4,31 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from poolcli.converting import geometry
-from poolcli.converting.frames import frames
-from poolcli.converting.geometry import Style
-from poolcli.converting.steps import Call, Cast, Reshape, Step
-from poolcli.converting.target import Settings, Target
 from poolcli.core.dtypes import TYPES
 from poolcli.core.options import Options
 from poolcli.core.plan import UNPOOLED, Axis, Plan
+from poolcli.translation import geometry
+from poolcli.translation.adapters import adapters
+from poolcli.translation.geometry import WindowMode
+from poolcli.translation.steps import Call, Cast, Reshape, Step
+from poolcli.translation.target import Settings, Target
 
 
 def nearest(op: Options, plan: Plan, target: Target) -> list[Step]:
     """One call, with what its input needs to be accepted. Empty if the target takes nothing like it."""
     flat = replace(plan, leading=(*plan.leading, plan.axes[0].size), axes=plan.axes[1:])  # the depth as a batch axis
     for source in (plan, flat) if len(plan.axes) == 3 else (plan,):
-        for frame in frames(source, list(dict.fromkeys([plan.element, TYPES["float32"]]))):
-            added = len(frame.plan.axes) > len(source.axes)  # an axis of one cell, which must stay so
-            calls = [call for call in _calls(op, frame.plan, target) if not added or call.plan.axes[0].out == 1]
+        for adapter in adapters(source, list(dict.fromkeys([plan.element, TYPES["float32"]]))):
+            added = len(adapter.plan.axes) > len(source.axes)  # an axis of one cell, which must stay so
+            calls = [call for call in _calls(op, adapter.plan, target) if not added or call.plan.axes[0].out == 1]
             if calls:
-                call = min(calls, key=lambda call: _distance(frame.plan, call.plan))
+                call = min(calls, key=lambda call: _distance(adapter.plan, call.plan))
                 outs = [axis.out for axis in call.plan.axes][-len(source.axes) :]
                 shape = (*source.leading, *outs, *source.trailing)
-                after = [Reshape(shape) if isinstance(step, Reshape) else step for step in frame.after]
+                after = [Reshape(shape) if isinstance(step, Reshape) else step for step in adapter.after]
                 # Casting floats back to integers would add a rounding that is not the target's.
                 kept = [step for step in after if plan.element.is_float or not isinstance(step, Cast)]
-                return [*frame.before, call, *kept]
+                return [*adapter.before, call, *kept]
     return []
 
 
@@ -44,9 +44,9 @@ def _calls(op: Options, plan: Plan, target: Target) -> Iterator[Call]:
     cells = [replace(UNPOOLED, size=axis.size) for axis in own]
     for settings in kinds:
         yield from target.whole(plan, settings) if op.kernel is None else ()
-        for axes, style in itertools.product((own, dense, even, square, unpadded), target.styles(op)):
-            yield from filter(None, [target.sliding(plan, axes, style, settings)])
-        yield from filter(None, [target.sliding(plan, cells, Style(), settings)])
+        for axes, mode in itertools.product((own, dense, even, square, unpadded), target.modes(op)):
+            yield from filter(None, [target.sliding(plan, axes, mode, settings)])
+        yield from filter(None, [target.sliding(plan, cells, WindowMode(), settings)])
 
 
 def _plain(axis: Axis) -> Axis:

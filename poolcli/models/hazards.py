@@ -6,21 +6,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from poolcli.converting.differences import shown, shrunk_size
-from poolcli.converting.search import simplest
-from poolcli.converting.steps import Call, in_own_layout
-from poolcli.converting.target import Target
-from poolcli.converting.windows import paired
 from poolcli.core.dtypes import TYPES, DType, Shape
 from poolcli.core.options import QUANTISING, rounds_up
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.rules import Rules
 from poolcli.core.spelling import spell_shape
+from poolcli.core.window_counts import window_count
 from poolcli.dialects import conditions
 from poolcli.dialects.conditions import Request
 from poolcli.errors import PoolError
 from poolcli.pool import Pool, edited
-from poolcli.request.resolve import resolve, window_count
+from poolcli.request.resolve import resolve
+from poolcli.translation.differences import shown, shrunk_size
+from poolcli.translation.pairing import paired
+from poolcli.translation.search import simplest
+from poolcli.translation.steps import Call, in_own_layout
+from poolcli.translation.target import Target
 
 # Floor mode and padding in numbers leave a runtime nothing to decide.
 _PLAIN = Target("onnx", further_limits=(conditions.FLOOR, conditions.NO_NAMED_PADDING, conditions.NO_EMPTY_WINDOWS))

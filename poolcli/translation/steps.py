@@ -5,24 +5,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from poolcli.casefiles.fixtures import op_fields
 from poolcli.compute.engine import Gradient, Job
-from poolcli.converting.calls import spelled
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, ElementType, Shape
 from poolcli.core.plan import Plan
 from poolcli.core.spelling import spell_bounds, spell_shape
 from poolcli.dialects import DIALECTS
+from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.pool import Pool, edited
 from poolcli.reference.backend import Reference
 from poolcli.tensors.blocks import Source
 
-Sides: TypeAlias = tuple[tuple[int, int], ...]  # cells before and after, for every axis of the tensor
-_LISTED = 32  # factors in a line of text; the JSON has them all
+# The cells before and after, for every axis of the tensor.
+Sides: TypeAlias = tuple[tuple[int, int], ...]
+_LISTED = 32  # A line of text lists this many factors. The JSON has them all.
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,14 @@ class Profile:
 
     def factors(self) -> str:
         runs = zip(self.values, self.counts, strict=True)
-        words = [f"{value:.7g}" + f" ({count} times)" * (count > 1) for value, count in runs]
+        words = [f"{value:.7g} ({count} times)" if count > 1 else f"{value:.7g}" for value, count in runs]
         if len(words) > _LISTED:
             words[_LISTED // 2 : -_LISTED // 2] = ["..."]
         return f"[{', '.join(words)}] along axis {self.axis}"
 
     def places(self) -> str:
         runs = zip(self.values, self.counts, np.cumsum(self.counts), strict=True)
-        words = (f"{end - count}" + f"..{end - 1}" * (count > 1) for marked, count, end in runs if marked)
+        words = (f"{end - count}..{end - 1}" if count > 1 else f"{end - 1}" for marked, count, end in runs if marked)
         return f"{', '.join(words)} of axis {self.axis}"
 
 
@@ -67,6 +68,10 @@ class Call(Step):
     op: Pool
     plan: Plan
 
+    @property
+    def native(self) -> NativeCall:
+        return DIALECTS[self.op.dialect].call(Parameters(self.op, self.plan))
+
     def forward(self, x: Array) -> Array:
         return Job(self.plan, Reference()).result("y", Source.of(x, "x"))
 
@@ -74,7 +79,7 @@ class Call(Step):
         return Job(self.plan, Reference()).result("dx", Source.of(x, "x"), Gradient(Source.of(dy, "dy")))
 
     def __str__(self) -> str:
-        return str(spelled(self.op, self.plan))
+        return str(self.native)
 
 
 @dataclass(frozen=True)
@@ -108,7 +113,9 @@ class Crop(Step):
 
 @dataclass(frozen=True)
 class Negate(Step):
-    bitwise: bool  # integers: the complement reverses their order too, and cannot overflow
+    """Integers are negated `bitwise`: the complement reverses their order too, and cannot overflow."""
+
+    bitwise: bool
 
     def forward(self, x: Array) -> Array:
         return ~x if self.bitwise else -x
@@ -117,7 +124,7 @@ class Negate(Step):
         return -dy
 
     def __str__(self) -> str:
-        return "negate" + " bitwise" * self.bitwise
+        return "negate bitwise" if self.bitwise else "negate"
 
 
 @dataclass(frozen=True)
@@ -133,7 +140,8 @@ class Multiply(Step):
         return self.forward(dy)
 
     def __str__(self) -> str:
-        words = [f"{self.factor:.7g}"] * (self.factor != 1) + [profile.factors() for profile in self.profiles]
+        words = [] if self.factor == 1 else [f"{self.factor:.7g}"]
+        words += [profile.factors() for profile in self.profiles]
         return "multiply by " + " and by ".join(words)
 
 
@@ -143,7 +151,7 @@ class Fill(Step):
 
     profiles: tuple[Profile, ...]
     value: float
-    where: str = ""  # or "<" or ">"
+    where: Literal["", "<", ">"] = ""
 
     def forward(self, x: Array) -> Array:
         return np.where(self._chosen(x), np.array(self.value, x.dtype), x)
@@ -223,7 +231,7 @@ class Transpose(Step):
         return f"transpose to the axes {', '.join(map(str, self.order))}"
 
 
-def effort(steps: Sequence[Step]) -> int:
+def extra_steps(steps: Sequence[Step]) -> int:
     """Steps beyond one call. The layout is not one: a converter changes it once for the whole model."""
     return sum(not isinstance(step, Transpose) for step in steps) - 1
 
@@ -239,16 +247,16 @@ def in_own_layout(steps: Sequence[Step]) -> list[Step]:
         if (
             isinstance(step, Call)
             and step.plan.layout != (own := DIALECTS[step.op.dialect].layout)
-            and relaid(step.plan) != step.plan
+            and in_other_layout(step.plan) != step.plan
         ):
             enter, leave = (Transpose.to(layout, step.plan) for layout in (own, step.plan.layout))
-            laid += [enter, Call(edited(step.op, layout=own), relaid(step.plan)), leave]
+            laid += [enter, Call(edited(step.op, layout=own), in_other_layout(step.plan)), leave]
         else:
             laid.append(step)
     return laid
 
 
-def relaid(plan: Plan) -> Plan:
+def in_other_layout(plan: Plan) -> Plan:
     """The same plan in the other layout."""
     if plan.trailing:
         return replace(plan, leading=plan.leading + plan.trailing, trailing=())
@@ -273,7 +281,7 @@ def as_json(steps: Sequence[Step]) -> list[dict[str, Any]]:
 def _step_json(step: Step) -> dict[str, Any]:
     facts = {"step": "pool" if isinstance(step, Call) else type(step).__name__.lower(), "text": str(step)}
     if isinstance(step, Call):
-        own = spelled(step.op, step.plan)
+        own = step.native
         call = {"function": own.function, "arguments": own.arguments, "input_shape": step.plan.input_shape}
         return facts | call | {"op": op_fields(step.op)["op"]}
     if isinstance(step, Cast):

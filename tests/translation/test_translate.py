@@ -10,11 +10,9 @@ from onnx.reference import ReferenceEvaluator
 
 import poolcli
 from poolcli import Pool, PoolError
-from poolcli.converting.calls import SPELLERS
-from poolcli.dialects import DIALECTS
-from tests.converting.following import assert_really_differs, assert_same, follow, pooled
-from tests.converting.test_random import check
-from tests.support.command import invoked, refused
+from tests.support.command import invoked
+from tests.translation.following import assert_really_differs, assert_same, follow, pooled
+from tests.translation.test_random import check
 
 SHAPE = (1, 2, 8, 8)
 STEM = Pool("max", 3, 2, 1, dialect="torch")
@@ -124,10 +122,6 @@ def test_the_work_does_not_grow_with_the_shape():
     assert "[1.5, 1 (999999998 times), 1.5]" in str(found)
 
 
-def test_every_dialect_has_words():
-    assert SPELLERS.keys() == DIALECTS.keys()
-
-
 @pytest.mark.parametrize(
     "op",
     [
@@ -173,4 +167,5 @@ def test_bad_requests(changes, words):
 
 
 def test_code_is_for_three_targets():
-    assert "torch, tensorflow, onnx" in refused("translate", "1,2,8,8", "-k", 2, "--to", "ncnn", "--emit", "pool.py")
+    with pytest.raises(PoolError, match="torch, tensorflow, onnx"):
+        invoked("translate", "1,2,8,8", "-k", 2, "--to", "ncnn", "--emit", "pool.py")

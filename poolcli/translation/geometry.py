@@ -1,28 +1,36 @@
-"""Other ways to write one axis's windows. These are proposals; `windows` decides."""
+"""Proposes other ways to write the windows of one axis. `pairing` then decides which hold the same cells.
+
+On 5 cells, kernel 2 and stride 2 in ceil mode give the windows {0, 1}, {2, 3} and {4}. So does floor mode with padding
+0:1, so does `same`, and so does floor mode on an input that was first padded to 6 cells. A target may take only one
+of these.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from poolcli.converting.windows import paired
 from poolcli.core.plan import Axis
 from poolcli.core.rules import Rules
-from poolcli.request.resolve import window_count
+from poolcli.core.window_counts import overshoot, same_axis, window_count
+from poolcli.translation.pairing import paired
 
-# What happens beside the call: nothing; spare outputs are cropped; the input is padded; it is padded and cropped.
+# What happens beside the call. "bare" is nothing, "cropped" drops spare outputs, "padded" pads the input, and "fitted"
+# also crops the cells of the input that no window holds.
 Border: TypeAlias = Literal["bare", "cropped", "padded", "fitted"]
 
 
-class Style(NamedTuple):
-    """How a call counts its windows."""
+class WindowMode(NamedTuple):
+    """How a call counts its windows. `padding` is a name, or empty for padding in numbers."""
 
-    padding: str = ""  # a name, or nothing for numbers
+    padding: str = ""
     ceil_mode: bool = False
     last_window: Literal["drop", "keep"] = "drop"
 
 
-class Fit(NamedTuple):
-    axis: Axis  # the target's
+class Candidate(NamedTuple):
+    """An axis for the target's call, whose input has had cells `added` (or, if negative, removed) on each side."""
+
+    axis: Axis
     added: tuple[int, int] = (0, 0)
 
 
@@ -42,10 +50,12 @@ def undilated(axis: Axis) -> Axis:
     return replace(axis, kernel=axis.span, dilation=1)
 
 
-def spellings(axis: Axis, siblings: Sequence[Axis]) -> list[Axis]:
+def equivalents(axis: Axis, siblings: Sequence[Axis]) -> list[Axis]:
+    """Sliding axes that may have this one's cells. `siblings` are all the pooled axes."""
     own = sliding(axis)
     found = [own, _trimmed(own), undilated(own)]
-    if axis.out == 1:  # a lone window takes any stride, and may reach as far outside as it likes
+    if axis.out == 1:
+        # A lone window takes any stride, and may reach as far outside as it likes.
         found += [replace(each, stride=max(axis.size + own.lo, own.span)) for each in found[:2]]
         found.append(_closed(replace(own, stride=own.span, lo=max(-((axis.size - own.span) // 2), 0))))
         for other in map(sliding, siblings if len(siblings) == 2 else ()):  # some targets take only squares
@@ -55,42 +65,38 @@ def spellings(axis: Axis, siblings: Sequence[Axis]) -> list[Axis]:
     return list(dict.fromkeys(found))
 
 
-def fits(axis: Axis, siblings: Sequence[Axis], border: Border, style: Style) -> list[Fit]:
+def candidates(axis: Axis, siblings: Sequence[Axis], border: Border, mode: WindowMode) -> list[Candidate]:
     """The target axes that have this one's cells in every window, the most familiar first."""
-    proposed = dict.fromkeys(fit for each in spellings(axis, siblings) for fit in _proposals(each, border, style))
+    proposed = dict.fromkeys(
+        candidate for each in equivalents(axis, siblings) for candidate in _proposals(each, border, mode)
+    )
     return [
-        fit
-        for fit in proposed
-        if (fit.axis.out == axis.out or border == "cropped") and paired(axis, fit.axis, fit.added).same_cells
+        candidate
+        for candidate in proposed
+        if (candidate.axis.out == axis.out or border == "cropped")
+        and paired(axis, candidate.axis, candidate.added).same_cells
     ]
 
 
-def _proposals(axis: Axis, border: Border, style: Style) -> Iterator[Fit]:
-    needed = _reach(axis)
+def _proposals(axis: Axis, border: Border, mode: WindowMode) -> Iterator[Candidate]:
+    needed = overshoot(axis)
     if border in ("padded", "fitted"):
         lo, hi = axis.lo, needed if border == "fitted" else max(needed, 0)
-        yield Fit(_counted(replace(axis, size=axis.size + lo + hi, lo=0, hi=0), style), (lo, hi))
-    elif style.padding:
-        out = -(-axis.size // axis.stride)
-        total = max((out - 1) * axis.stride + axis.span - axis.size, 0)
-        lo = total // 2 if style.padding == "same" else total - total // 2
-        yield Fit(replace(axis, out=out, lo=lo, hi=total - lo))
+        yield Candidate(_counted(replace(axis, size=axis.size + lo + hi, lo=0, hi=0), mode), (lo, hi))
+    elif mode.padding:
+        yield Candidate(same_axis(axis, mode.padding))
     elif axis.lo >= 0:
         for hi in (axis.hi, axis.lo, max(needed, 0), max(needed - axis.stride + 1, 0)):
-            yield Fit(_counted(replace(axis, hi=hi), style))
+            yield Candidate(_counted(replace(axis, hi=hi), mode))
 
 
-def _counted(axis: Axis, style: Style) -> Axis:
-    return replace(axis, out=window_count(axis, style.ceil_mode, Rules(last_window=style.last_window)))
-
-
-def _reach(axis: Axis) -> int:
-    """How far the last window ends past the input; negative if it stops short."""
-    return (axis.out - 1) * axis.stride + axis.span - axis.lo - axis.size
+def _counted(axis: Axis, mode: WindowMode) -> Axis:
+    return replace(axis, out=window_count(axis, mode.ceil_mode, Rules(last_window=mode.last_window)))
 
 
 def _closed(axis: Axis) -> Axis:
-    return replace(axis, hi=max(_reach(axis), 0))
+    """With just the trailing padding that its last window needs."""
+    return replace(axis, hi=max(overshoot(axis), 0))
 
 
 def _pair(axis: Axis, spare: int) -> Axis:

@@ -1,4 +1,10 @@
-"""What must follow a call that has the right cells in its windows, so that it gives the right values."""
+"""What must follow a call that has the right cells in its windows, so that it gives the right values.
+
+Sums differ at most by their divisors, which a multiplication puts right. Over [1, 2, 3] with kernel 3 and padding 1,
+an average that counts padding divides by 3, 3, 3, and one that leaves it out by 2, 3, 2. So the first, multiplied by
+[1.5, 1, 1.5], is the second. A max or min differs at most where a zero takes part or a window is empty, and those
+outputs are set afterwards. Integer averages cannot be corrected: they round alike, or they do not.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +12,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from poolcli.converting import codes
-from poolcli.converting.steps import Fill, Multiply, Profile, Step
-from poolcli.converting.windows import Pairing, Row, paired
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Plan
+from poolcli.translation import integer_rounding
+from poolcli.translation.pairing import Pairing, Windows, paired
+from poolcli.translation.steps import Fill, Multiply, Profile, Step
 
 
 def operation(plan: Plan) -> str:
@@ -28,7 +34,7 @@ def operation(plan: Plan) -> str:
 
 
 def same_gradient(source: Plan, target: Plan) -> bool:
-    """Given the same windows and values."""
+    """Whether two plans with the same windows and values also have the same gradient."""
     if not source.selects and _sees_nothing(source):
         return True
     if source.selects:
@@ -53,11 +59,12 @@ def corrections(source: Plan, target: Plan, pairings: Sequence[Pairing], fill: f
     if source.selects:
         return _for_extremes(source, target, pairings, fill)
     if source.requantises:
-        return [] if codes.same_codes(source, target, pairings) else None
+        return [] if integer_rounding.rounds_alike(source, target, pairings) else None
     return _for_sums(source, target, pairings)
 
 
 def _sees_nothing(plan: Plan) -> bool:
+    """Whether every window is empty."""
     return any(axis.may_have_empty_windows and not paired(axis, axis).source.real.any() for axis in plan.axes)
 
 
@@ -83,9 +90,10 @@ def _for_extremes(source: Plan, target: Plan, pairings: Sequence[Pairing], fill:
     return steps
 
 
-def _from_zero(plan: Plan, row: Row) -> Array:
+def _from_zero(plan: Plan, windows: Windows) -> Array:
+    """Marks the windows in which a zero takes part."""
     rules = plan.rules
-    by_padding = ((row.real < row.taps) & (rules.pad != "ignore")) | (row.on_rim & (rules.pad == "rim"))
+    by_padding = ((windows.real < windows.taps) & (rules.pad != "ignore")) | (windows.on_rim & (rules.pad == "rim"))
     return np.asarray(by_padding | (rules.start == "zero"))
 
 
@@ -120,19 +128,20 @@ def _multiply(source: Plan, target: Plan, pairings: Sequence[Pairing]) -> Multip
     return Multiply(float(factor) ** root, tuple(profiles)) if profiles or factor != 1 else None
 
 
-def _divisors(plan: Plan, row: Row) -> tuple[Array, Array]:
+def _divisors(plan: Plan, windows: Windows) -> tuple[Array, Array]:
     """This axis's share of each window's divisor, as a fraction."""
-    ones = np.ones_like(row.taps)
+    ones = np.ones_like(windows.taps)
     if plan.kind == "avg" and plan.divisor is None:
-        return np.maximum(row.counted(plan.rules.divisor), 1), ones
+        return np.maximum(windows.counted(plan.rules.divisor), 1), ones
     if plan.kind == "lp" and plan.rules.lp == "scaled":
-        return np.maximum(row.real, 1), row.taps
+        return np.maximum(windows.real, 1), windows.taps
     return ones, ones
 
 
-def _undefined(plan: Plan, row: Row) -> Array:
+def _undefined(plan: Plan, windows: Windows) -> Array:
+    """Marks the windows that give NaN because their divisor is 0."""
     gives_nan = plan.kind == "avg" and plan.divisor is None and plan.rules.empty == "nan"
-    return np.asarray((row.counted(plan.rules.divisor) == 0) & gives_nan)
+    return np.asarray((windows.counted(plan.rules.divisor) == 0) & gives_nan)
 
 
 def _covers(outer: Sequence[Array], inner: Sequence[Array]) -> bool:
@@ -141,4 +150,4 @@ def _covers(outer: Sequence[Array], inner: Sequence[Array]) -> bool:
 
 
 def _marks(plan: Plan, pairings: Sequence[Pairing], marks: Sequence[Array]) -> tuple[Profile, ...]:
-    return tuple(pairings[number].profile(row, plan, number) for number, row in enumerate(marks) if row.any())
+    return tuple(pairings[number].profile(each, plan, number) for number, each in enumerate(marks) if each.any())

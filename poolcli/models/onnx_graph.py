@@ -8,13 +8,13 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple
 
-from poolcli.converting import hazards, onnx_model
-from poolcli.converting.onnx_extra import MICROSOFT, onnx
-from poolcli.converting.onnx_model import graphs, subgraphs, text
-from poolcli.converting.onnx_nodes import CODE_INPUTS, KINDS, PoolNode, Sizes
+from poolcli.casefiles.onnx_extra import MICROSOFT, onnx
 from poolcli.core.dtypes import Shape
 from poolcli.core.spelling import option, quote, spell_shape
 from poolcli.errors import PoolError
+from poolcli.models import hazards, onnx_model
+from poolcli.models.onnx_model import graphs, subgraphs, text
+from poolcli.models.onnx_nodes import CODE_INPUTS, KINDS, PoolNode, Sizes
 
 _STANDARD = ("", "ai.onnx")
 _DECLARED = "poolcli.declared"  # a domain that inference does not know, so it takes such a node's outputs as declared

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 
-from poolcli.converting.onnx_extra import DecodeError, onnx
+from poolcli.casefiles.onnx_extra import DecodeError, onnx
 from poolcli.errors import PoolError
 
 _KEPT_ELEMENTS = 1024  # shapes, axes and scales are this small; weights are not

@@ -12,8 +12,8 @@ from onnx.helper import make_node
 
 import poolcli
 from poolcli import Pool, PoolError
-from tests.converting.models import constant, model, saved, value
-from tests.support.command import environment, invoked, refused
+from tests.models.building import constant, model, saved, value
+from tests.support.command import environment, invoked
 
 HALVE = {"kernel_shape": [2, 2], "strides": [2, 2]}
 OVERHANG = HALVE | {"ceil_mode": 1, "count_include_pad": 1}  # a hazard on odd sizes
@@ -248,7 +248,8 @@ def test_files_that_are_no_model(tmp_path):
             poolcli.audit(tmp_path / "file")
     with pytest.raises(PoolError, match="cannot read"):
         poolcli.audit(tmp_path)
-    assert "check the path" in refused("audit", tmp_path / "absent.onnx")
+    with pytest.raises(PoolError, match="check the path"):
+        invoked("audit", tmp_path / "absent.onnx")
 
 
 def test_a_damaged_name(tmp_path):
@@ -288,5 +289,5 @@ def test_without_onnx_the_message_says_how_to_get_it():
     script = "import sys; sys.modules['onnx'] = None; from poolcli.cli import main; main()"
     command = [sys.executable, "-c", script, "audit", "model.onnx"]
     result = subprocess.run(command, env=environment(), capture_output=True, text=True)
-    assert result.returncode == 2 and result.stderr.endswith("`pip install 'poolcli[onnx]'`\n")
+    assert result.returncode == 2 and result.stderr.endswith("`pip install onnx`\n")
     assert result.stderr.count("\n") == 1

@@ -6,11 +6,11 @@ import pytest
 
 import poolcli
 from poolcli.casefiles.fixtures import find_files, read_cases
-from poolcli.converting import steps
 from poolcli.core import dtypes
 from poolcli.dialects import DIALECTS
-from tests.converting.following import assert_really_differs, assert_same, finite_windows, follow
+from poolcli.translation import steps
 from tests.support.command import ROOT
+from tests.translation.following import assert_really_differs, assert_same, finite_windows, follow
 
 RECORDED = [
     case for path in find_files([ROOT / "fixtures"]) for case in read_cases(path) if {"x", "y"} <= case.fields.keys()

@@ -5,8 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from poolcli.converting.calls import spelled
-from poolcli.converting.steps import (
+from poolcli.translation.steps import (
     Call,
     Cast,
     Clamp,
@@ -95,8 +94,8 @@ def _lines(language: Language, step: Step) -> Iterator[str]:
 
 def _expressions(language: Language, step: Step) -> list[str]:
     match step:
-        case Call(op, plan):
-            own, given = spelled(op, plan), plan.quantisation
+        case Call(_, plan):
+            own, given = step.native, plan.quantisation
             call = language.call.format(function=own.function, arguments=", ".join(["x", *own.keywords()]))
             if plan.requantises and plan.element.size == 1:
                 return [language.quantise.format(scale=given.scale, zero_point=given.zero_point), call, language.codes]
@@ -111,7 +110,8 @@ def _expressions(language: Language, step: Step) -> list[str]:
         case Negate(bitwise):
             return [language.complement if bitwise else "-x"]
         case Multiply(factor, profiles):
-            return [f"x * {_runs(language.runs, each, float)}" for each in profiles] + [f"x * {factor}"] * (factor != 1)
+            products = [f"x * {_runs(language.runs, each, float)}" for each in profiles]
+            return products if factor == 1 else [*products, f"x * {factor}"]
         case Fill(_, value, _):
             return [language.where.format(value=language.constant.format(value=_literal(value)))]
         case Clamp((low, high)):

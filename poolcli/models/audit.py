@@ -6,15 +6,15 @@ from os import PathLike
 from typing import Any
 
 from poolcli.casefiles.fixtures import op_fields
-from poolcli.converting.hazards import Hazard, hazards_of
-from poolcli.converting.onnx_nodes import PoolNode, Sizes
-from poolcli.converting.target import Target
-from poolcli.converting.translation import Translation
 from poolcli.core import notation
 from poolcli.core.spelling import counted, on_command_line, option, quote
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
+from poolcli.models.hazards import Hazard, hazards_of
+from poolcli.models.onnx_nodes import PoolNode, Sizes
 from poolcli.pool import Pool
+from poolcli.translation.target import Target
+from poolcli.translation.translation import Translation
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Audit:
 
     @classmethod
     def of(cls, path: str | PathLike[str], to: str | Sequence[str], shapes: Mapping[str, Sequence[int]]) -> "Audit":
-        from poolcli.converting.onnx_graph import Graph
+        from poolcli.models.onnx_graph import Graph
 
         if not isinstance(path, str | PathLike):
             raise PoolError(f"the model must be the path of a .onnx file, not {type(path).__name__}; save it first")

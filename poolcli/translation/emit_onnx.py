@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from poolcli.converting.calls import spelled
-from poolcli.converting.onnx_extra import MICROSOFT, onnx
-from poolcli.converting.steps import (
+from poolcli.casefiles.onnx_extra import MICROSOFT, onnx
+from poolcli.core.dtypes import INDEX, DType
+from poolcli.core.plan import Plan
+from poolcli.translation.steps import (
     Call,
     Cast,
     Clamp,
@@ -22,8 +23,6 @@ from poolcli.converting.steps import (
     Step,
     Transpose,
 )
-from poolcli.core.dtypes import INDEX, DType
-from poolcli.core.plan import Plan
 
 _OPSET, _IR_VERSION = 22, 10  # the first in which ceil mode drops a last window that starts past the input
 _STORED = 2**16  # longer profiles are built from their runs
@@ -40,7 +39,7 @@ def model(plan: Plan, steps: Sequence[Step], heading: str) -> bytes:
         for name, shape in (("x", plan.input_shape), ("y", plan.output_shape))
     )
     # onnxruntime has no GlobalLpPool in opset 22.
-    opset = _OPSET - any(node.op_type == "GlobalLpPool" for node in graph.nodes)
+    opset = 21 if any(node.op_type == "GlobalLpPool" for node in graph.nodes) else _OPSET
     opsets = {"": opset} | {node.domain: 1 for node in graph.nodes if node.domain}
     made = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "pool", [x], [y], graph.constants, heading),
@@ -90,7 +89,7 @@ class _Graph:
         raise TypeError(step)
 
     def _call(self, x: str, call: Call) -> str:
-        own = spelled(call.op, call.plan)
+        own = call.native
         if not call.plan.requantises:
             return self._node(own.function, x, **own.arguments)
         attributes, inputs = dict(own.arguments), []

@@ -1,7 +1,8 @@
-"""Sets a target's windows beside the source's, one axis at a time.
+"""Sets a target's windows beside the source's, one axis at a time, to see whether they hold the same cells.
 
 Between the borders the gap between two rows of windows only grows or only shrinks, so two rows that agree on
-every border window and at both ends of the middle agree everywhere. The work follows the padding, not the size.
+every border window and at both ends of the middle agree everywhere. The work follows the padding, not the size:
+for kernel 3, stride 1 and padding 1 on a billion cells, only the first three and the last four windows are compared.
 """
 
 from dataclasses import dataclass
@@ -9,16 +10,19 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from poolcli.converting.steps import Profile
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Axis, Plan
 from poolcli.errors import PoolError
+from poolcli.translation.steps import Profile
 
 _MAX_COMPARED = 2**22
 
 
-class Row:
-    """Some windows of an axis: where their taps lie, and how many there are of each sort."""
+class Windows:
+    """The windows of an axis that have these `numbers`.
+
+    For each, `start` is the place of its first tap, `taps` their number, and `real` the number inside the input.
+    """
 
     def __init__(self, axis: Axis, numbers: Array) -> None:
         self.axis = axis
@@ -38,25 +42,31 @@ class Row:
         return (self.start + skipped * self.axis.dilation - begin) * (count > 0), count
 
     def counted(self, divisor_rule: str) -> Array:
+        """The taps of each window that an average divides by."""
         if divisor_rule == "padded":
             return self._before(self.axis.size + self.axis.hi)
         return self.real if divisor_rule == "real" else self.taps
 
     def _before(self, place: int) -> Array:
+        """The number of each window's taps that lie before this place."""
         return np.asarray(np.minimum(np.maximum(-((self.start - place) // self.axis.dilation), 0), self.taps))
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """A source axis, and a target axis that sees it with cells `added` (or, if negative, removed) on each side."""
+    """A source axis, and a target axis that sees it with cells `added` (or, if negative, removed) on each side.
+
+    `every_window` is for a middle that is not uniform, as when an adaptive average must become a sum.
+    """
 
     source_axis: Axis
     target_axis: Axis
     added: tuple[int, int]
-    every_window: bool  # the middle is not uniform, as when an adaptive average must become a sum
+    every_window: bool
 
     @cached_property
     def numbers(self) -> Array:
+        """The windows that are compared."""
         out, (lo, hi) = self.source_axis.out, self.added
         # A rim is as many windows wide as the padding is cells, which bounds those that touch the padding too.
         head = 2 + max(self.source_axis.lo, self.target_axis.lo + abs(lo))
@@ -67,12 +77,12 @@ class Pairing:
         return np.arange(out) if whole else np.concatenate([np.arange(head), np.arange(out - tail, out)])
 
     @cached_property
-    def source(self) -> Row:
-        return Row(self.source_axis, self.numbers)
+    def source(self) -> Windows:
+        return Windows(self.source_axis, self.numbers)
 
     @cached_property
-    def target(self) -> Row:
-        return Row(self.target_axis, self.numbers)
+    def target(self) -> Windows:
+        return Windows(self.target_axis, self.numbers)
 
     @cached_property
     def same_cells(self) -> bool:

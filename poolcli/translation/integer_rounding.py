@@ -1,4 +1,9 @@
-"""Whether two integer averages round alike. A window's result follows from its sum, so every sum is tried."""
+"""Decides whether two integer averages round alike.
+
+A window's result follows from the sum of its cells and from its size, so every possible sum is tried for each size of
+window. Two int8 cells have 511 sums. The sum 5 gives 3 if halves round away from zero and 2 if they round to even,
+so those two rules differ.
+"""
 
 import itertools
 import math
@@ -9,18 +14,19 @@ from functools import lru_cache
 import numpy as np
 
 from poolcli.compute.engine import Job
-from poolcli.converting.windows import Pairing, paired
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Axis, Plan
 from poolcli.reference.backend import Reference
 from poolcli.tensors.blocks import Source
+from poolcli.translation.pairing import Pairing, paired
 
-_MAX_SUMS = 2**22  # for one size of window; beyond it only equal rules count as equal
+# Past this many sums for one size of window, or this many sizes, only equal rules count as equal.
+_MAX_SUMS = 2**22
 _MAX_SIZES = 2**10
 
 
-def same_codes(source: Plan, target: Plan, pairings: Sequence[Pairing]) -> bool:
+def rounds_alike(source: Plan, target: Plan, pairings: Sequence[Pairing]) -> bool:
     by_axis = [_window_sizes(source, target, pair) for pair in pairings]
     if source.divisor != target.divisor or any(own != other for sizes in by_axis for _, _, own, other in sizes):
         return False
@@ -41,13 +47,16 @@ def copies(plan: Plan) -> bool:
     """Whether every output of an integer average is the one cell in its window."""
     if not plan.requantises or (plan.divisor or 1) != 1:
         return False
-    rows = [paired(axis, axis).source for axis in plan.axes]
-    lone = all((row.real == 1).all() and (plan.divisor or row.counted(plan.rules.divisor).max() == 1) for row in rows)
+    by_axis = [paired(axis, axis).source for axis in plan.axes]
+    lone = all(
+        (windows.real == 1).all() and (plan.divisor or windows.counted(plan.rules.divisor).max() == 1)
+        for windows in by_axis
+    )
     lossless = plan.rules.scaling == "exact" or (plan.element.size <= 2 and plan.rules.round.startswith("half"))
     return lone and lossless and plan.quantisation.ratio == 1 and len(set(plan.zero_points)) == 1
 
 
-def staircases(plan: Plan, count: int) -> Iterator[Array]:
+def tie_inputs(plan: Plan, count: int) -> Iterator[Array]:
     """Flat inputs that differ by one code in ever more cells, and so pass through the ties of every window."""
     element, cells = plan.element, math.prod(plan.input_shape)
     levels = (plan.quantisation.zero_point, plan.quantisation.zero_point - 1, 1, 2, element.lowest, element.largest - 1)
@@ -61,7 +70,8 @@ def _window_sizes(source: Plan, target: Plan, pair: Pairing) -> set[tuple[int, .
     """For each sort of window, both sides' real cells and then both sides' counts."""
     sides = ((source, pair.source), (target, pair.target))
     counts = [
-        row.taps * 0 + 1 if plan.divisor else np.maximum(row.counted(plan.rules.divisor), 1) for plan, row in sides
+        np.ones_like(windows.taps) if plan.divisor else np.maximum(windows.counted(plan.rules.divisor), 1)
+        for plan, windows in sides
     ]
     return set(map(tuple, np.stack([pair.source.real, pair.target.real, *counts], axis=1).tolist()))
 

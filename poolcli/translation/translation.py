@@ -10,13 +10,6 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from poolcli.casefiles.fixtures import op_fields
-from poolcli.converting import corrections, emit_python, steps
-from poolcli.converting.differences import SHOWN, Difference, Trial, miniatures, remark_on
-from poolcli.converting.nearest import nearest
-from poolcli.converting.search import simplest
-from poolcli.converting.steps import Call, Step
-from poolcli.converting.target import Target
-from poolcli.converting.windows import paired
 from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.spelling import option, spell_shape
 from poolcli.errors import PoolError
@@ -25,9 +18,16 @@ from poolcli.request.resolve import resolve
 from poolcli.request.wording import describe
 from poolcli.tensors import writing
 from poolcli.tensors.blocks import Source
+from poolcli.translation import corrections, emit_python, steps
+from poolcli.translation.differences import SHOWN, Difference, Examples, remark_on, small_versions
+from poolcli.translation.nearest import nearest
+from poolcli.translation.pairing import paired
+from poolcli.translation.search import simplest
+from poolcli.translation.steps import Call, Step
+from poolcli.translation.target import Target
 
 EMITTED = (*emit_python.LANGUAGES, "onnx")
-_MAX_TRIAL = 2**20  # cells and taps in an example
+_MAX_EXAMPLE = 2**20  # An example has at most this many cells and taps.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Translation:
 
     @property
     def verdict(self) -> Literal["call", "recipe", "none"]:
-        return "none" if not self.steps else "recipe" if steps.effort(self.steps) else "call"
+        return "none" if not self.steps else "recipe" if steps.extra_steps(self.steps) else "call"
 
     @property
     def op(self) -> Pool | None:
@@ -61,10 +61,10 @@ class Translation:
     def differences(self) -> list[Difference]:
         """What non-finite input and ties leave open; for "none", an input that the nearest call gets wrong."""
         backward = self.target.task == "backward"
-        for likeness, trial in self._trials():
+        for small, examples in self._small_versions():
             if self.steps:
-                return list(trial.residues(with_ties=not backward))
-            if found := list(trial.counterexample(*likeness._obstacle(), backward)):
+                return list(examples.remaining_differences(with_ties=not backward))
+            if found := list(examples.counterexample(*small._obstacle(), backward)):
                 return found
         return []
 
@@ -88,7 +88,7 @@ class Translation:
         require_emitted(self.target.name)
         laid = steps.in_own_layout(self._exact_steps())
         if self.target.name == "onnx":
-            from poolcli.converting import emit_onnx
+            from poolcli.translation import emit_onnx
 
             content = emit_onnx.model(self.source.plan, laid, self._heading())
         else:
@@ -112,7 +112,7 @@ class Translation:
 
     def brief(self) -> str:
         """One line, which leaves the layout to the model's converter."""
-        shown = (str(step) for step in self.steps if steps.effort(self.steps) or isinstance(step, Call))
+        shown = (str(step) for step in self.steps if steps.extra_steps(self.steps) or isinstance(step, Call))
         return f"{self.verdict}: {self.reason or '; then '.join(shown)}"
 
     def __str__(self) -> str:
@@ -120,7 +120,7 @@ class Translation:
         if self.steps:
             plan = self.source.plan
             same = "y and dx" if self.target.task == "backward" else "y"
-            rounding = ", up to the rounding of sums" * (plan.element.is_float and not plan.selects)
+            rounding = ", up to the rounding of sums" if plan.element.is_float and not plan.selects else ""
             lines.append(f"This gives the same {same} on all finite input of this shape{rounding}.")
             lines.append("Another shape may need another translation.")
             if (self.target.name, plan.element.name, plan.selects) == ("onnx", "float64", False):
@@ -150,24 +150,24 @@ class Translation:
             raise PoolError(f"{name} is {spell_shape(tensor.shape)}, not {spell_shape(shape)}; translate for its shape")
         return tensor.whole()
 
-    def _trials(self) -> Iterator[tuple["Translation", Trial]]:
-        """Small likenesses with the same outcome: first the tiny ones that lead to the very same calls."""
-        likenesses = []
-        for op, shape in dict.fromkeys(miniatures(self.source.op, self.source.plan)):
+    def _small_versions(self) -> Iterator[tuple["Translation", Examples]]:
+        """Small requests with the same outcome: first the tiny ones that lead to the very same calls."""
+        others = []
+        for op, shape in dict.fromkeys(small_versions(self.source.op, self.source.plan)):
             try:
                 small = Translation.of(op, shape, self.source.plan.element.dtype, self.target)
             except PoolError:
                 continue
             used = small.steps or small.nearest
-            if bool(small.steps) != bool(self.steps) or not used or _work([small.source, *used]) > _MAX_TRIAL:
+            if bool(small.steps) != bool(self.steps) or not used or _work([small.source, *used]) > _MAX_EXAMPLE:
                 continue
             same = op == self.source.op and _ops(used) == _ops(self.steps or self.nearest)
-            trial = Trial(small.source, used, "" if same else remark_on(small.source, used))
+            examples = Examples(small.source, used, "" if same else remark_on(small.source, used))
             if same and math.prod(shape) <= SHOWN:
-                yield small, trial
+                yield small, examples
             else:
-                likenesses.append((small, trial))
-        yield from likenesses
+                others.append((small, examples))
+        yield from others
 
     def _obstacle(self) -> tuple[str, str]:
         """A cause, and its summary."""
@@ -178,7 +178,9 @@ class Translation:
         called = steps.calls_of(self.nearest)[0].plan
         if plan.requantises and called.element.is_float:
             return "dtype", f"{name} has no such average of {plan.element.name}"
-        if called.element.size < plan.element.size or (called.element.is_float and plan.element.name[-5:] == "int32"):
+        if called.element.size < plan.element.size or (
+            called.element.is_float and plan.element.name in ("int32", "uint32")
+        ):
             return "dtype", f"{name} does not pool {plan.element.name} this way"
         if plan.kind == "lp" and corrections.operation(plan) != corrections.operation(called):
             return "lp", f"{name} has no lp pooling of power {plan.power:g} under lp={plan.rules.lp}"
@@ -216,4 +218,6 @@ def _work(side: list[Step]) -> int:
 
 def _numbered(side: tuple[Step, ...]) -> list[str]:
     laid = steps.in_own_layout(side)
-    return [f"  {f'{number}. ' * (len(laid) > 1)}{step}" for number, step in enumerate(laid, 1)]
+    if len(laid) == 1:
+        return [f"  {laid[0]}"]
+    return [f"  {number}. {step}" for number, step in enumerate(laid, 1)]

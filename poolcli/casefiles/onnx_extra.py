@@ -6,7 +6,7 @@ try:
     import onnx
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 except ImportError:
-    raise PoolError("ONNX models need the onnx package; install it with `pip install 'poolcli[onnx]'`") from None
+    raise PoolError("ONNX models need the onnx package; install it with `pip install onnx`") from None
 
 MICROSOFT = "com.microsoft"  # the domain of onnxruntime's quantised operators
 
