@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from poolcli.api.computing import as_input, as_loss, as_sources
 from poolcli.compute.engine import Gradient
+from poolcli.core import dtypes
 from poolcli.explaining.report import Report
 from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import Pool, require_pool
@@ -27,10 +28,27 @@ def check(
     rtol: float | None = None,
     dtype: DTypeLike | None = None,
     loss: str | None = None,
+    output_dtype: DTypeLike | None = None,
 ) -> Report:
-    """Judge `y`, `indices`, or `dx` (with its `dy`) against the float64 reference, and explain a failure."""
+    """Judge results that you already have against the float64 reference, and explain a failure.
+
+    :param x: The input.
+    :param op: The operation.
+    :param y: Your output.
+    :param dy: The output's gradient that `dx` was computed from.
+    :param dx: Your gradient by `x`. It needs `dy` or `loss`.
+    :param indices: Your winners.
+    :param any_tie: Accept every legal routing among equal cells.
+    :param atol: With `rtol`, allow `atol + rtol * |expected|` instead of the derived bounds.
+    :param rtol: See `atol`.
+    :param dtype: Convert `x` to this type first.
+    :param loss: Derive `dy` from "sum", "mean" or "exp-mean" of the output.
+    :param output_dtype: The type that `y` and `dx` must have, if it is not that of `x`.
+    :return: A report, which is true only if its `verdict` is "pass".
+    """
     from poolcli.explaining.verdict import verdict
     from poolcli.judging.judge import Judge
 
     results, gradient = as_sources(y=y, indices=indices, dx=dx), Gradient(loss=as_loss(loss), **as_sources(dy=dy))
-    return verdict(Judge(as_input(x, "x", dtype), results, gradient, Tolerance(atol, rtol, any_tie)), require_pool(op))
+    tolerance = Tolerance(atol, rtol, any_tie, None if output_dtype is None else dtypes.named(output_dtype).name)
+    return verdict(Judge(as_input(x, "x", dtype), results, gradient, tolerance), require_pool(op))

@@ -145,7 +145,9 @@ def queue(device: Device = None) -> Any:
 
 
 def _needs_host(x: Source, dtype: DTypeLike | None, device: Device) -> bool:
-    return (dtype is not None and dtypes.named(dtype) != x.dtype) or str(device).lower() == "numpy"
+    """Kernels convert neither types nor byte orders."""
+    wanted = x.dtype if dtype is None else dtypes.named(dtype)
+    return x.array.dtype != wanted or str(device).lower() == "numpy"
 
 
 def as_input(value: ArrayLike, name: str, dtype: DTypeLike | None) -> Source:

@@ -14,13 +14,20 @@ from poolcli.casefiles import c_case
 from poolcli.casefiles.case import Case
 from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array, ElementType
-from poolcli.judging import accepted
+from poolcli.judging import accepted, plain_faults
 from poolcli.reference.backend import pooling
 from poolcli.tensors.blocks import Source
 from poolcli.version import __version__
 
 CODE_BYTES = 768  # of poolcli_selftest and its variables, with room to spare
 _RECORD_BYTES = c_case.STRUCT_BYTES + 32 + 3 * 32  # and its pointers, and the most that aligning its arrays wastes
+# Infinity as a constant. An expression that overflows would be computed at start-up in C++.
+_NO_BOUND = """#ifdef __GNUC__
+#define POOLCLI_NO_BOUND __builtin_huge_val()
+#else
+#include <math.h>
+#define POOLCLI_NO_BOUND HUGE_VAL
+#endif"""
 _VALUE_TYPES = {"float32": "float", "float64": "double"}
 
 
@@ -40,6 +47,7 @@ def header(cases: list[Case]) -> str:
         f"typedef uint{8 * element.size}_t poolcli_bits;",
         f"typedef {_VALUE_TYPES.get(element.name, whole)} poolcli_value;",
         f"#define POOLCLI_INFINITY {infinity}" if infinity else f"#define POOLCLI_SIGNED {int(bool(element.lowest))}",
+        _NO_BOUND,
         f"#define POOLCLI_MOST_OUTPUTS {most}",
         "#define POOLCLI_TENSOR(count) union { poolcli_bits bits[count]; poolcli_value values[count]; }",
         "",
@@ -53,9 +61,31 @@ def is_header(path: Path) -> bool:
         return bool(re.match(rb"/\* \d+ test cases from poolcli ", file.read(80)))
 
 
+def accepted_ranges(case: Case) -> tuple[Array, Array] | None:
+    """The least and the most for each output, reversed where it may be anything.
+
+    None if a board cannot judge the case: its right answers form no range, or the ranges cover a plain fault.
+    """
+    plan, piece = case.plan, pieces.whole(case.plan)
+    with np.errstate(all="ignore"):
+        pooled = pooling(plan, piece, Source.of(case.x, "x").block(plan, piece.cells))
+        right = accepted.for_output(pooled)
+        ends = right.ranges()
+        if ends is None or np.broadcast_to(right.unspecified, ends[0].shape).all():
+            return None
+        if any(plain_faults.in_output(pooled, right.compare(end), is_printed=False) for end in ends):
+            return None
+    low, high = (
+        np.where(right.unspecified, np.array(free, end.dtype), end) for end, free in zip(ends, (1, 0), strict=True)
+    )
+    return low, high
+
+
 def _is_exact(case: Case) -> bool:
     plan = case.plan
-    return plan.rules.nan != "open" if plan.selects else plan.requantises and not plan.rules.scales_in_floats
+    if plan.selects:
+        return not plan.rules.leniencies & {"nan", "specified"}
+    return plan.requantises and not plan.rules.scales_in_floats
 
 
 def output_bytes(case: Case) -> int:
@@ -67,10 +97,8 @@ def stored_bytes(case: Case) -> int:
 
 
 def _arrays(number: int, case: Case) -> Iterator[str]:
-    plan, piece = case.plan, pieces.whole(case.plan)
-    with np.errstate(all="ignore"):
-        low, high, is_open = accepted.interval(pooling(plan, piece, Source.of(case.x, "x").block(plan, piece.cells)))
-    ends = (np.where(is_open, np.array(free, end.dtype), end) for end, free in ((low, 1), (high, 0)))
+    plan, ends = case.plan, accepted_ranges(case)
+    assert ends is not None
     yield f"/* {number}: {repr(case)[1:-1]} */"
     yield f"static const POOLCLI_TENSOR({case.x.size}) poolcli_x{number} = {{{_listed(case.x, plan.element)}}};"
     for name, end in list(zip(("low", "high"), ends, strict=True))[: 1 if _is_exact(case) else 2]:
@@ -86,7 +114,7 @@ def _record(number: int, case: Case) -> str:
 def _literal(value: Any) -> str:
     if isinstance(value, list):
         return "{" + ", ".join(map(_literal, value)) + "}"
-    return repr(value).replace("inf", "1e308 * 10")  # <math.h> is not there to name infinity
+    return repr(value).replace("inf", "POOLCLI_NO_BOUND")
 
 
 def _listed(values: Array, element: ElementType) -> str:

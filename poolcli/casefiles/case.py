@@ -4,20 +4,26 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 
 from poolcli.casefiles.fixtures import op_fields
 from poolcli.compute.engine import Gradient, Job
+from poolcli.core import notation
 from poolcli.core.dtypes import Array
 from poolcli.core.notation import NAMED_PADDINGS
 from poolcli.core.plan import Plan
-from poolcli.core.spelling import spell_shape
+from poolcli.core.spelling import quote, spell_shape
 from poolcli.errors import PoolError
 from poolcli.pool import Pool, edited
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
 from poolcli.request.wording import describe
 from poolcli.tensors.blocks import Source
+
+Poison: TypeAlias = Literal["finite", "nan"]
+View: TypeAlias = Literal["dense", "strided", "offset", "transposed"]
+POISONS: tuple[Poison, ...] = get_args(Poison)
+VIEWS: tuple[View, ...] = get_args(View)
 
 
 class Expected(dict[str, Array]):
@@ -33,8 +39,18 @@ class Placement:
     """How a subject's buffers lie in memory. A subject's own settings, such as its alignment, can overrule this."""
 
     offset: int = 0  # elements between a 64-byte boundary and the start of each buffer
-    poison: Literal["finite", "nan"] = "finite"  # what outputs hold before the call
-    view: Literal["dense", "strided", "offset", "transposed"] = "dense"  # only Python subjects get views
+    poison: Poison = "finite"  # what outputs hold before the call
+    view: View = "dense"  # only Python subjects get views
+
+    @classmethod
+    def of(cls, fields: object) -> "Placement":
+        """From a stored case."""
+        if not isinstance(fields, dict):
+            raise PoolError(f'a placement is an object such as {{"offset": 1}}, not {quote(fields)}')
+        given = vars(cls()) | fields
+        poison: Any = notation.choice("poison", given["poison"], POISONS)
+        view: Any = notation.choice("view", given["view"], VIEWS)
+        return cls(notation.whole("offset", given["offset"], 0, 2**12), poison, view)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import hashlib
 import json
 import math
 import os
@@ -61,6 +60,14 @@ class Fixture:
         if "loss" in self.fields and "dy" not in self.fields:
             return Gradient(loss=notation.choice("loss", self.fields["loss"], LOSSES))
         return Gradient(self.tensor("dy"))
+
+    @property
+    def failed(self) -> list[str]:
+        """For a stored failure, the tensors that were wrong or missing. Such a case may not be skipped."""
+        if "failed" not in self.fields and self.id.startswith("kept-"):  # format 1 allows a failure without the key
+            return [name for name in ("y", "dx") if name in self.fields]
+        names = self.fields.get("failed", [])
+        return [name for name in ("y", "indices", "dx") if isinstance(names, list) and name in names]
 
     @property
     def files(self) -> list[Path]:
@@ -127,21 +134,22 @@ def op_fields(op: Pool) -> dict[str, Any]:
     return {"dialect": options.pop("dialect"), "op": options}
 
 
-def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], once: bool = False, **extra: str) -> None:
-    """Appends a value case to a file that `require_recordable` has accepted; with `once`, unless it is there."""
+def record(path: Path, op: Pool, source: str, tensors: Mapping[str, Source], **extra: str) -> None:
+    """Appends a value case to a file that `require_recordable` has accepted."""
     name = f"recorded-{os.urandom(4).hex()}"
-    if once:
-        content = [repr(op).encode(), *(f"{t.shape}{t.dtype}".encode() + t.whole().tobytes() for t in tensors.values())]
-        name = f"kept-{hashlib.sha256(b''.join(content)).hexdigest()[:12]}"
-        if path.exists() and name.encode() in path.read_bytes():
-            return
-    fields: dict[str, Any] = {"id": name, "source": source, **op_fields(op), **extra}
-    for key, tensor in tensors.items():
-        if math.prod(tensor.shape) <= _INLINE_ELEMENTS:
-            fields[key] = encode(tensor.whole())
-        else:
-            fields[key] = {"npy": f"{path.stem}-{name}-{key}.npy"}
-            writing.save(path.with_name(fields[key]["npy"]), tensor.whole())
+    stored = {key: stored_beside(path, f"{name}-{key}", tensor.whole()) for key, tensor in tensors.items()}
+    append(path, {"id": name, "source": source, **op_fields(op), **extra, **stored})
+
+
+def stored_beside(path: Path, name: str, tensor: Array) -> dict[str, Any]:
+    """A tensor's field in the fixture file at `path`. A large one goes into a .npy file beside it."""
+    if tensor.size <= _INLINE_ELEMENTS:
+        return encode(tensor)
+    writing.save(file := path.with_name(f"{path.stem}-{name}.npy"), tensor)
+    return {"npy": file.name}
+
+
+def append(path: Path, fields: Mapping[str, Any]) -> None:
     writing.append_line(path, json.dumps(fields, separators=(",", ":")).encode())
 
 

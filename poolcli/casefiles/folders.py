@@ -1,43 +1,82 @@
-"""Case folders: what a program under test is given, and what `cases` exports."""
+"""A case as stored fields: in a folder, as a program under test is given it, or as a line of kept failures."""
 
+import hashlib
 import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from poolcli.casefiles import fixtures
-from poolcli.casefiles.case import Case
+from poolcli.casefiles.case import Case, Placement
+from poolcli.casefiles.fixtures import Fixture
+from poolcli.core.dtypes import Array
+from poolcli.core.spelling import quote
 from poolcli.errors import PoolError
 from poolcli.tensors import writing
 from poolcli.version import __version__
 
+Store: TypeAlias = Callable[[str, Array], dict[str, Any]]  # keeps a tensor under a name, and gives its field
+
 SOURCE = f"poolcli {__version__}, float64 reference"
-_TENSOR_FILES = [f"{folder}{key}.npy" for folder in ("", "expected/") for key in ("dy", "y", "dx", "indices")]
+_RESULT_FILES = ("y.npy", "dx.npy", "indices.npy")
+_OWN_FILES = ("x.npy", "dy.npy", *(f"expected/{name}" for name in _RESULT_FILES))
 
 
-def write_case(folder: Path, case: Case, *, answers: bool) -> None:
-    """Takes the place of any case that was there, with its answers and results."""
-    tensors = {"x": case.x} if case.dy is None else {"x": case.x, "dy": case.dy}
-    files = {key: f"{key}.npy" for key in tensors}
+def write_case(folder: Path, case: Case, *, answers: bool, failed: Sequence[str] = ()) -> None:
+    """Takes the place of any case that was there. `failed` names the tensors that make it a stored failure."""
+
+    def store(name: str, tensor: Array) -> dict[str, Any]:
+        with writing.naming_failures(folder):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        writing.save(folder / f"{name}.npy", tensor)
+        return {"npy": f"{name}.npy"}
+
+    if (folder / "case.json").exists():
+        with writing.naming_failures(folder):
+            for path in [*(folder / name for name in _OWN_FILES + _RESULT_FILES), *folder.glob("calls/*.npy")]:
+                path.unlink(missing_ok=True)
+    fields = {"format": fixtures.FORMAT, "id": case.name, "source": SOURCE} | _fields(case, store, "", failed)
     if answers:
-        tensors |= case.expected
-        files |= {key: f"expected/{key}.npy" for key in case.expected}
-    with writing.naming_failures(folder):
-        (folder / "expected" if answers else folder).mkdir(parents=True, exist_ok=True)
-        for name in _TENSOR_FILES if (folder / "case.json").exists() else ():
-            (folder / name).unlink(missing_ok=True)
-    for key, tensor in tensors.items():
-        writing.save(folder / files[key], tensor)
-    fields: dict[str, Any] = {"format": fixtures.FORMAT, "id": case.name, "source": SOURCE}
-    fields |= {"dialect": case.op.dialect, "op": case.options} | {key: {"npy": file} for key, file in files.items()}
+        fields |= {key: store(f"expected/{key}", tensor) for key, tensor in case.expected.items()}
     writing.write_bytes(folder / "case.json", json.dumps(fields | {"resolved": case.resolved}).encode() + b"\n")
+
+
+def keep(path: Path, case: Case, failed: Sequence[str]) -> None:
+    """Appends a failure to a fixture file, unless it is there already."""
+    content = _fields(case, lambda _, tensor: {"sha": hashlib.sha256(tensor.tobytes()).hexdigest()}, "", failed)
+    name = f"kept-{hashlib.sha256(json.dumps([content, case.resolved]).encode()).hexdigest()[:12]}"
+    if path.exists() and name.encode() in path.read_bytes():
+        return
+
+    def store(key: str, tensor: Array) -> dict[str, Any]:
+        return fixtures.stored_beside(path, f"{name}-{key.replace('/', '-')}", tensor)
+
+    fields = {"id": name, "source": SOURCE} | _fields(case, store, "", failed)
+    fixtures.append(path, fields | {key: store(key, tensor) for key, tensor in case.expected.items()})
+
+
+def with_stored_calls(case: Case, fixture: Fixture) -> Case:
+    """The case, with the placement and the other calls that a stored failure needs."""
+
+    def call(fields: object) -> Case:
+        if not isinstance(fields, dict):
+            raise PoolError(f"a stored call is an object with dialect, op and x, not {quote(fields)}")
+        other = replace(fixture, fields=fields)
+        return Case(other.op(), other.tensor("x").whole(), other.tensor("dy").whole() if "dy" in fields else None)
+
+    earlier, interposed = fixture.fields.get("earlier", []), fixture.fields.get("interposed")
+    return replace(
+        case,
+        placement=Placement.of(fixture.fields.get("placement", {})),
+        earlier=tuple(map(call, earlier if isinstance(earlier, list) else [earlier])),
+        interposed=None if interposed is None else call(interposed),
+    )
 
 
 def require_no_results(folder: Path) -> None:
     """Refuses a folder in which writing a case would delete a program's results, or a stranger's files."""
-    at_risk = ["y.npy", "dx.npy", "indices.npy"]
-    if not (folder / "case.json").exists():
-        at_risk += ["x.npy", *_TENSOR_FILES]
-    for name in at_risk:
+    for name in _RESULT_FILES if (folder / "case.json").exists() else _RESULT_FILES + _OWN_FILES:
         if (folder / name).exists():
             raise PoolError(
                 f"writing the cases would destroy {folder / name}, which poolcli did not write; "
@@ -47,3 +86,19 @@ def require_no_results(folder: Path) -> None:
 
 def case_name(number: int) -> str:
     return f"case-{number:04d}"
+
+
+def _fields(case: Case, store: Store, prefix: str, failed: Sequence[str] = ()) -> dict[str, Any]:
+    inputs: Mapping[str, Array] = {"x": case.x} if case.dy is None else {"x": case.x, "dy": case.dy}
+    fields: dict[str, Any] = {"dialect": case.op.dialect, "op": case.options}
+    fields |= {key: store(prefix + key, tensor) for key, tensor in inputs.items()}
+    if not failed:
+        return fields
+    fields["failed"] = list(failed)
+    if case.placement != Placement():
+        fields["placement"] = asdict(case.placement)
+    if case.earlier:
+        fields["earlier"] = [_fields(call, store, f"calls/{number}-") for number, call in enumerate(case.earlier)]
+    if case.interposed:
+        fields["interposed"] = _fields(case.interposed, store, "calls/interposed-")
+    return fields

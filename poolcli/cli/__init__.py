@@ -22,7 +22,7 @@ Examples:
 
 \b
 Exit codes: 0 success; 1 a comparison failed; 2 bad usage, input or output
-file; 3 no usable device, or the device failed."""
+file; 3 no usable device, or the device failed; 4 inconclusive."""
 
 
 # In the order of --help. Each has a module under its name, and only the one in use is imported, which keeps it quick.

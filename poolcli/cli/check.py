@@ -1,20 +1,25 @@
 """`poolcli check`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from poolcli.cli import golden
 from poolcli.cli.shared import options, output
 from poolcli.cli.shared.options import PATH, command, option
 from poolcli.cli.shared.reader import Reader, reading
 from poolcli.compute.engine import Gradient
+from poolcli.core.spelling import command_line, counted, path_word
 from poolcli.errors import PoolError
 from poolcli.explaining.verdict import verdict
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Tolerance
+from poolcli.judging.verdicts import EXIT_CODES
 from poolcli.pool import Pool
+
+if TYPE_CHECKING:
+    from poolcli.casefiles.case import Case
+    from poolcli.casefiles.fixtures import Fixture
 
 
 @command(
@@ -58,7 +63,7 @@ def check(
     if Path(x_path).is_dir():
         if any((y, indices, dx, dy, loss, given)):
             raise PoolError(f"{x_path} is a folder, whose cases name their own options and files; drop the others")
-        return golden.check_folders(Path(x_path), Tolerance(**tolerance), min_passed, as_json, quiet)
+        return _check_folders(Path(x_path), Tolerance(**tolerance), min_passed, as_json, quiet)
     op, x = Pool(**given), reader.input(x_path)
     pooled = reader.plan(op, x, "backward" if dx else "forward").output_shape
     tensors = {
@@ -73,4 +78,39 @@ def check(
         output.print_json(report.as_json())
     elif not (quiet and report):
         output.say(str(report))
-    return 0 if report else 1
+    return EXIT_CODES[report.verdict]
+
+
+def _check_folders(folder: Path, tolerance: Tolerance, min_passed: int | None, as_json: bool, quiet: bool) -> int:
+    """A folder without a result may be unsupported, or the program may have died, so it passes only if told."""
+    from poolcli.casefiles.fixtures import read_cases
+    from poolcli.cli.shared import replaying
+    from poolcli.fuzzing.replay import Replayer
+    from poolcli.subjects.program import left_in
+    from poolcli.subjects.subject import Answer
+
+    def left(fixture: "Fixture", case: "Case") -> Answer:
+        is_there = (fixture.path.parent / "y.npy").exists()
+        answer = left_in(fixture.path.parent, case) if is_there else Answer(trouble="unsupported")
+        return (
+            Answer(trouble="crashed", detail="the program wrote no dx.npy")
+            if is_there and answer.trouble == "unsupported"
+            else answer
+        )
+
+    def replay_line(case: "Fixture") -> str:
+        return command_line(["poolcli", "check", path_word(case.path.parent)])
+
+    cases = [case for file in sorted(folder.rglob("case.json")) for case in read_cases(file)]
+    if not cases:
+        raise PoolError(f"{folder} has no case.json file; give a folder that `poolcli cases` or `fuzz` wrote")
+    results = replaying.run(cases, Replayer(left, True, tolerance), quiet)
+    absent = sum(not (case.path.parent / "y.npy").exists() for case in cases)
+    judged = sum(result.state != "skipped" for result in results)
+    summary = replaying.Summary(results, replay_line, max(judged + absent if min_passed is None else min_passed, 1))
+    if as_json:
+        output.print_json(summary.as_json())
+    elif not (quiet and summary.verdict == "pass"):
+        note = f"{counted(absent, 'folder')} had no y.npy; --min-passed N says how many cases must pass."
+        summary.print([note] if absent else [])
+    return EXIT_CODES[summary.verdict]

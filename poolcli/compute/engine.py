@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from poolcli.compute.backends import Backend
-from poolcli.core import dtypes, pieces
+from poolcli.core import dtypes, pieces, subnormals
 from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.pieces import Piece, block_shape
 from poolcli.core.plan import Plan
@@ -84,6 +84,7 @@ class Job:
             (self.mask if wanted.task == "mask" else self.forward)(x, sink)
         return sink.array
 
+    @subnormals.kept()
     def forward(self, x: Source, y: Sink, indices: Sink | None = None) -> None:
         for piece in self._pieces(backward=False):
             cells, shape = x.block(self.plan, piece.cells), block_shape(self.plan, piece.windows)
@@ -124,6 +125,7 @@ class Job:
         with x.block(block_shape(plan, piece.cells)) as result:
             self.backend.unpool(plan, y.block(plan, piece.windows), indices.block(plan, piece.windows), result)
 
+    @subnormals.kept()
     def _fill_cells(
         self, x: Source, sink: Sink, compute: Callable[[Piece, Array, Array], None], add: Source | None = None
     ) -> None:

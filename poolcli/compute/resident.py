@@ -59,7 +59,7 @@ class Resident:
         return (self._delivered(first), *rest) if rest else self._delivered(first)
 
     def _taken(self, value: Any, name: str, dtype: DType) -> DeviceArray:
-        if is_opencl_array(value) and outline(value, name).dtype == dtype:
+        if is_opencl_array(value) and outline(value, name).array.dtype == dtype:
             return self._place.readable(value, name)
         host: Array = self._place.download(value, name) if is_opencl_array(value) else value
         return self._place.upload(Source.of(host, name, dtype).whole())

@@ -8,40 +8,40 @@ from poolcli.core import notation
 
 @dataclass(frozen=True)
 class Options:
-    """A field that a stored Pool lacks takes the default here."""
-
-    kind: str = "max"
-    kernel: notation.PerAxis | None = None
-    stride: notation.PerAxis | None = None
-    padding: notation.Padding = 0
-    dilation: notation.PerAxis = 1
-    ceil_mode: bool = False
-    count_include_pad: bool | None = None
-    divisor: int | None = None
-    power: float | None = None
-    global_pool: bool = False
-    output_size: notation.OutputSize | None = None
-    dims: int | None = None
-    layout: str | None = None
-    dialect: str = "dfdx"
-    rules: tuple[tuple[str, str], ...] = ()
-    strict: bool = False
-    zero_point: int | None = None
-    output_zero_point: int | None = None
-    scale: float | None = None
-    output_scale: float | None = None
-    clamp: tuple[float, float] | None = None
-    activation: str | None = None
+    kind: str
+    kernel: notation.PerAxis | None
+    stride: notation.PerAxis | None
+    padding: notation.Padding
+    dilation: notation.PerAxis
+    ceil_mode: bool
+    count_include_pad: bool | None
+    divisor: int | None
+    power: float | None
+    global_pool: bool
+    output_size: notation.OutputSize | None
+    dims: int | None
+    layout: str | None
+    dialect: str
+    rules: tuple[tuple[str, str], ...]
+    strict: bool
+    zero_point: int | None
+    output_zero_point: int | None
+    scale: float | None
+    output_scale: float | None
+    clamp: tuple[float, float] | None
+    activation: str | None
 
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
 QUANTISING = ("zero_point", "output_zero_point", "scale", "output_scale")
 PER_AXIS = ("kernel", "stride", "padding", "dilation", "output_size")
+# What an option holds if it is left out, where that is not None.
+_UNSAID = {"padding": 0, "dilation": 1, "ceil_mode": False, "global_pool": False, "rules": (), "strict": False}
 
 
 def options_of(op: Options) -> dict[str, Any]:
     """The keyword arguments that make this operation again."""
-    said = (name for name in OPTION_NAMES if name in ("kind", "dialect") or getattr(op, name) != getattr(Options, name))
+    said = (name for name in OPTION_NAMES if name in ("kind", "dialect") or getattr(op, name) != _UNSAID.get(name))
     return {name: getattr(op, name) for name in said} | ({"rules": dict(op.rules)} if op.rules else {})
 
 

@@ -193,8 +193,9 @@ class Rules:
     specified: Literal["everything", "numbers"] = _rule(
         {
             "everything": "every window has one right answer",
-            "numbers": "a search that meets NaN, and a window without cells, have no specified answer",
+            "numbers": "a search that meets NaN has no specified answer, and one may start from a finite number",
         },
+        kinds=EXTREMES,
         acts_on="verdicts",
     )
 

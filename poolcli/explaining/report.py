@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from poolcli.core.spelling import spell_shape
+from poolcli.core.spelling import counted, spell_shape
 from poolcli.judging.mismatch import Mismatch, Window
+from poolcli.judging.plain_faults import Doubt
+from poolcli.judging.verdicts import Verdict
 
 
 @dataclass(frozen=True)
@@ -20,21 +22,37 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Report:
-    """True if the check passed. Explanations come simplest first; `str` gives what the command prints."""
+    """True if the check passed; `str` gives what the command prints."""
 
-    compared: dict[str, int]  # elements in each tensor
-    loosely_judged: dict[str, int]  # elements whose rounding bound is so wide that a pass says little
-    mismatches: list[Mismatch]
-    explanations: list[Explanation]
-    dialects: list[str]  # that would give the tensors on trial
-    shape_hints: list[Explanation]  # where nothing explains the values, what gives at least the shape
-    cautions: list[str] = field(default_factory=list)  # what a match does not prove
-    clues: list[str] = field(default_factory=list)  # where nothing explains the result
-    unjudged: dict[str, int] = field(default_factory=dict)  # elements that the rules leave open
+    compared: dict[str, int]  # the elements in each tensor
+    mismatches: list[Mismatch] = field(default_factory=list)
+    wrong_types: dict[str, str] = field(default_factory=dict)  # the dtype of each tensor that has the wrong one
+    doubts: list[Doubt] = field(default_factory=list)
+    unjudged: dict[str, int] = field(default_factory=dict)  # the elements that have no specified answer
+    printed: list[str] = field(default_factory=list)  # how each tensor that came from rounded text was taken
+    explanations: list[Explanation] = field(default_factory=list)  # the simplest first
+    dialects: list[str] = field(default_factory=list)  # those that give the tensors under test
+    shape_hints: list[Explanation] = field(default_factory=list)  # changes that give the shape, but not the values
+    clues: list[str] = field(default_factory=list)  # given where nothing explains the result
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.mismatches or self.wrong_types:
+            return "fail"
+        return "inconclusive" if self.doubts else "pass"
 
     @property
     def passed(self) -> bool:
-        return not self.mismatches
+        return self.verdict == "pass"
+
+    @property
+    def cautions(self) -> list[str]:
+        """What was compared, wherever that is not simply every element as it stands."""
+        left_out = (
+            f"{counted(count, 'element')} of {name} may be anything, since no answer is specified there"
+            for name, count in self.unjudged.items()
+        )
+        return [*self.printed, *left_out]
 
     def __bool__(self) -> bool:
         return self.passed
@@ -44,22 +62,37 @@ class Report:
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(self)
+        del fields["printed"]
         for mismatch in fields["mismatches"]:
             del mismatch["samples"]
-        return {"verdict": "pass" if self else "fail", **fields}
+        return {"verdict": self.verdict, **fields, "cautions": self.cautions}
+
+
+def spell_doubt(doubt: Doubt) -> str:
+    if doubt.fault is None:
+        return f"no window of {doubt.tensor} has a specified answer; {doubt.advice}"
+    return f"{doubt.tensor} is within its bounds, but cannot be told from {doubt.fault}; {doubt.advice}"
 
 
 def _lines(report: Report) -> Iterator[str]:
-    failing = {mismatch.tensor: mismatch for mismatch in report.mismatches}
+    mismatches = {mismatch.tensor: mismatch for mismatch in report.mismatches}
+    doubts = {doubt.tensor: doubt for doubt in report.doubts}
     for name, count in report.compared.items():
-        judged = f"{count - report.unjudged[name]} of {count}" if name in report.unjudged else f"all {count}"
-        yield from (_mismatch(failing[name]) if name in failing else [f"PASS {name}: {judged} elements match"])
-    yield from (f"Caution: {caution}." for caution in report.cautions)
-    if report:
+        if name in report.wrong_types:
+            yield f"FAIL {name}: its type is {report.wrong_types[name]}"
+        if name in mismatches:
+            yield from _mismatch(mismatches[name])
+        elif name in doubts:
+            yield f"INCONCLUSIVE {name}: {spell_doubt(doubts[name])}"
+        elif name not in report.wrong_types:
+            judged = f"{count - report.unjudged[name]} of {count}" if name in report.unjudged else f"all {count}"
+            yield f"PASS {name}: {judged} elements match"
+    yield from (f"Compared: {statement}." for statement in report.cautions)
+    if report.verdict != "fail":
         return
     yield ""
     if report.explanations:
-        yield "Explanation:" if len(report.explanations) == 1 else "Each of these explains it:"
+        yield "Explanation:" if len(report.explanations) == 1 or report.wrong_types else "Each of these explains it:"
         yield from _explanations(report.explanations)
     else:
         yield "No explanation: no change of one or two rules or parameters gives your result."

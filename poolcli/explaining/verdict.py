@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from poolcli.compute.engine import fitted_indices
-from poolcli.core import dtypes
+from poolcli.core import dtypes, subnormals
 from poolcli.core.dtypes import Shape
 from poolcli.core.plan import Plan
-from poolcli.core.spelling import option
+from poolcli.core.spelling import flags_for, option
 from poolcli.errors import PoolError
 from poolcli.explaining.causes.cause import Evidence
 from poolcli.explaining.clues import clues
-from poolcli.explaining.report import Report
+from poolcli.explaining.report import Explanation, Report
 from poolcli.explaining.search import Explainer, Fit
 from poolcli.explaining.theories import plan_for
 from poolcli.judging.comparing import compare_tensor
@@ -20,24 +20,17 @@ from poolcli.judging.judge import Judge
 from poolcli.pool import Pool
 from poolcli.tensors.blocks import Source
 
-_DOUBTS = {
-    "loose": "for {count} elements of {name}, rounding alone could change much of the value, so a match says little; "
-    "use smaller windows or positive data, or set a tolerance",
-    "narrow": "{count} elements of {name} match only because sums may be kept in {dtype}; "
-    "summed in float32 they would come out otherwise",
-    "unjudged": "{count} elements of {name} were left out, because the framework leaves windows with NaN, "
-    "only the losing infinity or no cells to its code path",
-}
 
-
+@subnormals.kept()
 def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
     report, evidence = examined(judge, op)
-    if report or not explain:
+    if not (explain and evidence.failures):
         return report
     explainer = Explainer(evidence)
     return explained(report, evidence, explainer.fits(), explainer.dialects())
 
 
+@subnormals.kept()
 def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
     """The verdict alone, and what explanations are sought from."""
     if not judge.results:
@@ -47,29 +40,29 @@ def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
     plan = plan_for(judge, op)
     if 0 in plan.output_shape:
         raise PoolError("the input is empty, so there is nothing to compare; check a tensor with elements")
-    dtype = judge.x.dtype.name
-    cautions = [
-        f"{name} is {result.dtype.name}, but the input is {dtype}; its values were judged all the same"
-        for name, result in judge.results.items()
-        if name != "indices" and result.dtype != judge.x.dtype
-    ]
+    wrong_types = _wrong_types(judge)
     judge = _validated(judge, plan)
-    for name in judge.results:
-        if printing := judge.text_rounding(name):
-            cautions += [text for text in printing.cautions(plan, name, judge.gradient.loss) if text not in cautions]
     found = {name: compare_tensor(judge, plan, name) for name in judge.results}
-    counts = {doubt: {name: e.doubts[doubt] for name, e in found.items() if e.doubts[doubt]} for doubt in _DOUBTS}
-    for doubt, text in _DOUBTS.items():
-        cautions += [text.format(count=count, name=name, dtype=dtype) for name, count in counts[doubt].items()]
-    compared = {name: math.prod(result.shape) for name, result in judge.results.items()}
-    mismatches = [each.mismatch for each in found.values() if each.mismatch]
-    report = Report(compared, counts["loose"], mismatches, [], [], [], cautions, [], counts["unjudged"])
-    return report, Evidence(judge, op, plan, {name: each for name, each in found.items() if each.mismatch})
+    roundings = {name: rounding for name in judge.results if (rounding := judge.text_rounding(name))}
+    printed = (text for name, each in roundings.items() for text in each.statements(plan, name, judge.gradient.loss))
+    failures = {name: each for name, each in found.items() if each.mismatch}
+    report = Report(
+        compared={name: math.prod(result.shape) for name, result in judge.results.items()},
+        mismatches=[each.mismatch for each in found.values() if each.mismatch],
+        wrong_types=wrong_types,
+        doubts=[each.doubt for each in found.values() if each.doubt],
+        unjudged={name: each.unjudged for name, each in found.items() if each.unjudged},
+        printed=list(dict.fromkeys(printed)),
+        explanations=_type_explanations(judge, wrong_types, is_all=not failures),
+    )
+    return report, Evidence(judge, op, plan, failures)
 
 
 def explained(report: Report, evidence: Evidence, fits: list[Fit], dialects: list[Fit]) -> Report:
+    if not evidence.failures:
+        return report
     names = [fit.explanation.cause.removeprefix("dialect=") for fit in dialects]
-    report = replace(report, explanations=[fit.explanation for fit in fits], dialects=names)
+    report = replace(report, explanations=[*report.explanations, *(fit.explanation for fit in fits)], dialects=names)
     if fits:
         return report
     is_misshapen = any(mismatch.worst is None for mismatch in report.mismatches)
@@ -77,6 +70,21 @@ def explained(report: Report, evidence: Evidence, fits: list[Fit], dialects: lis
     if [*evidence.judge.results] == ["dx"] and all(hint.cause.count("=") for hint in hints):
         evidence.judge.gradient.checked(evidence.plan)  # a dy of a shape that no usual slip gives is bad input
     return replace(report, shape_hints=hints, clues=clues(evidence))
+
+
+def _wrong_types(judge: Judge) -> dict[str, str]:
+    wanted = judge.tolerance.output_dtype or judge.x.dtype.name
+    typed = {name: result.dtype.name for name, result in judge.results.items() if result.names_type}
+    return {name: dtype for name, dtype in typed.items() if name != "indices" and dtype != wanted}
+
+
+def _type_explanations(judge: Judge, wrong_types: Mapping[str, str], is_all: bool) -> list[Explanation]:
+    """`is_all` says that nothing else is wrong."""
+    wanted, explanations = judge.tolerance.output_dtype or judge.x.dtype.name, []
+    for dtype in dict.fromkeys(wrong_types.values()):
+        flags = flags_for({"output_dtype": dtype}) if is_all else None
+        explanations.append(Explanation(f"dtype={dtype}", f"the result is {dtype}, not {wanted}", flags))
+    return explanations
 
 
 def _validated(judge: Judge, plan: Plan) -> Judge:
@@ -90,13 +98,13 @@ def _validated(judge: Judge, plan: Plan) -> Judge:
     if "dx" not in results:
         if gradient.dy or gradient.loss:
             raise PoolError(f"there is a gradient to send back, but none to check; add {option('dx')}")
-    elif gradient.dy and not gradient.loss and _dy_is_on_trial(gradient.dy.shape, results, plan):
+    elif gradient.dy and not gradient.loss and _has_dy_of_its_own_shape(gradient.dy.shape, results, plan):
         gradient = replace(gradient, dy=replace(gradient.dy, dtype=dtype))
     else:
         gradient = gradient.checked(plan)
     return replace(judge, results=results, gradient=gradient)
 
 
-def _dy_is_on_trial(shape: Shape, results: Mapping[str, Source], plan: Plan) -> bool:
+def _has_dy_of_its_own_shape(shape: Shape, results: Mapping[str, Source], plan: Plan) -> bool:
     """A program with a wrong output shape takes its dy in that shape too, which is then the finding."""
     return shape != plan.output_shape and (shape == results["y"].shape if "y" in results else len(results) == 1)

@@ -26,7 +26,6 @@ from poolcli.generation.space import CaseSpace
 from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.subject import Subject
 from poolcli.tensors import writing
-from poolcli.tensors.blocks import Source
 from poolcli.tensors.overwriting import Output, require_harmless
 
 _MAX_TIMEOUTS = 5  # after which a run stops
@@ -151,10 +150,7 @@ class Campaign:
     def _store(self, finding: Finding) -> None:
         finding.save()
         if self.keep:
-            case = finding.outcome.case
-            tensors = {"x": case.x, **({} if case.dy is None else {"dy": case.dy}), **case.expected}
-            sources = {name: Source.of(tensor, name) for name, tensor in tensors.items()}
-            fixtures.record(self.keep, case.op, folders.SOURCE, sources, once=True)
+            folders.keep(self.keep, finding.outcome.case, finding.outcome.wrong_tensors)
 
 
 def _names(fits: list[Fit]) -> set[str]:

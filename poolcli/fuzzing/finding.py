@@ -33,7 +33,7 @@ class Finding:
 
     def save(self) -> None:
         if self.folder:
-            write_case(self.folder, self.outcome.case, answers=True)
+            write_case(self.folder, self.outcome.case, answers=True, failed=self.outcome.wrong_tensors)
             for key, tensor in self.outcome.tensors.items():
                 writing.save(self.folder / f"{key}.npy", tensor.whole())
 

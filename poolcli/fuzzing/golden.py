@@ -1,7 +1,8 @@
 """Runs golden cases on a backend."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -13,15 +14,14 @@ from poolcli.core.dtypes import Array
 from poolcli.core.spelling import spell_shape
 from poolcli.core.tasks import RESULTS
 from poolcli.dialects import DIALECTS
-from poolcli.errors import DeviceError, MalformedValue, PoolError
+from poolcli.errors import DeviceError, MalformedValue, PoolError, UnsupportedType
+from poolcli.explaining.report import Explanation
 from poolcli.judging.judge import Judge
-from poolcli.judging.mismatch import Element, worst_of
-from poolcli.judging.tolerance import Comparison, Tolerance
+from poolcli.judging.mismatch import Element, Mismatch, worst_of
+from poolcli.judging.tolerance import EXACT, Comparison, Tolerance
 from poolcli.pool import Pool, edited
 from poolcli.request.resolve import resolve, resolve_unpool
 from poolcli.tensors.blocks import ArraySink, Source
-
-_FROM_REFERENCE = ", float64 reference"
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,31 @@ class Failure:
     message: str
     tensor: str | None = None
     worst: Element | None = None
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """What came of one stored case."""
+
+    fixture: Fixture
+    state: Literal["passed", "failed", "inconclusive", "skipped"]
+    reason: str = ""  # why it is inconclusive or skipped
+    problems: list[Failure] = field(default_factory=list)
+    explanations: list[Explanation] = field(default_factory=list)
+    statements: list[str] = field(default_factory=list)  # what was compared, if not all of it
+    seconds: float = 0.0
+
+    @property
+    def message(self) -> str:
+        return self.reason or "\n".join(problem.message for problem in self.problems)
+
+
+def on_backend(backend: Backend, strict: bool, case: Fixture) -> Replayed:
+    try:
+        problems = run_case(case, backend, strict=strict)
+    except UnsupportedType:
+        return Replayed(case, "skipped", "the device lacks its type")
+    return Replayed(case, "failed" if problems else "passed", problems=problems)
 
 
 def run_case(case: Fixture, backend: Backend, *, strict: bool = False) -> list[Failure]:
@@ -80,7 +105,7 @@ def _values(case: Fixture, backend: Backend, strict: bool) -> Iterator[Failure]:
     if not any(tensor.array.size for tensor in expected.values()):
         raise PoolError(f"the case has nothing to compare; add one of {', '.join(RESULTS)}")
     x, given = case.tensor("x"), Tolerance(case.fields.get("atol"), case.fields.get("rtol"))
-    gradient, element = case.gradient() if "dx" in expected else Gradient(), dtypes.element(x.dtype)
+    gradient = case.gradient() if "dx" in expected else Gradient()
     for name, tensor in expected.items():
         try:
             actual = _compute(name, op, x, gradient, tensor, backend, with_indices="indices" in expected)
@@ -92,26 +117,37 @@ def _values(case: Fixture, backend: Backend, strict: bool) -> Iterator[Failure]:
         if actual.shape != tensor.shape:
             yield Failure(f"{name} has shape {spell_shape(actual.shape)}, expected {spell_shape(tensor.shape)}", name)
             continue
-        values = dtypes.numbers(tensor.whole())
-        exact = op.kind in ("max", "min") and name != "dx" and (name != "mask" or dict(op.rules).get("ties") != "split")
-        usual = 0 if exact else element.recorded_tolerance
-        bound = Tolerance(usual, usual).bound(values, values)
-        comparison = Comparison(
-            dtypes.numbers(actual), values, bound if name == "indices" else given.bound(values, bound)
-        )
-        wrong = comparison.wrong(element)
-        if wrong.any() and str(case.fields["source"]).endswith(_FROM_REFERENCE) and given.is_derived:
-            # These hold sums that cancel or overflow, which only a derived bound does justice to.
-            judge = Judge(x, {name: Source.of(actual, name)}, gradient, answers={name: tensor})
-            wrong &= not judge.passes(resolve(op, x.shape, x.dtype), name)
-        if wrong.any():
-            worst = worst_of(comparison, wrong, tensor.shape)[1]
+        if mismatch := _mismatch(name, op, x, gradient, given, Source.of(actual, name), tensor):
+            worst = mismatch.worst
+            assert worst is not None
             yield Failure(
-                f"{np.count_nonzero(wrong)} of {wrong.size} elements of {name} differ; worst at "
+                f"{mismatch.wrong} of {mismatch.total} elements of {name} differ; worst at "
                 f"{name}{list(worst.position)}: expected {worst.expected}, got {worst.actual}",
                 name,
                 worst,
             )
+
+
+def _mismatch(
+    name: str, op: Pool, x: Source, gradient: Gradient, tolerance: Tolerance, ours: Source, recorded: Source
+) -> Mismatch | None:
+    """The kernels promise the dialect's own answer, so nothing is left open here. Only float sums may differ."""
+    found = Comparison(dtypes.numbers(ours.whole()), dtypes.numbers(recorded.whole()), EXACT)
+    if name != "indices":
+        found = replace(found, bound=tolerance.bound(found.expected, EXACT))
+    found, element = replace(found, bound=np.broadcast_to(found.bound, ours.shape)), dtypes.element(x.dtype)
+    if not (wrong := found.wrong(element)).any():
+        return None
+    plan = resolve(op, x.shape, x.dtype) if name != "unpooled" else None
+    is_a_sum = plan and element.is_float and (name == "dx" or plan.rules.ties == "split" or not plan.selects)
+    if plan and is_a_sum and tolerance.is_derived and name != "indices":
+        judged, gradient = ("dx", Gradient(loss="sum")) if name == "mask" else (name, gradient)
+        settled = {"specified": "everything"} | ({"nan": "propagate"} if plan.rules.nan == "open" else {})
+        judge = Judge(x, {judged: recorded}, gradient, answers={judged: ours})
+        if judge.passes(replace(plan, rules=plan.rules.overridden(settled)), judged):
+            return None
+    worst = worst_of(found, wrong, ours.shape)[1]
+    return Mismatch(name, ours.shape, recorded.shape, int(np.count_nonzero(wrong)), wrong.size, worst)
 
 
 def _compute(

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 from poolcli.casefiles.case import Case
 from poolcli.errors import PoolError
 from poolcli.explaining.causes.cause import Evidence
-from poolcli.explaining.report import Report
+from poolcli.explaining.report import Report, spell_doubt
 from poolcli.explaining.verdict import examined
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.subject import Answer
 from poolcli.tensors.blocks import Source
 
-OUTCOMES = ("passed", "wrong", "crashed", "timed_out", "unsupported")
+OUTCOMES = ("passed", "wrong", "crashed", "timed_out", "unsupported", "inconclusive")
+MAX_TIMEOUTS = 5  # after which a run stops
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,24 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        return self.kind not in ("passed", "unsupported")
+        return self.kind in ("wrong", "crashed", "timed_out")
+
+    @property
+    def wrong_tensors(self) -> list[str]:
+        """For a crash, all that the case asks for."""
+        if self.kind == "wrong" and self.report is not None:
+            return list(dict.fromkeys([*(each.tensor for each in self.report.mismatches), *self.report.wrong_types]))
+        return ["y"] if self.case.dy is None else ["y", "dx"]
 
     @property
     def symptom(self) -> tuple[object, ...]:
         """Failures with different symptoms are taken for different faults."""
         if self.report is not None and self.kind == "wrong":
-            first = self.report.mismatches[0]
-            return self.kind, first.tensor, first.worst is None
+            return (
+                self.kind,
+                self.wrong_tensors[0],
+                [each.worst is None for each in self.report.mismatches[:1]] == [True],
+            )
         lines = self.detail.splitlines() or [""]
         is_traceback = lines[0].startswith("Traceback")
         places = [line for line in lines if line.startswith("  File ")]
@@ -53,5 +64,7 @@ def judged(case: Case, answer: Answer, tolerance: Tolerance, answers: Mapping[st
         )
     except PoolError as error:
         return replace(outcome, kind="crashed", detail=str(error))
-    problems = ", ".join(f"{m.wrong} of {m.total} elements of {m.tensor} differ" for m in report.mismatches)
-    return Outcome(case, outcome.kind if report else "wrong", problems, answer.tensors, report, evidence)
+    problems = [f"{m.wrong} of {m.total} elements of {m.tensor} differ" for m in report.mismatches]
+    problems += [f"{name} is {dtype}" for name, dtype in report.wrong_types.items()]
+    kind = {"pass": outcome.kind, "fail": "wrong", "inconclusive": "inconclusive"}[report.verdict]
+    return Outcome(case, kind, ", ".join(problems or map(spell_doubt, report.doubts)), answer.tensors, report, evidence)

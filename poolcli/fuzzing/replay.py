@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from poolcli.casefiles import folders
 from poolcli.casefiles.case import Case
 from poolcli.casefiles.fixtures import Fixture
 from poolcli.compute.engine import Job
@@ -11,7 +12,8 @@ from poolcli.core import pieces
 from poolcli.errors import PoolError
 from poolcli.explaining.search import Explainer
 from poolcli.explaining.verdict import explained
-from poolcli.fuzzing.outcome import Outcome, judged
+from poolcli.fuzzing.golden import Failure, Replayed
+from poolcli.fuzzing.outcome import MAX_TIMEOUTS, Outcome, judged
 from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import edited
 from poolcli.reference.backend import Reference
@@ -19,53 +21,93 @@ from poolcli.request.resolve import resolve
 from poolcli.subjects.subject import Answer
 from poolcli.tensors.blocks import Source
 
+_EXPLAINED_FAILURES = 3
+_RESULTS = ("y", "indices", "dx")
 
-def replayed(
-    fixture: Fixture, answer: Callable[[Case], Answer], backward: bool, tolerance: Tolerance
-) -> Outcome | None:
-    """None for a case without a tensor to run on.
 
-    The tolerance is the one that `check` derives. The recorded values count wherever they are not the reference's.
-    """
-    if "x" not in fixture.fields or not fixture.fields.keys() & {"y", "indices", "dx", "resolved"}:
-        return None
-    with fixture.naming_errors():
-        case, records = _case_of(fixture, backward and bool(fixture.fields.keys() & {"dy", "loss"}))
-        if tolerance.is_derived:
-            tolerance = replace(tolerance, atol=fixture.fields.get("atol"), rtol=fixture.fields.get("rtol"))
-        own = judged(case, Answer(records), tolerance).report
-    differing = {mismatch.tensor for mismatch in own.mismatches} if own is not None else set()
-    for name in differing:
-        if records[name].shape != case.expected.get(name, case.expected["y"]).shape:
-            raise PoolError(
-                f"{fixture.path}, line {fixture.line}: its {name} does not have its op's shape; mend the case"
-            )
-    return judged(case, answer(case), tolerance, {name: records[name] for name in differing})
+@dataclass
+class Replayer:
+    """Judges as `check` does. The recorded values count wherever they are not the reference's."""
+
+    answer: Callable[[Fixture, Case], Answer]
+    backward: bool  # whether to ask for the gradient, where a case has one
+    tolerance: Tolerance
+    _failures: int = 0
+    _timeouts: int = 0
+
+    def __call__(self, fixture: Fixture) -> Replayed:
+        if "x" not in fixture.fields or not fixture.fields.keys() & {*_RESULTS, "resolved"}:
+            return Replayed(fixture, "skipped", "it has nothing to run")
+        if self._timeouts >= MAX_TIMEOUTS:
+            return Replayed(fixture, "skipped", f"not run after {MAX_TIMEOUTS} timeouts")
+        outcome = self._outcome(fixture, self.backward)
+        if outcome.kind == "unsupported" and not outcome.tensors and outcome.case.dy is not None:
+            outcome = self._outcome(fixture, backward=False)  # a program declines a case whole
+        self._timeouts += outcome.kind == "timed_out"
+        return self._failure(fixture, outcome) if outcome.failed else _without_failure(fixture, outcome)
+
+    def _outcome(self, fixture: Fixture, backward: bool) -> Outcome:
+        tolerance = self.tolerance
+        with fixture.naming_errors():
+            case, records = case_of(fixture, backward)
+            if tolerance.is_derived:
+                tolerance = replace(tolerance, atol=fixture.fields.get("atol"), rtol=fixture.fields.get("rtol"))
+            own = judged(case, Answer(records), tolerance).report
+            differing = {mismatch.tensor for mismatch in own.mismatches} if own is not None else set()
+            for name in differing:
+                if records[name].shape != case.expected.get(name, case.expected["y"]).shape:
+                    raise PoolError(f"its {name} does not have its op's shape; mend the case")
+        return judged(case, self.answer(fixture, case), tolerance, {name: records[name] for name in differing})
+
+    def _failure(self, fixture: Fixture, outcome: Outcome) -> Replayed:
+        self._failures += 1
+        report = with_explanation(outcome).report if self._failures <= _EXPLAINED_FAILURES else None
+        if report is None or outcome.kind != "wrong":
+            return Replayed(fixture, "failed", problems=[Failure(outcome.detail)])
+        problem = Failure(str(report), outcome.wrong_tensors[0])
+        return Replayed(fixture, "failed", problems=[problem], explanations=report.explanations)
 
 
 def with_explanation(outcome: Outcome) -> Outcome:
-    if outcome.kind != "wrong" or outcome.report is None or outcome.evidence is None:
+    if outcome.kind != "wrong" or outcome.report is None or outcome.evidence is None or not outcome.evidence.failures:
         return outcome
     explainer = Explainer(outcome.evidence)
     return replace(outcome, report=explained(outcome.report, outcome.evidence, explainer.fits(), explainer.dialects()))
 
 
-def _case_of(fixture: Fixture, backward: bool) -> tuple[Case, dict[str, Source]]:
-    """With one batch axis and one channel axis, as subjects are promised."""
+def _without_failure(fixture: Fixture, outcome: Outcome) -> Replayed:
+    if missing := [name for name in fixture.failed if name not in outcome.tensors]:
+        reason = f"it is a stored failure, and your code gave no {missing[0]} for it; "
+        return Replayed(fixture, "inconclusive", reason + "support the case again, or remove it")
+    stored = [name for name in _RESULTS if name in fixture.fields]
+    if outcome.report is None or (stored and not outcome.tensors.keys() & stored):
+        return Replayed(fixture, "skipped", "unsupported")
+    if doubts := outcome.report.doubts:
+        if fixture.failed or any(doubt.fault for doubt in doubts):
+            return Replayed(fixture, "inconclusive", outcome.detail)
+        return Replayed(fixture, "skipped", "no answer is specified")
+    statements = outcome.report.cautions
+    if "dx" in stored and "dx" not in outcome.tensors:
+        statements.append("forward only, since your code gave no dx")
+    return Replayed(fixture, "passed", statements=statements)
+
+
+def case_of(fixture: Fixture, backward: bool) -> tuple[Case, dict[str, Source]]:
+    """A fixture's case and its recorded results, with one batch axis and one channel axis, as subjects are promised."""
     op, x = fixture.op(), fixture.tensor("x")
     plan = resolve(op, x.shape, x.dtype)
     leading = (plan.planes,) if plan.trailing else (plan.planes // plan.planes_per_sample, plan.planes_per_sample)
 
-    def framed(tensor: Source) -> Source:
+    def batched(tensor: Source) -> Source:
         pooled = tensor.shape[len(plan.leading) :]
         fits = math.prod(leading) * math.prod(pooled) == tensor.array.size
         return replace(tensor, array=tensor.array.reshape(*leading, *pooled)) if fits else tensor
 
     dy = None
-    if backward:
+    if backward and fixture.fields.keys() & {"dy", "loss"}:
         job = Job(plan, Reference())
         block = fixture.gradient().checked(plan).dy_block(plan, pieces.whole(plan), lambda: job.result("y", x))
-        dy = framed(Source.of(block.reshape(plan.output_shape), "dy")).whole()
-    names = [name for name in ("y", "indices", "dx") if name in fixture.fields and (backward or name != "dx")]
-    case = Case(edited(op, dims=len(plan.axes)), framed(x).whole(), dy, fixture.id)
-    return case, {name: framed(fixture.tensor(name)) for name in names}
+        dy = batched(Source.of(block.reshape(plan.output_shape), "dy")).whole()
+    names = [name for name in _RESULTS if name in fixture.fields and (dy is not None or name != "dx")]
+    case = Case(edited(op, dims=len(plan.axes)), batched(x).whole(), dy, fixture.id)
+    return folders.with_stored_calls(case, fixture), {name: batched(fixture.tensor(name)) for name in names}

@@ -106,7 +106,7 @@ class CaseBuilder:
 
     def _quantising(self, level: str) -> Steps:
         """Only what the framework has a name for."""
-        element, names, rng = dtypes.element(self._space.dtype), self._dialect.names, self._rng
+        element, names, rng = dtypes.element(self._space.dtype), self._dialect.options, self._rng
         steps: Steps = []
         if not element.is_float and element.size < 8 and (self._row["kind"] == "avg" or "activation" in names):
             low, high = max(int(element.lowest), -128), min(int(element.largest), 255)

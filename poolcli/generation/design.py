@@ -106,9 +106,9 @@ class Design:
 
     def _all_factors(self, kinds: list[str]) -> dict[str, Sequence[Hashable]]:
         space, floats = self._space, dtypes.is_float(self._space.dtype)
-        names = DIALECTS[space.said.dialect].names
-        codes = ["plain"] + ["odd", "extreme"] * (not floats and "zero_point" in names)
-        codes += ["rescaled"] * (not floats and "output_zero_point" in names)
+        known = DIALECTS[space.said.dialect].options
+        codes = ["plain"] + ["odd", "extreme"] * (not floats and "zero_point" in known)
+        codes += ["rescaled"] * (not floats and "output_zero_point" in known)
         return {
             "kind": kinds,
             "window": list(dict.fromkeys(window for _, window in self._axes)),
@@ -117,7 +117,7 @@ class Design:
             "batch": list(BATCHES),
             "border": list(dict.fromkeys(border for kind in kinds for border in self._borders[kind])),
             "data": list(dict.fromkeys(pattern for kind in kinds for pattern in self._patterns[kind])),
-            "codes": codes + ["clamped"] * ("activation" in names),
+            "codes": codes + ["clamped"] * ("activation" in known),
         }
 
     def _wanted(self) -> list[Combination]:

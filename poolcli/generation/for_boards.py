@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable
 
-from poolcli.casefiles.board import CODE_BYTES, output_bytes, stored_bytes
+from poolcli.casefiles.board import CODE_BYTES, accepted_ranges, output_bytes, stored_bytes
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import option
 from poolcli.errors import PoolError
@@ -15,6 +15,7 @@ from poolcli.generation import coverage
 def chosen(cases: Iterable[Case], max_bytes: int, count: int | None = None) -> list[Case]:
     """Greedily, by new features and pairs of them for each byte. The buffer for outputs counts too."""
     fitting = [case for case in cases if stored_bytes(case) + output_bytes(case) + CODE_BYTES <= max_bytes]
+    fitting = [case for case in fitting if accepted_ranges(case)]
     if not fitting:
         raise PoolError(f"no case fits into {max_bytes} bytes; raise {option('max_bytes')}, or pin smaller windows")
     taken: list[Case] = []

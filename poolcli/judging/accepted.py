@@ -1,20 +1,83 @@
-"""What a correct implementation may give: of all right answers the nearest to theirs, and a bound around it."""
+"""The one judge: what each element of a result may be.
 
-from dataclasses import replace
+An element is right within `bound` of the float64 reference. A few have `alternatives` too: other values that a
+framework's real arithmetic gives. For 280 ones that meet in one cell of a bfloat16 gradient, the range is 280 give or
+take a rounding. Under PyTorch, which adds into the gradient itself and stalls at 256, 256 is an alternative, and 270
+is still wrong. An element that no specification settles is `unspecified`, and may be anything.
+
+`check`, `--expect`, `fuzz` and `golden` use `Accepted.compare`, and the board header uses `Accepted.ranges`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from poolcli.core.dtypes import Array
+from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.plan import Plan
-from poolcli.judging import bounds
-from poolcli.judging.blocks import GradientBlock, OutputBlock
-from poolcli.judging.narrow import narrow_outputs
-from poolcli.judging.tolerance import EXACT, Comparison, finite
+from poolcli.judging import bounds, narrow
+from poolcli.judging.blocks import GradientBlock, OutputBlock, Pooled
+from poolcli.judging.tolerance import EXACT, NOWHERE, Comparison, finite
 from poolcli.reference.extremes import Extremes
 from poolcli.reference.requantised import Requantised
 from poolcli.reference.sums import Sums
 
 _NEAR_A_TIE = 2.0**-14
+
+
+class Alternative(NamedTuple):
+    """Another right answer for some elements."""
+
+    where: Array
+    value: Array
+    bound: Array = EXACT
+
+
+@dataclass(frozen=True)
+class Accepted:
+    element: ElementType
+    expected: Array
+    bound: Array = field(default_factory=lambda: EXACT)
+    accuracy: Array = field(default_factory=lambda: EXACT)  # see Comparison
+    limits: tuple[Array | float, Array | float] | None = None  # that no bound reaches past, such as a clamp
+    alternatives: Callable[[], Iterable[Alternative]] = tuple  # a function, since few results need them
+    unspecified: Array = field(default_factory=lambda: NOWHERE)
+
+    def compare(self, actual: Array) -> Comparison:
+        """Holds each element against the right answer that is nearest to it."""
+        bound = self.bound
+        if self.limits:
+            bound = np.where((actual < self.limits[0]) | (actual > self.limits[1]), 0, bound)
+        found = Comparison(actual, self.expected, bound, self.accuracy).accepting(self.unspecified, unjudged=True)
+        if self.alternatives is tuple or not (inexact := found.inexact(self.element)).any():
+            return found
+        for where, value, slack in self.alternatives():
+            other = Comparison(actual, value, slack)
+            is_better = found.wrong(self.element) | (np.abs(actual - value) < np.abs(actual - found.expected))
+            if (taken := inexact & where & is_better & ~other.wrong(self.element)).any():
+                found = replace(
+                    found,
+                    expected=np.where(taken, value, found.expected),
+                    bound=np.where(taken, slack, found.bound),
+                    waived=found.waived | taken,
+                )
+        return found
+
+    def ranges(self) -> tuple[Array, Array] | None:
+        """The least and the most for each element; None if some right answer lies outside them."""
+        expected = self.expected
+        low = high = expected
+        if self.bound.any():
+            low, high = expected - self.bound, expected + self.bound
+        if self.limits and self.bound.any():
+            low, high = np.maximum(low, self.limits[0]), np.minimum(high, self.limits[1])
+        for where, value, slack in self.alternatives():
+            is_inside = (low <= value - slack) & (value + slack <= high)
+            if (where & ~is_inside & ~self.unspecified).any():
+                return None
+        return low, high
 
 
 def eligible(pooled: Extremes) -> Array:
@@ -28,52 +91,57 @@ def for_indices(block: OutputBlock, any_tie: bool, lenient: bool) -> Comparison:
     found = Comparison(actual, pooled.indices(), EXACT)
     if any_tie:
         found = found.accepting(np.asarray((pooled.named_by(actual) & eligible(pooled)).any(axis=1)))
-    if lenient and pooled.plan.rules.nan == "open":
-        found = found.accepting(_left_open(pooled) | (pooled.windows.count("real") == 0), unjudged=True)
-    return found
+    return found.accepting(_without_a_specified_winner(pooled), unjudged=True) if lenient else found
 
 
-def for_output(block: OutputBlock, lenient: bool, thorough: bool) -> Comparison:
-    """`thorough` also works out the exact bound of an output that is plainly wrong, for its report."""
-    pooled = block.pooled
-    found = Comparison(block.actual, pooled.output, EXACT)
+def for_output(pooled: Pooled, lenient: bool = True, actual: Array | None = None, thorough: bool = True) -> Accepted:
+    """Unless it is `lenient`, a dialect's own imprecision and what it leaves open count for nothing.
+
+    Given `actual`, the costly part of a large window's bound is worked out only where it decides. `thorough` adds the
+    worst of the elements that are plainly wrong, for the report.
+    """
     if isinstance(pooled, Extremes):
-        is_open = lenient and pooled.plan.rules.nan == "open"
-        return found.accepting(_left_open(pooled), unjudged=True) if is_open else found
+        return _for_extremes(pooled) if lenient else Accepted(pooled.plan.element, pooled.output)
     if isinstance(pooled, Requantised):
-        return found.accepting(_other_neighbour(pooled, block.actual)) if lenient else found
-    found = _overflowed(pooled, replace(found, bound=_sum_bound(pooled, found, thorough)))
+        return _for_integer_averages(pooled) if lenient else Accepted(pooled.plan.element, pooled.output)
     plan = pooled.plan
-    if lenient and plan.rules.sums == "narrow" and plan.kind == "avg" and plan.element.size == 2:
-        found = _or_narrow(pooled, found)
-    if plan.kind == "lp":
-        found = _signed_root(pooled, found)
-    low, high = plan.bounds
-    outside = (block.actual < low) | (block.actual > high)
-    return replace(found, bound=np.where(outside, 0, found.bound)) if plan.clamp else found
+    careful_error = np.minimum(bounds.pairwise(pooled), bounds.any_order(pooled))
+    limits: tuple[Array | float, float] | None = plan.clamp
+    if plan.kind == "lp":  # only a sum with negative terms can have a negative root
+        lowest = np.where((pooled.terms < 0).any(axis=1), -np.inf, 0.0)
+        limits = (np.maximum(lowest, plan.bounds[0]).clip(max=plan.bounds[1]), plan.bounds[1])
+    return Accepted(
+        plan.element,
+        pooled.output,
+        _sum_bound(pooled, careful_error, actual, thorough),
+        finite(bounds.forward(pooled, careful_error, plan.element.wide)),
+        limits,
+        partial(_sum_alternatives, pooled, lenient),
+    )
 
 
-def for_gradient(block: GradientBlock, gradients: Array | None = None) -> Comparison:
-    """`gradients` are those of another routing among ties."""
+def for_gradient(block: GradientBlock, lenient: bool = True, gradients: Array | None = None) -> Accepted:
+    """`gradients` are what each tap adds under another routing among ties."""
     pooled, plan, windows = block.pooled, block.pooled.plan, block.pooled.windows
-    own = {"avg": 3, "lp": 10 + plan.power}.get(plan.kind, 2 * (plan.selects and plan.rules.ties == "split"))
-    roundings = (own if gradients is None else 2) + {"mean": 2, "exp-mean": 16}.get(block.loss or "", 0)
-    expected = block.dx if gradients is None else windows.scatter(gradients)
-    limits = bounds.backward(windows, block.gradients if gradients is None else gradients, plan.element, roundings)
-    inherited = bounds.lp_backward(pooled, block.dy) if isinstance(pooled, Sums) and plan.kind == "lp" else 0
-    wide, narrow = (finite(limit) + inherited for limit in limits)
-    if plan.element == plan.element.wide:
-        return Comparison(block.actual, expected, wide)
-    beyond_wide = np.abs(block.actual - expected) > wide
-    return Comparison(block.actual, expected, np.where(beyond_wide, narrow, wide), narrow=beyond_wide)
-
-
-def with_open_cells(found: Comparison, block: GradientBlock) -> Comparison:
-    pooled = block.pooled
-    if isinstance(pooled, Extremes) and pooled.plan.rules.nan == "open":
-        taps = _left_open(pooled)[:, None] & pooled.windows.exists
-        return found.accepting(pooled.windows.scatter(taps) > 0, unjudged=True)
-    return found
+    if gradients is None:
+        gradients, expected, roundings = block.gradients, block.dx, _gradient_roundings(plan)
+    else:
+        expected, roundings = windows.scatter(gradients), 2
+    roundings += {"mean": 2, "exp-mean": 16}.get(block.loss or "", 0)
+    bound, accuracy = map(finite, bounds.backward(windows, gradients, plan.element, roundings))
+    unspecified = NOWHERE
+    if isinstance(pooled, Sums) and plan.kind == "lp":
+        powers_in = plan.element if lenient and plan.rules.powers == "narrow" else plan.element.wide
+        inherited = bounds.lp_backward(pooled, block.dy, powers_in)
+        bound, unspecified = bound + finite(inherited), np.isinf(inherited)
+    elif isinstance(pooled, Extremes) and lenient and (is_open := _without_a_specified_winner(pooled)).any():
+        unspecified = windows.scatter(is_open[:, None] & windows.exists) > 0
+    found = Accepted(plan.element, expected, bound, accuracy, unspecified=unspecified)
+    if not (lenient and plan.rules.gradient_sums == "narrow" and plan.element != plan.element.wide):
+        return found
+    everywhere = np.ones((), bool)
+    totals = partial(narrow.gradient_sums, windows, gradients, plan.element)
+    return replace(found, alternatives=lambda: (Alternative(everywhere, total, bound) for total in totals()))
 
 
 def with_idle_powers(found: Comparison, plan: Plan, x: Array) -> Comparison:
@@ -84,89 +152,117 @@ def with_idle_powers(found: Comparison, plan: Plan, x: Array) -> Comparison:
     return found.accepting(has_no_slope & (found.expected == 0) & np.isnan(found.actual))
 
 
-def _left_open(pooled: Extremes) -> Array:
-    losing = -np.inf if pooled.plan.kind == "max" else np.inf
-    all_lose = (pooled.cells == losing).all(axis=1) & (pooled.windows.count("real") > 0)
-    return np.asarray(all_lose | np.isnan(pooled.cells).any(axis=1))
+def _gradient_roundings(plan: Plan) -> float:
+    """How often a right kernel may round what one tap adds to its cell."""
+    if plan.kind == "lp":
+        return 10 + plan.power
+    if plan.kind == "avg":
+        return 3
+    return 2 if plan.selects and plan.rules.ties == "split" else 0
 
 
-def _other_neighbour(pooled: Requantised, actual: Array) -> Array:
+def _meets_nan(pooled: Extremes) -> Array:
+    return np.asarray(np.isnan(pooled.cells).any(axis=1))
+
+
+def _only_loses(pooled: Extremes) -> Array:
+    """The windows that hold nothing but the losing infinity, or no cell at all."""
+    return np.asarray((pooled.cells == (-np.inf if pooled.plan.kind == "max" else np.inf)).all(axis=1))
+
+
+def _without_a_specified_winner(pooled: Extremes) -> Array:
+    rules = pooled.plan.rules
+    if rules.nan != "open" and rules.specified == "everything":
+        return NOWHERE
+    return np.asarray(_meets_nan(pooled) | _only_loses(pooled) | (pooled.windows.count("real") == 0))
+
+
+def _for_extremes(pooled: Extremes) -> Accepted:
+    plan, exact = pooled.plan, Accepted(pooled.plan.element, pooled.output)
+    if plan.rules.nan != "open" and plan.rules.specified == "everything":
+        return exact
+    if plan.rules.nan == "open":
+        has_cells = pooled.windows.count("real") > 0
+        return replace(exact, unspecified=_meets_nan(pooled) | (_only_loses(pooled) & has_cells))
+
+    def finite_start() -> Iterator[Alternative]:  # the specification does not say what a search starts from
+        start = plan.element.lowest if plan.kind == "max" else plan.element.largest
+        yield Alternative(_only_loses(pooled), np.clip(np.array(start, pooled.output.dtype), *plan.bounds))
+
+    return replace(exact, alternatives=finite_start if plan.element.is_float else tuple, unspecified=_meets_nan(pooled))
+
+
+def _for_integer_averages(pooled: Requantised) -> Accepted:
     """Float arithmetic may fall on either side of a tie."""
-    plan, value = pooled.plan, pooled.unrounded
+    plan, value, expected = pooled.plan, pooled.unrounded, pooled.output
     if not plan.rules.scales_in_floats:
-        return np.zeros((), bool)
-    steps = pooled.divisor * 255 * float(plan.quantisation.ratio) * (plan.rules.scaling == "dequantise")
-    tie = np.floor(value) + 0.5 if plan.rules.round.startswith("half") else np.round(value) - 0.5
-    distance = np.abs(value - tie) if plan.rules.round.startswith("half") else np.abs(value - np.round(value))
-    if plan.rules.round == "toward-zero":
-        tie += value < 0
+        return Accepted(plan.element, expected)
+    if plan.rules.round.startswith("half"):
+        tie = np.floor(value) + 0.5
+        distance = np.abs(value - tie)
+    else:
+        tie = np.round(value) - 0.5 + ((value < 0) & (plan.rules.round == "toward-zero"))
+        distance = np.abs(value - np.round(value))
+    reach = np.full((), _NEAR_A_TIE)
+    if plan.rules.scaling == "dequantise":  # its float32 sum has an error of its own
+        reach = np.maximum(reach, pooled.divisor * 255 * float(plan.quantisation.ratio) * 2.0**-24)
     below, above = (np.clip(tie + side, *plan.bounds) for side in (-0.5, 0.5))
-    return np.asarray((distance <= np.maximum(_NEAR_A_TIE, steps * 2.0**-24)) & ((actual == below) | (actual == above)))
+    limits = np.minimum(below, expected), np.maximum(above, expected)
+    return Accepted(plan.element, expected, 1.0 * (distance <= reach), 1.0 * (distance <= _NEAR_A_TIE), limits)
 
 
-def _sum_bound(pooled: Sums, found: Comparison, thorough: bool) -> Array:
-    """Partial sums are followed only in the windows where they decide."""
-    worst_case = bounds.any_order(pooled)
-    widest = finite(bounds.forward(pooled, worst_case))
+def _sum_bound(pooled: Sums, careful_error: Array, actual: Array | None, thorough: bool) -> Array:
+    worst_error = bounds.any_order(pooled)
+    widest = finite(bounds.forward(pooled, worst_error))
     if pooled.terms.shape[1] <= bounds.FEW_TERMS:
         return widest
-    error, off = np.minimum(bounds.pairwise(pooled), worst_case), np.abs(found.actual - found.expected)
-    tightest = finite(bounds.forward(pooled, error))
-    doubtful = (tightest < off) & (off <= widest)
-    if thorough and (off > widest).any():
-        doubtful.flat[np.where(off > widest, off, 0).argmax()] = True
-    if not doubtful.any():
+    tightest = finite(bounds.forward(pooled, careful_error))
+    undecided = np.ones(widest.shape, bool)
+    if actual is not None:
+        off = np.abs(actual - pooled.output)
+        undecided = (tightest < off) & (off <= widest)
+        if thorough and (off > widest).any():
+            undecided.flat[np.where(off > widest, off, 0).argmax()] = True
+    if not undecided.any():
         return tightest
-    error[doubtful] += bounds.usual_orders(pooled, doubtful, most=None if thorough else 1)
-    return finite(bounds.forward(pooled, np.fmin(error, worst_case)))
+    error = careful_error.copy()
+    error[undecided] += bounds.usual_orders(pooled, undecided, most=None if thorough else 1)
+    return finite(bounds.forward(pooled, np.fmin(error, worst_error)))
 
 
-def _overflowed(pooled: Sums, found: Comparison) -> Comparison:
-    up, down = bounds.overflows(pooled)
-    if not (up.any() or down.any()):
-        return found
-    # What the infinite sum, and its meeting with one of the other sign, come to.
-    up, down = up | (found.expected == np.inf), down | (found.expected == -np.inf)
-    for where, total in ((up, np.inf), (down, -np.inf), (up & down, np.nan)):
-        y = np.clip(pooled.finish(np.full(up.shape, total) * np.sign(pooled.divisor)), *pooled.plan.bounds)
-        found = found.accepting(where & ((found.actual == y) | (np.isnan(found.actual) & np.isnan(y))))
-    return found
-
-
-def _or_narrow(pooled: Sums, found: Comparison) -> Comparison:
-    element, y = pooled.plan.element, next(narrow_outputs(pooled))
-    bound = finite(bounds.growth(4, element) * np.abs(y)) + 3 * element.smallest
-    needed = found.wrong(element) & ~Comparison(found.actual, y, bound).wrong(element)
-    return replace(found.accepting(needed), narrow=needed)
-
-
-def _signed_root(pooled: Sums, found: Comparison) -> Comparison:
-    actual, mixed = found.actual, (pooled.terms < 0).any(axis=1)
-    found = replace(found, bound=np.where((actual < 0) & ~mixed, 0, found.bound))
-    if not np.isnan(pooled.finish(-np.ones_like(pooled.y))).all():
-        return found
-    either = bounds.sign_is_open(pooled) & mixed  # a negative sum has no root
-    found = replace(found, expected=np.where(either, np.nan_to_num(found.expected), found.expected))
-    return found.accepting(either & np.isnan(actual))
-
-
-def interval(pooled: Extremes | Sums) -> tuple[Array, Array, Array]:
-    """The least and the most that each output may be, and where any value would do."""
-    y = pooled.output
-    if isinstance(pooled, Extremes):
-        return y, y, _left_open(pooled) & (pooled.plan.rules.nan == "open")
-    if isinstance(pooled, Requantised):
-        wide = y.astype(np.int64)
-        low, high = (
-            np.where(_other_neighbour(pooled, wide + step), (wide + step).astype(y.dtype), y) for step in (-1, 1)
-        )
-        return low, high, np.zeros(y.shape, bool)
-    plan, every = pooled.plan, np.ones(y.shape, bool)
-    error = bounds.any_order(pooled)
-    if pooled.terms.shape[1] > bounds.FEW_TERMS:
-        error = np.fmin(error, bounds.pairwise(pooled) + bounds.usual_orders(pooled, every).reshape(y.shape))
-    bound, is_open = finite(bounds.forward(pooled, error)), np.logical_or(*bounds.overflows(pooled))
+def _sum_alternatives(pooled: Sums, lenient: bool) -> Iterator[Alternative]:
+    plan, element = pooled.plan, pooled.plan.element
+    everywhere, is_narrow = np.ones((), bool), lenient and element != element.wide
+    has_narrow_powers = is_narrow and plan.kind == "lp" and plan.rules.powers == "narrow"
+    held_in = element if has_narrow_powers else element.wide
+    yield from _overflows(pooled, held_in)
     if plan.kind == "lp":
-        is_open |= bounds.sign_is_open(pooled) & (pooled.terms < 0).any(axis=1)
-    is_open |= plan.rules.sums == "narrow" and plan.element.size == 2
-    return np.clip(y - bound, *plan.bounds), np.clip(y + bound, *plan.bounds), is_open
+        yield from _open_roots(pooled, held_in)
+    if has_narrow_powers:
+        for y, bound in narrow.lp_outputs(pooled):
+            yield Alternative(everywhere, np.clip(y, *plan.bounds), finite(bound))
+    if is_narrow and plan.kind == "avg" and plan.rules.sums == "narrow":
+        for y in narrow.averages(pooled):
+            bound = finite(bounds.growth(4, element) * np.abs(y)) + 3 * element.smallest
+            yield Alternative(everywhere, np.clip(y, *plan.bounds), bound)
+
+
+def _overflows(pooled: Sums, held_in: ElementType) -> Iterator[Alternative]:
+    """What an infinite sum comes to, and its meeting with one of the other sign."""
+    up, down = bounds.overflows(pooled, held_in)
+    if not (up.any() or down.any()):
+        return
+    up, down = up | (pooled.y == np.inf), down | (pooled.y == -np.inf)
+    for where, total in ((up, np.inf), (down, -np.inf), (up & down, np.nan)):
+        y = pooled.finish(np.full(up.shape, total) * np.sign(pooled.divisor))
+        yield Alternative(where, np.clip(y, *pooled.plan.bounds))
+
+
+def _open_roots(pooled: Sums, held_in: ElementType) -> Iterator[Alternative]:
+    """A sum that is 0 but for rounding may come out negative, which has no root, or else just above 0."""
+    if not np.isnan(pooled.finish(-np.ones_like(pooled.y))).all():
+        return
+    either = bounds.sign_is_open(pooled, held_in) & (pooled.terms < 0).any(axis=1)
+    most = finite(pooled.finish(2 * (bounds.any_order(pooled) + bounds.power_error(pooled, held_in))))
+    yield Alternative(either, np.full((), np.nan))
+    yield Alternative(either, most / 2, most / 2)

@@ -1,32 +1,31 @@
-"""One pass over a tensor: what is wrong with it, and what a match does not prove."""
+"""One pass over a whole tensor: what is wrong with it, or why a match proves nothing."""
 
 import math
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Plan
-from poolcli.judging import bounds, location
+from poolcli.core.spelling import option
+from poolcli.judging import location
 from poolcli.judging.blocks import FaultModel
 from poolcli.judging.judge import Judge
 from poolcli.judging.mismatch import Mismatch, described, misshapen, worst_of
+from poolcli.judging.plain_faults import Doubt
 from poolcli.judging.tolerance import Comparison, finite
 
 _SAMPLES = 16  # from each piece
-_LOOSE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
 class TensorComparison:
-    """`wrong` has the axes of `location`. `samples` are some wrong elements, flat, at `offsets`."""
-
     mismatch: Mismatch | None = None
-    doubts: Counter[str] = field(default_factory=Counter)  # elements that are "loose", "narrow" or "unjudged"
-    wrong: Array | None = None
-    samples: Comparison | None = None
-    offsets: tuple[int, ...] = ()
+    wrong: Array | None = None  # marks the wrong elements, with the axes of `location`
+    samples: Comparison | None = None  # some of the wrong elements, flat
+    offsets: tuple[int, ...] = ()  # of the samples
+    unjudged: int = 0  # elements that may be anything
+    doubt: Doubt | None = None
 
 
 def compare_tensor(judge: Judge, plan: Plan, name: str, model: FaultModel | None = None) -> TensorComparison:
@@ -34,7 +33,7 @@ def compare_tensor(judge: Judge, plan: Plan, name: str, model: FaultModel | None
     if not judge.fits(plan, name):
         return TensorComparison(misshapen(judge, plan, name))
     wrong, done, worst, worst_excess = np.zeros(math.prod(shape), bool), 0, None, -1.0
-    doubts, offsets, samples = Counter[str](), [], []
+    unjudged, shows_something, plain_fault, offsets, samples = 0, False, None, [], []
     for piece in judge.pieces(plan, name):
         comparison = judge.compare(plan, name, piece, model)
         found = comparison.wrong(plan.element)
@@ -46,15 +45,43 @@ def compare_tensor(judge: Judge, plan: Plan, name: str, model: FaultModel | None
             chosen = _telling(comparison, found)
             offsets += (chosen + done).tolist()
             samples.append([array.flat[chosen] for array in (comparison.actual, comparison.expected, comparison.bound)])
+        elif not (worst or plain_fault or model):
+            plain_fault = judge.plain_fault(plan, name, piece, comparison)
         done += found.size
-        doubts += _doubts(judge, plan, comparison, found)
+        unjudged += int(np.count_nonzero(np.broadcast_to(comparison.unjudged, found.shape)))
+        shows_something = shows_something or _shows_something(name, comparison)
     if worst is None:
-        return TensorComparison(doubts=doubts)
+        doubt = None
+        if unjudged and not shows_something:
+            doubt = Doubt(name, None, _advice_on_open_windows(plan))
+        elif plain_fault:
+            doubt = Doubt(name, plain_fault, _advice_on_wide_bounds(judge, plan, name))
+        return TensorComparison(unjudged=unjudged, doubt=doubt)
     marks = location.by_axes(plan, name, wrong)
     ends = (int(np.ravel_multi_index(worst.position, shape)), min(offsets), max(offsets))
     mismatch = replace(described(judge, plan, name, marks, worst), samples=ends)
     joined = Comparison(*map(np.concatenate, zip(*samples, strict=True)))
-    return TensorComparison(mismatch, doubts, marks, joined, tuple(offsets))
+    return TensorComparison(mismatch, marks, joined, tuple(offsets), unjudged)
+
+
+def _shows_something(name: str, comparison: Comparison) -> bool:
+    """The zeros of a gradient that lie under no judged window show nothing."""
+    is_judged = ~comparison.unjudged
+    return bool((is_judged & (comparison.expected != 0) if name == "dx" else is_judged).any())
+
+
+def _advice_on_open_windows(plan: Plan) -> str:
+    if plan.kind == "lp":
+        return "use data whose norms neither vanish nor overflow"
+    return f"use finite data, or name the rule that you follow, as in {option('rules', {'nan': 'propagate'})}"
+
+
+def _advice_on_wide_bounds(judge: Judge, plan: Plan, name: str) -> str:
+    if judge.text_rounding(name):
+        return (
+            f"print more digits, or give a tolerance with {option('atol')} ({option('atol', 0)} if the text is exact)"
+        )
+    return f"use a smaller window or other data, or give a tolerance with {option('atol')} and {option('rtol')}"
 
 
 def _telling(comparison: Comparison, wrong: Array) -> Array:
@@ -65,14 +92,3 @@ def _telling(comparison: Comparison, wrong: Array) -> Array:
         error = np.nan_to_num(actual - expected)
     spread = np.linspace(0, len(places) - 1, _SAMPLES).astype(int)
     return np.asarray(places[np.unique([*spread, error.argmax(), error.argmin(), finite(np.abs(expected)).argmax()])])
-
-
-def _doubts(judge: Judge, plan: Plan, comparison: Comparison, wrong: Array) -> Counter[str]:
-    doubts = Counter(unjudged=int(np.count_nonzero(comparison.unjudged)))
-    if judge.tolerance.is_derived and comparison.narrow.any():
-        doubts["narrow"] = int(np.count_nonzero(comparison.narrow & ~wrong & ~comparison.unjudged))
-    if judge.tolerance.is_derived and not plan.selects and (plan.kind == "lp" or plan.taps > bounds.FEW_TERMS):
-        doubts["loose"] = replace(comparison, bound=np.where(wrong, 0, comparison.bound)).loose(
-            max(_LOOSE_SHARE, 24 * plan.element.roundoff)
-        )
-    return doubts

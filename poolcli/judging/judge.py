@@ -7,11 +7,11 @@ import numpy as np
 
 from poolcli.compute.engine import Gradient
 from poolcli.core import dtypes, pieces
-from poolcli.core.dtypes import Array
+from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.pieces import Box, Piece
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
-from poolcli.judging import accepted, ties
+from poolcli.judging import accepted, plain_faults, ties
 from poolcli.judging.blocks import FaultModel, GradientBlock, OutputBlock
 from poolcli.judging.text_rounding import TextRounding
 from poolcli.judging.tolerance import EXACT, Comparison, Tolerance, finite
@@ -23,7 +23,7 @@ _FAULTLESS = FaultModel(results=())
 
 @dataclass(frozen=True)
 class Judge:
-    """`results` maps "y", "indices" and "dx" to the tensors on trial.
+    """`results` maps "y", "indices" and "dx" to the tensors under test.
 
     `answers` may hold a device's results, or recorded ones, which then stand in for the reference's values.
     """
@@ -33,9 +33,9 @@ class Judge:
     gradient: Gradient = field(default_factory=Gradient)
     tolerance: Tolerance = field(default_factory=Tolerance)
     answers: Mapping[str, Source] = field(default_factory=dict)
-    lenient: bool = True  # toward what the rules leave to a framework's code path
-    thorough: bool = True  # else it spares the work that only a report or a rare routing needs
-    _ledger: dict[tuple[Plan, range, FaultModel], Array] = field(default_factory=dict, init=False, repr=False)
+    lenient: bool = True  # False allows nothing for the dialect's imprecision, or for what it leaves open
+    thorough: bool = True  # False spares the work that only a report or a rare routing needs
+    _balances: dict[tuple[Plan, range, FaultModel], Array] = field(default_factory=dict, init=False, repr=False)
 
     def fits(self, plan: Plan, name: str) -> bool:
         dy = self.gradient.dy
@@ -57,26 +57,43 @@ class Judge:
             found = self._gradient(plan, piece, model) if name == "dx" else self._output(plan, name, piece, model)
             if name in self.answers:  # both sides may then be off
                 answer = dtypes.numbers(self.answers[name].block(plan, piece.owned))
-                found = replace(found, expected=np.where(found.waived, found.expected, answer), bound=2 * found.bound)
-            if printing := self.text_rounding(name):
-                found = self._as_printed(plan, name, piece, model, found, printing)
+                expected = np.where(found.waived, found.expected, answer)
+                found = replace(found, expected=expected, bound=2 * found.bound, accuracy=2 * found.accuracy)
+            if rounding := self.text_rounding(name):
+                found = self._as_printed(plan, name, piece, model, found, rounding)
+            if name != "indices" and self.tolerance.output_dtype:
+                found = _stored_as(found, dtypes.TYPES[self.tolerance.output_dtype])
             if model.afterwards:
                 found = model.afterwards(found)
             bound = found.bound if name == "indices" else self.tolerance.bound(found.expected, found.bound)
         return replace(found, bound=np.broadcast_to(bound, found.actual.shape))
 
+    def plain_fault(self, plan: Plan, name: str, piece: Piece, found: Comparison) -> str | None:
+        """For a piece without a wrong element: the plain fault that it cannot be told from, if there is one."""
+        if name == "indices" or not self.tolerance.is_derived or not all(piece.windows):
+            return None
+        with np.errstate(all="ignore"):
+            if not found.inexact(plan.element).any() and (found.actual.any() or not found.waived.any()):
+                return None
+            if name == "dx":
+                return plain_faults.in_gradient(
+                    plan, lambda: self._gradient_block(plan, piece, _FAULTLESS).dx[piece.crop], found
+                )
+            pooled = pooling(plan, piece, self.x.block(plan, piece.cells))
+            return plain_faults.in_output(pooled, found.each(by_window), bool(self.text_rounding(name)))
+
     def text_rounding(self, name: str) -> TextRounding | None:
         return TextRounding.of(self.x, name, self.results[name], self.gradient, self.tolerance)
 
     def _as_printed(
-        self, plan: Plan, name: str, piece: Piece, model: FaultModel, found: Comparison, printing: TextRounding
+        self, plan: Plan, name: str, piece: Piece, model: FaultModel, found: Comparison, rounding: TextRounding
     ) -> Comparison:
         if name == "dx":
             block = self._gradient_block(plan, piece, model) if all(piece.windows) else None
             indices = self._indices(plan, piece) if block else None
-            return printing.for_gradient(found, block, self._earlier(plan, piece), indices)
+            return rounding.for_gradient(found, block, self._earlier(plan, piece), indices)
         pooled = (model.pooling or pooling)(plan, piece, self.x.block(plan, piece.cells))
-        return printing.for_output(found, pooled) if name == "y" else printing.for_indices(found, pooled)
+        return rounding.for_output(found, pooled) if name == "y" else rounding.for_indices(found, pooled)
 
     def _indices(self, plan: Plan, piece: Piece) -> Array | None:
         indexed = "indices" in self.results and self.fits(plan, "indices")
@@ -91,7 +108,7 @@ class Judge:
         if name == "indices":
             found = accepted.for_indices(block, self.tolerance.any_tie, self.lenient)
         else:
-            found = accepted.for_output(block, self.lenient, self.thorough)
+            found = accepted.for_output(block.pooled, self.lenient, block.actual, self.thorough).compare(block.actual)
             found = replace(found, expected=model.output(block, found.bound)) if model.output else found
         return found.each(lambda array: np.broadcast_to(array, block.actual.shape).reshape(actual.shape))
 
@@ -99,11 +116,9 @@ class Judge:
         actual, earlier = self._result_block(plan, "dx", piece.owned), self._earlier(plan, piece)
         if all(piece.windows):
             block = self._gradient_block(plan, piece, model)
-            found = accepted.for_gradient(block)
+            found = accepted.for_gradient(block, self.lenient).compare(block.actual)
             if model.gradient:
-                found = replace(found, expected=model.gradient(block))
-            if self.lenient:
-                found = accepted.with_open_cells(found, block)
+                found = replace(found, expected=np.where(found.unjudged, found.expected, model.gradient(block)))
             if self.tolerance.any_tie and plan.selects and not model.gradient:
                 found = self._rerouted(plan, piece, model, block, found)
             found = found.each(lambda array: array[piece.crop])
@@ -115,7 +130,7 @@ class Judge:
         if not self.gradient.accumulate:
             return found
         rounding = 2 * plan.element.roundoff * finite(np.abs(earlier) + np.abs(found.expected))
-        return replace(found, bound=found.bound + rounding)
+        return replace(found, bound=found.bound + rounding, accuracy=found.accuracy + rounding)
 
     def _earlier(self, plan: Plan, piece: Piece) -> Array:
         added = self.gradient.accumulate
@@ -132,8 +147,11 @@ class Judge:
         self, plan: Plan, piece: Piece, model: FaultModel, block: GradientBlock, own: Comparison
     ) -> Comparison:
         """Accepts each plane that follows a usual routing or the indices, and else each cell of a legal one."""
-        is_whole, printing = piece.owned[1:] == pieces.all_cells(plan)[1:], self.text_rounding("dx")
-        tolerance = printing.tolerance(block, is_whole) if printing else self.tolerance
+        is_whole, rounding = piece.owned[1:] == pieces.all_cells(plan)[1:], self.text_rounding("dx")
+        tolerance = rounding.tolerance(block, is_whole) if rounding else self.tolerance
+
+        def routed(gradients: Array) -> Comparison:
+            return accepted.for_gradient(block, self.lenient, gradients).compare(block.actual)
 
         def held_to_tolerance(found: Comparison) -> Comparison:
             return replace(found, bound=tolerance.bound(found.expected, found.bound)).accepting(own.waived)
@@ -143,10 +161,10 @@ class Judge:
         routings = ties.usual_routings(block, indices)
         found, settled = own, np.zeros((), bool)
         if indexed and plan.rules.one_winner:
-            found = accepted.for_gradient(block, next(routings)).accepting(own.unjudged, unjudged=True)
+            found = routed(next(routings))
         settled = ties.accepting_planes(found, held_to_tolerance(found), block, settled)[1]
         while not settled.all() and (routing := next(routings, None)) is not None:
-            other = held_to_tolerance(accepted.for_gradient(block, routing))
+            other = held_to_tolerance(routed(routing))
             found, settled = ties.accepting_planes(found, other, block, settled)
         if settled.all() or indexed or not (is_whole or self.thorough):
             return found
@@ -161,9 +179,18 @@ class Judge:
         planes = piece.owned[0]
         if whole:
             return ties.balanced(plan, planes, [(piece, whole)], tolerance)
-        if (plan, planes, model) not in self._ledger:
+        if (plan, planes, model) not in self._balances:
             bands = (band for band in self.pieces(plan, "dx") if band.owned[0] == planes and all(band.windows))
             blocks = ((band, self._gradient_block(plan, band, model)) for band in bands)
-            self._ledger.clear()
-            self._ledger[plan, planes, model] = ties.balanced(plan, planes, blocks, tolerance)
-        return self._ledger[plan, planes, model][(slice(None), *(slice(p.start, p.stop) for p in piece.owned[1:]))]
+            self._balances.clear()
+            self._balances[plan, planes, model] = ties.balanced(plan, planes, blocks, tolerance)
+        return self._balances[plan, planes, model][(slice(None), *(slice(p.start, p.stop) for p in piece.owned[1:]))]
+
+
+def _stored_as(found: Comparison, element: ElementType) -> Comparison:
+    """Accepts the right values after one more rounding, to the type that the user asked for."""
+    if not element.is_float:
+        return found
+    expected = found.expected.astype(np.float64)
+    low, high = (dtypes.rounded(expected + side * found.bound, element) for side in (-1, 1))
+    return found.accepting((low <= found.actual) & (found.actual <= high))

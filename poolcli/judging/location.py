@@ -11,6 +11,7 @@ AXES = ("sample", "channel", "slice", "row", "column")
 _MAP_ROWS, _MAP_COLUMNS = 12, 48
 _LISTED_RUNS = 4
 _MAX_PERIOD = 256
+_CONFIRMING_PLACES = 12  # that must repeat earlier ones, so that scattered marks show no period by chance
 
 
 def by_axes(plan: Plan, name: str, marks: Array) -> Array:
@@ -68,10 +69,10 @@ def places(noun: str, marked: Array) -> str | None:
 
 
 def _period(marked: Array, hit: Array) -> int | None:
-    """From the first mark on: a seam has none at the start."""
+    """It counts from the first mark, since the seams between tiles leave none at the start."""
     rest = marked[hit[0] :]
-    fitting = (p for p in range(2, min(len(rest) // 2, _MAX_PERIOD) + 1) if np.array_equal(rest[p:], rest[:-p]))
-    return next(fitting, None)
+    longest = min(len(rest) // 3, len(rest) - _CONFIRMING_PLACES, _MAX_PERIOD)
+    return next((period for period in range(2, longest + 1) if np.array_equal(rest[period:], rest[:-period])), None)
 
 
 def picture(marks: Array) -> tuple[str, ...]:

@@ -1,12 +1,15 @@
-"""What sums come to when their running total is kept in too narrow a type."""
+"""What results come to when running totals or powers are kept in a 16-bit type."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, ElementType, rounded
+from poolcli.judging import bounds
 from poolcli.reference.sums import Sums
+from poolcli.reference.windows import Windows
 
 _MAX_STEPS = 2**12  # sums of wider terms are stepped through in Python
 
@@ -24,6 +27,45 @@ def narrow_outputs(pooled: Sums, theirs: Array | None = None) -> Iterator[Array]
         yield pooled.finish(_running_sum(_running_sum(rows, narrow), narrow))
         if pooled.plan.kind == "avg":
             yield _running_sum(rounded(terms / pooled.divisor, narrow), narrow)
+
+
+def averages(pooled: Sums) -> Iterator[Array]:
+    """A plain loop in the input's type, whose sum is divided at once, or by one axis's size after another."""
+    element = pooled.plan.element
+    y = _running_sum(pooled.terms, element)
+    yield pooled.finish(y)
+    for sizes in pooled.windows.count_by_axis(pooled.counts):
+        y = rounded(y / rounded(sizes.astype(np.float64), element), element)
+    yield y
+
+
+def gradient_sums(windows: Windows, gradients: Array, element: ElementType) -> Iterator[Array]:
+    """`dx` when each window adds into it in turn, from the first window or from the last."""
+    shape = windows.scatter(gradients).shape
+    size = math.prod(shape)
+    cells = windows.gather(np.arange(size).reshape(shape), size).swapaxes(1, 2).reshape(-1)
+    terms = dtypes.convert(gradients, element.dtype).swapaxes(1, 2).reshape(-1)
+    for direction in (1, -1):
+        totals = np.zeros(size + 1, element.dtype)
+        np.add.at(totals, cells[::direction], terms[::direction])
+        yield totals[:-1].astype(np.float64).reshape(shape)
+
+
+def lp_outputs(pooled: Sums) -> Iterator[tuple[Array, Array]]:
+    """Lp as separate operations that each store their result: a power, an average, a product and a root.
+
+    Each value comes with a bound, for the last digit in which one library's power differs from another's.
+    """
+    element, power, count = pooled.plan.element, pooled.plan.power, pooled.windows.count
+    real, terms = np.maximum(count("real"), 1), rounded(pooled.terms, element)
+    taps = real / pooled.divisor
+    total = rounded(rounded(terms.sum(axis=1) / real, element) * taps, element)
+    may_survive = (np.abs(pooled.terms) > element.smallest / 4).any(axis=1)
+    error = bounds.growth(2 + power, element) * np.abs(terms).sum(axis=1) / pooled.divisor
+    bound = bounds.root_error(np.abs(total), error + 2 * taps * element.smallest * may_survive, power, element)
+    y = pooled.finish(total * pooled.divisor)
+    yield y, bound
+    yield np.sign(y) * np.abs(y) ** (power * rounded(np.array(1 / power), element)), bound  # the exponent is stored too
 
 
 def _could_make(narrow: ElementType, pooled: Sums, theirs: Array) -> bool:

@@ -45,21 +45,19 @@ class TextRounding:
         found = [_digits(source, x) for source in sources]
         return cls(*found) if any(found) else None
 
-    def cautions(self, plan: Plan, name: str, loss: str | None) -> list[str]:
-        routes = plan.selects and name != "y"
-        x = self.x if name == "y" or plan.kind == "lp" or (name == "dx" and loss == "exp-mean") else None
-        rounded = {"x": x, name: self.result, "dy": self.dy, "the earlier gradient": self.accumulated}
-        cautions = [
-            f"{tensor} was printed with {digits}, which widens the tolerance; smaller errors go unseen"
+    def statements(self, plan: Plan, name: str, loss: str | None) -> list[str]:
+        """What was compared, in words."""
+        x_matters = name == "y" or plan.kind == "lp" or (name == "dx" and loss == "exp-mean")
+        rounded = {"x": self.x if x_matters else None, name: self.result, "dy": self.dy}
+        rounded["the earlier gradient"] = self.accumulated
+        said = [
+            f"{tensor} was printed with {digits}, and stands for any values that print so"
             for tensor, digits in rounded.items()
             if digits
         ]
-        if self.x and routes:
-            cautions.append(
-                f"x was printed with {self.x}, which widens the tolerance: of cells with the same digits any may win, "
-                "so the rule for ties is not tested"
-            )
-        return cautions
+        if self.x and plan.selects and name != "y":
+            said.append(f"x was printed with {self.x}, so of cells with the same digits any may win")
+        return said
 
     def for_output(self, found: Comparison, pooled: Pooled) -> Comparison:
         inherited = self._output_error(pooled).reshape(found.actual.shape)
@@ -114,8 +112,8 @@ class TextRounding:
         """The taps that tie only as far as their digits show. Rounding keeps every other order."""
         if self.x is None:
             return np.zeros(pooled.hits.shape, bool)
-        is_blurred = (self.x.radius(pooled.y) > 0) & ~((pooled.y == 0) & self.x.zeros_are_real)
-        return np.asarray(pooled.hits & (is_blurred & (pooled.hits.sum(axis=1) > 1))[:, None])
+        is_rounded = (self.x.radius(pooled.y) > 0) & ~((pooled.y == 0) & self.x.zeros_are_real)
+        return np.asarray(pooled.hits & (is_rounded & (pooled.hits.sum(axis=1) > 1))[:, None])
 
     def _output_error(self, pooled: Pooled) -> Array:
         if isinstance(pooled, Extremes):

@@ -1,7 +1,6 @@
 """`any_tie`: the gradients that some routing among equal cells could give."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def within_reach(block: GradientBlock, tolerance: Tolerance) -> Array:
     only_taker = taps.sum(axis=1, keepdims=True) == 1
     least = windows.scatter(np.where(only_taker, offered, np.minimum(offered, 0)))
     most = windows.scatter(np.where(only_taker, offered, np.maximum(offered, 0)))
-    slack = tolerance.bound(block.dx, accepted.for_gradient(block, offered).bound)
+    slack = tolerance.bound(block.dx, accepted.for_gradient(block, gradients=offered).bound)
     return np.asarray((least - slack <= block.actual) & (block.actual <= most + slack))
 
 
@@ -66,7 +65,7 @@ def accepting_planes(
     """Takes `other` for each plane that is not `settled` yet and that it fits throughout."""
     fits = ~other.wrong(block.pooled.plan.element)[block.owned].any(axis=(1, 2, 3), keepdims=True) & ~settled
     taken = np.broadcast_to(fits, found.actual.shape)
-    return replace(found.accepting(taken), narrow=np.where(taken, other.narrow, found.narrow)), settled | fits
+    return found.accepting(taken), settled | fits
 
 
 def _rounding(block: GradientBlock, taps: Array) -> Array:

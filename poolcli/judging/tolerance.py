@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.spelling import quote
 from poolcli.errors import PoolError
@@ -15,13 +16,16 @@ NOWHERE = np.zeros((), bool)
 
 @dataclass(frozen=True)
 class Tolerance:
-    """`atol` and `rtol` replace the derived bounds."""
+    """What the user allows. `atol` and `rtol` replace the derived bounds."""
 
     atol: float | None = None
     rtol: float | None = None
     any_tie: bool = False
+    output_dtype: str | None = None  # the type that results must have, if it is not the input's
 
     def __post_init__(self) -> None:
+        if self.output_dtype is not None:
+            object.__setattr__(self, "output_dtype", dtypes.named(self.output_dtype).name)
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
             if value is not None and not (
                 isinstance(value, int | float | np.number) and not isinstance(value, bool) and 0 <= value < 1e308
@@ -32,6 +36,11 @@ class Tolerance:
     def is_derived(self) -> bool:
         return self.atol is None and self.rtol is None
 
+    @property
+    def given(self) -> dict[str, object]:
+        """The keywords that make it again."""
+        return {name: value for name, value in vars(self).items() if value is not None and value is not False}
+
     def bound(self, expected: Array, derived: Array) -> Array:
         if self.is_derived:
             return derived
@@ -40,14 +49,14 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Blocks of one shape. An infinite bound marks an element that rounding leaves undetermined."""
+    """A block of someone's result beside the right one. All arrays broadcast to one shape."""
 
     actual: Array
     expected: Array
     bound: Array
-    narrow: Array = field(default_factory=lambda: NOWHERE)  # right only if sums may be kept in the stored type
-    waived: Array = field(default_factory=lambda: NOWHERE)  # `expected` is theirs, as one of several right answers
-    unjudged: Array = field(default_factory=lambda: NOWHERE)  # and of those, where any answer would do
+    accuracy: Array = field(default_factory=lambda: EXACT)  # how far an accurate kernel is off, before it rounds
+    waived: Array = field(default_factory=lambda: NOWHERE)  # `expected` is another of several right answers
+    unjudged: Array = field(default_factory=lambda: NOWHERE)  # any answer would do
 
     def each(self, change: Callable[[Array], Array]) -> "Comparison":
         return Comparison(*(change(array) if array.ndim else array for array in vars(self).values()))
@@ -74,6 +83,17 @@ class Comparison:
                 right |= overflows & (actual == np.copysign(np.inf, expected))
                 right &= ~(np.isinf(actual) & (actual * expected < 0))
         return wrong & ~right
+
+    def inexact(self, element: ElementType) -> Array:
+        """The elements that an accurate kernel would not give, whether they are within their bounds or not."""
+        if not self.accuracy.any() and not self.bound.any():
+            return self.wrong(element)
+        with np.errstate(all="ignore"):
+            low, high = (self.expected + side * self.accuracy for side in (-1, 1))
+            if element.is_float:
+                low, high = dtypes.rounded(low, element), dtypes.rounded(high, element)
+            is_between = (low <= self.actual) & (self.actual <= high)
+            return np.asarray(~is_between & ~(np.isnan(self.actual) & np.isnan(low)))
 
     def loose(self, share: float, scale: float = 0.0) -> int:
         """How many elements have a bound above this share of the largest value, or of `scale`."""

@@ -22,7 +22,7 @@ def test_the_kernels_pass_whatever_the_rules(rng):
         dy = dtypes.convert(rng.standard_normal(op.output_shape(shape)), x.dtype)
         y, dx = poolcli.forward(x, op, device="cpu"), poolcli.backward(x, dy, op, device="cpu")
         report = poolcli.check(x, op, y=y, dy=dy, dx=dx)
-        assert report.passed, (op, shape, report.mismatches)
+        assert report.verdict != "fail" and not any(doubt.fault for doubt in report.doubts), (op, shape, str(report))
 
 
 def test_every_summation_order_passes_and_a_divisor_off_by_one_does_not(rng):
@@ -101,7 +101,7 @@ def test_random_corruption_gets_no_explanation(rng, kind):
 
 
 def test_a_right_shape_with_wrong_values_is_only_a_hint(x):
-    report = poolcli.check(x, Pool("max", 3, 2), y=np.full((2, 3, 3, 4), 0.5))
+    report = poolcli.check(x, Pool("max", 3, 2), y=np.full((2, 3, 3, 4), 0.5, x.dtype))
     assert report.explanations == []
     assert report.shape_hints[0].flags == ["--ceil-mode"]
 
@@ -151,9 +151,12 @@ def test_a_framework_that_sums_narrow_gets_that_answer_and_no_other(rng):
 
 def test_a_tolerance_that_accepts_anything_explains_nothing(rng):
     tiny, op = (rng.standard_normal((2, 8, 8)) * 1e-4).astype(np.float16), Pool("max", 2, 2)
-    assert causes(poolcli.check(tiny, op, y=np.zeros((2, 4, 4)))) == ["unwritten"]
-    assert causes(poolcli.check(tiny, op, dy=np.ones((2, 4, 4)), dx=rng.standard_normal(tiny.shape))) == []
-    assert not poolcli.check(tiny, Pool("lp", 2, 2), y=np.full((2, 4, 4), -1e-4))
+    assert causes(poolcli.check(tiny, op, y=np.zeros((2, 4, 4), tiny.dtype))) == ["unwritten"]
+    assert (
+        causes(poolcli.check(tiny, op, dy=np.ones((2, 4, 4)), dx=rng.standard_normal(tiny.shape).astype(tiny.dtype)))
+        == []
+    )
+    assert not poolcli.check(tiny, Pool("lp", 2, 2), y=np.full((2, 4, 4), -1e-4, tiny.dtype))
 
 
 def test_infinity_passes_only_where_a_sum_can_overflow():

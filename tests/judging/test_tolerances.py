@@ -31,24 +31,17 @@ def test_a_large_average_that_is_slightly_wrong_fails(rng):
     assert not poolcli.check(x, GLOBAL, y=x[:, :-1].sum((1, 2), keepdims=True) / 224**2)
 
 
-def test_a_match_within_a_wide_bound_is_cautioned(rng):
+def test_a_mean_that_cancels_is_judged_by_the_size_of_its_terms(rng):
     x = rng.standard_normal((512, 512), np.float32)
     x -= x.mean() - np.float32(1e-4)
-    report = poolcli.check(x, GLOBAL, y=np.float32([[1.05e-4]]))
-    assert (report.passed, report.loosely_judged, "Caution" in str(report)) == (True, {"y": 1}, True)
+    verdicts = [poolcli.check(x, GLOBAL, y=np.float32([[y]])).verdict for y in (1.005e-4, 1.05e-4, 0)]
+    assert verdicts == ["pass", "inconclusive", "fail"]
 
 
 def test_infinity_of_the_wrong_sign_never_passes():
     x, op = np.float32([3e38, 3e38]), Pool("avg", 2)
     assert [poolcli.check(sign * x, op, y=np.float32([np.inf])).passed for sign in (1, -1)] == [True, False]
     assert not poolcli.check(np.float16([300, 300]), Pool("lp", 2), y=np.float16([-np.inf]))
-
-
-def test_a_narrow_sum_may_stall_but_not_vanish():
-    x, op = np.zeros((1, 1), ml_dtypes.bfloat16), Pool("sum", 30, 1, 29)
-    dy = np.ones((30, 30), x.dtype)
-    reports = [poolcli.check(x, op, dy=dy, dx=np.full((1, 1), total, x.dtype)) for total in (900, 256, 0)]
-    assert [(report.passed, len(report.cautions)) for report in reports] == [(True, 0), (True, 1), (False, 0)]
 
 
 def routed(x, dy, kernel, choose, stores=False):

@@ -77,7 +77,7 @@ def test_exact_text_excuses_nothing():
 def test_cells_that_print_alike_may_each_win():
     x, dy = "0.1234 0.1234 0.5001 0.5000", floats(1, 2)
     assert judged(PAIRS, x, dy, indices=np.array([1, 2]), dx=floats(0, 1, 2, 0))
-    assert "ties is not tested" in judged(PAIRS, x, dy, dx=floats(0, 1, 2, 0)).cautions[0]
+    assert "any may win" in judged(PAIRS, x, dy, dx=floats(0, 1, 2, 0)).cautions[0]
     assert not judged(PAIRS, x, indices=np.array([0, 3]))
     assert not judged(PAIRS, x, dy, indices=np.array([1, 2]), dx=floats(0, 1, 0, 2))
     for lost_doubled_or_split in ((0, 0), (1, 1), (0.5, 0.5)):

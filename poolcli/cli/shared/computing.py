@@ -24,6 +24,7 @@ from poolcli.errors import PoolError
 from poolcli.explaining.verdict import verdict
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Tolerance
+from poolcli.judging.verdicts import EXIT_CODES
 from poolcli.pool import Pool
 from poolcli.request.wording import describe
 from poolcli.tensors.blocks import Source
@@ -71,14 +72,15 @@ class Run:
     atol: float | None = None
     rtol: float | None = None
     any_tie: bool = False
+    output_dtype: str | None = None
     results: dict[str, Source] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.op = Pool(**self.given)
-        self.tolerance = Tolerance(self.atol, self.rtol, self.any_tie)
+        self.tolerance = Tolerance(self.atol, self.rtol, self.any_tie, self.output_dtype)
         if self.expect is None and self.tolerance != Tolerance():
-            raise PoolError("--atol, --rtol and --any-tie set up a comparison; add --expect FILE")
+            raise PoolError("--atol, --rtol, --any-tie and --output-dtype set up a comparison; add --expect FILE")
         if self.record:
             fixtures.require_recordable(Path(self.record))
 
@@ -128,20 +130,20 @@ class Run:
         self, inputs: dict[str, Source], expected: Source | None = None, gradient: Gradient | None = None
     ) -> int:
         """Compares and records as asked, and gives the exit code."""
-        passed, gradient = True, gradient or Gradient()
+        status, gradient = 0, gradient or Gradient()
         if expected is not None:
             name = next(iter(self.results))
             report = verdict(Judge(inputs["x"], {name: expected}, gradient, self.tolerance, self.results), self.op)
-            passed, self.facts = report.passed, self.facts | report.as_json()
-            if not self.as_json and not (passed and self.quiet):
+            status, self.facts = EXIT_CODES[report.verdict], self.facts | report.as_json()
+            if not self.as_json and not (report.passed and self.quiet):
                 (output.note if self._stdout_taken else output.say)(str(report))
-        if self.record and passed:
+        if self.record and status == 0:
             source = f"poolcli {__version__} on {self.facts['device']}"
             loss = {"loss": gradient.loss} if gradient.loss else {}
-            fixtures.record(Path(self.record), self.op, source, inputs | self.results, False, **loss)
+            fixtures.record(Path(self.record), self.op, source, inputs | self.results, **loss)
         if self.as_json:
             output.print_json(self.facts)
-        return 0 if passed else 1
+        return status
 
     def _sink(
         self, name: str, path: str | None, shape: Shape, dtype: DType, keep: bool

@@ -8,7 +8,13 @@ from poolcli.cli.shared.output import printable
 from poolcli.tensors import writing
 from poolcli.tensors.overwriting import Output, starts_with
 
-PROBLEMS = {"wrong": "failure", "crashed": "error", "timed_out": "error", "unsupported": "skipped"}
+PROBLEMS = {
+    "wrong": "failure",
+    "crashed": "error",
+    "timed_out": "error",
+    "unsupported": "skipped",
+    "inconclusive": "skipped",
+}
 
 
 class TestResult(NamedTuple):
@@ -16,6 +22,7 @@ class TestResult(NamedTuple):
     name: str
     problem: str | None = None  # "failure", "error" or "skipped"
     message: str = ""
+    seconds: float = 0.0
 
 
 def output(path: str | None) -> Output:
@@ -33,10 +40,12 @@ def write(path: str, results: Iterable[TestResult]) -> None:
         problems = [result.problem for result in members]
         counts = {plural: str(problems.count(plural.removesuffix("s"))) for plural in ("failures", "errors", "skipped")}
         suite = ElementTree.SubElement(root, "testsuite", {"name": name, "tests": str(len(members)), **counts})
+        suite.set("time", f"{sum(result.seconds for result in members):.3f}")
         # CI servers take what follows a class name's last dot for the class.
         class_name = PurePath(name).name.removesuffix(".jsonl").replace(".", "_")
         for result in members:
             case = ElementTree.SubElement(suite, "testcase", classname=class_name, name=printable(result.name))
+            case.set("time", f"{result.seconds:.3f}")
             if result.problem:
                 text = printable(result.message)
                 ElementTree.SubElement(case, result.problem, message=text.partition("\n")[0]).text = text

@@ -180,4 +180,11 @@ tolerance = stack(
     ),
     option("--rtol", type=float, metavar="R", section="Comparison", help="See --atol."),
     option("--any-tie", is_flag=True, section="Comparison", help="Accept every legal routing among equal cells."),
+    option(
+        "--output-dtype",
+        type=one_of(dtypes.TYPES),
+        metavar="NAME",
+        section="Comparison",
+        help="The type that results must have. Default: the input's.",
+    ),
 )
