@@ -1,17 +1,20 @@
-// Channels-last pooling of any windows: the lanes are channels, BLOCK vectors at a time.
-// The last vector of a pixel overlaps the one before it, so there is no scalar tail.
+// Channels-last pooling of any windows, forward and backward. Each lane is one channel.
+//
+// All lanes then share one window, so the loops are the plain ones, over BLOCK vectors of channels at a time. There is
+// no scalar tail, because a pixel's last vector overlaps the one before it: with 20 channels and 8 lanes the vectors
+// start at channels 0, 8 and 12, and channels 12 to 15 are computed twice, to the same values.
 
 #define FOR_EACH_BLOCK(block) for (int block = 0; block < CHANNELS; block += BLOCK * LANES)
-#if BLOCK <= 8  // in registers
+#if BLOCK <= 8  // So few accumulators stay in registers.
 #define FOR_EACH_VECTOR(v) UNROLL for (int v = 0; v < BLOCK; v++)
 #else
 #define FOR_EACH_VECTOR(v) _Pragma("unroll 2") for (int v = 0; v < BLOCK; v++)
 #endif
 
-// Folds of a block of channels. What a plan has no use for is then never stored.
-typedef struct { vec values[BLOCK], asides[BLOCK]; ivec places[WINNERS ? BLOCK : 1]; } Folds;
+// The accumulators of a block of channels. Each field is an array of its own, so that an unused one is never stored.
+typedef struct { vec values[BLOCK], auxes[BLOCK]; ivec places[WINNERS ? BLOCK : 1]; } Accumulators;
 
-INLINE bool uses_aside(const Plan *p) {
+INLINE bool uses_aux(const Plan *p) {
 #ifdef FLOATING
     return selects(p) ? p->nan == NAN_PROPAGATE && !WINNERS : p->long_sums;
 #else
@@ -19,46 +22,48 @@ INLINE bool uses_aside(const Plan *p) {
 #endif
 }
 
-INLINE Fold fold_at(const Plan *p, const Folds *folds, int v) {
-    return (Fold){folds->values[v], uses_aside(p) ? folds->asides[v] : (vec)0, WINNERS ? folds->places[v] : (ivec)0};
+INLINE Accumulator accumulator_at(const Plan *p, const Accumulators *accs, int v) {
+    return (Accumulator){accs->values[v], uses_aux(p) ? accs->auxes[v] : (vec)0, WINNERS ? accs->places[v] : (ivec)0};
 }
 
-INLINE void keep(const Plan *p, Folds *folds, int v, Fold fold) {
-    folds->values[v] = fold.value;
-    if (uses_aside(p)) folds->asides[v] = fold.aside;
-    if (WINNERS) folds->places[v] = fold.place;
+INLINE void set_accumulator(const Plan *p, Accumulators *accs, int v, Accumulator acc) {
+    accs->values[v] = acc.value;
+    if (uses_aux(p)) accs->auxes[v] = acc.aux;
+    if (WINNERS) accs->places[v] = acc.place;
 }
 
-INLINE void clear(const Plan *p, Folds *folds) { FOR_EACH_VECTOR(v) keep(p, folds, v, empty_fold(p)); }
+INLINE void clear(const Plan *p, Accumulators *accs) {
+    FOR_EACH_VECTOR(v) set_accumulator(p, accs, v, empty_accumulator(p));
+}
 
 INLINE int channel_of(int block, int v) {
     return CHANNELS % (BLOCK * LANES) ? LESSER(block + v * LANES, CHANNELS - LANES) : block + v * LANES;
 }
 
 // Appends one row of a window's cells. `fresh` says that no earlier window has read the row.
-INLINE void fold_pixels(const Plan *p, Folds *folds, global const cell *x, coord plane, int z, int y, Span w,
-                        int block, bool fresh) {
+INLINE void reduce_pixels(const Plan *p, Accumulators *accs, global const cell *x, coord plane, int z, int y, Span w,
+                          int block, bool fresh) {
     FOR_EACH_TAP(k, W, w) {
         const int place = place_of(p, z, y, w.first + k * W_DILATION);
         global const cell *pixel = x + cell_offset(p, plane, 0, 0, place);
         FOR_EACH_VECTOR(v) {
             global const cell *cells = pixel + channel_of(block, v);
-            if (fresh && k >= w.count - W_STRIDE && v * LANES * sizeof(cell) % 64 == 0) FETCH_AHEAD(cells, 1);
-            keep(p, folds, v, append_cell(p, fold_at(p, folds, v), load(cells), (ivec)place));
+            if (fresh && k >= w.count - W_STRIDE && v * LANES * sizeof(cell) % 64 == 0) PREFETCH_AHEAD(cells, 1);
+            set_accumulator(p, accs, v, append_cell(p, accumulator_at(p, accs, v), load(cells), (ivec)place));
         }
     }
 }
 
-INLINE void emit(const Plan *p, const Folds *folds, global const cell *x, global cell *y, global void *winners,
-                 coord plane, int wz, int wy, int wx, int block) {
+INLINE void store_results(const Plan *p, const Accumulators *accs, global const cell *x, global cell *y,
+                          global void *winners, coord plane, int wz, int wy, int wx, int block) {
     const Span d = span_of(&p->d, wz), h = span_of(&p->h, wy), w = span_of(&p->w, wx);
     const Window window = window_of(d, h, w);
     FOR_EACH_VECTOR(v) {
         const int channel = channel_of(block, v);
         const coord offset = window_offset(p, plane, wz, wy, wx) + channel;
         const vec first = first_cell_of(p, x + cell_offset(p, plane, 0, 0, 0) + channel, d, h, w);
-        const Fold result = finish(p, &window, fold_at(p, folds, v), first);
-        store_whole(y + offset, result.value);
+        const Accumulator result = finish(p, &window, accumulator_at(p, accs, v), first);
+        store_vector(y + offset, result.value);
         store_winners(p, winners, offset, &window, plane, channel + lane_numbers(), result);
     }
 }
@@ -71,26 +76,27 @@ kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, g
         const Tile tile = tile_at(grid, number);
         FOR_RANGE(wz, tile.d, 1) FOR_RANGE(wy, tile.h, 1) FOR_RANGE(wx, tile.w, 1) FOR_EACH_BLOCK(block) {
             const Span d = span_of(&p.d, wz), h = span_of(&p.h, wy), w = span_of(&p.w, wx);
-            Folds folds;
-            clear(&p, &folds);
+            Accumulators accs;
+            clear(&p, &accs);
             for (int i = 0; i < d.count; i++)
                 FOR_EACH_TAP(j, H, h)
-                    fold_pixels(&p, &folds, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, w, block,
-                                j >= h.count - H_STRIDE);
-            emit(&p, &folds, x, y, winners, tile.plane, wz, wy, wx, block);
+                    reduce_pixels(&p, &accs, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, w,
+                                  block, j >= h.count - H_STRIDE);
+            store_results(&p, &accs, x, y, winners, tile.plane, wz, wy, wx, block);
         }
     }
-    END_STREAMING();
+    STORE_FENCE();
 }
 
 #ifdef RING
 
-// For flat windows that overlap deeply: walks down each column of windows, and keeps every folded row in a ring.
+// Forward for windows that are one cell deep and overlap much. It walks down each column of windows, and keeps every
+// reduced row in a ring: of a 13 x 13 window at stride 1, only the last row is new.
 kernel void cpu_channels_ring(Numbers given, global const cell *restrict x, global cell *restrict y,
                               global void *restrict winners) {
     const Plan p = PLAN;
     const Grid grid = grid_of_windows(&p);
-    Folds ring[RING];
+    Accumulators ring[RING];
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
         const Span d = span_of(&p.d, tile.d.start);
@@ -99,42 +105,43 @@ kernel void cpu_channels_ring(Numbers given, global const cell *restrict x, glob
             int next_row = 0;
             FOR_RANGE(wy, tile.h, 1) {
                 const Span h = span_of(&p.h, wy);
-                Folds folds;
+                Accumulators accs;
                 for (next_row = GREATER(next_row, p.h.origin + wy * H_STRIDE);
                      h.count && next_row <= h.first + (h.count - 1) * H_DILATION; next_row++) {
-                    clear(&p, &folds);
-                    if (d.count) fold_pixels(&p, &folds, x, tile.plane, d.first, next_row, w, block, true);
-                    FOR_EACH_VECTOR(v) keep(&p, &ring[(uint)next_row % RING], v, settled(&p, fold_at(&p, &folds, v)));
+                    clear(&p, &accs);
+                    if (d.count) reduce_pixels(&p, &accs, x, tile.plane, d.first, next_row, w, block, true);
+                    Accumulators *slot = &ring[(uint)next_row % RING];
+                    FOR_EACH_VECTOR(v) set_accumulator(&p, slot, v, normalised(&p, accumulator_at(&p, &accs, v)));
                 }
-                clear(&p, &folds);
+                clear(&p, &accs);
                 for (int j = 0; j < h.count; j++) FOR_EACH_VECTOR(v) {
-                    const Fold row = fold_at(&p, &ring[(uint)(h.first + j * H_DILATION) % RING], v);
-                    keep(&p, &folds, v, append(&p, fold_at(&p, &folds, v), row.value, row.place));
+                    const Accumulator row = accumulator_at(&p, &ring[(uint)(h.first + j * H_DILATION) % RING], v);
+                    set_accumulator(&p, &accs, v, append(&p, accumulator_at(&p, &accs, v), row.value, row.place));
                 }
-                emit(&p, &folds, x, y, winners, tile.plane, tile.d.start, wy, wx, block);
+                store_results(&p, &accs, x, y, winners, tile.plane, tile.d.start, wy, wx, block);
             }
         }
     }
-    END_STREAMING();
+    STORE_FENCE();
 }
 
 #endif
 
 #ifdef FLOATING
 
-// Where no single cell wins: each cell gathers from the windows on it.
+// Backward where no single cell wins: each cell gathers from the windows on it.
 kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
                                   global const cell *restrict dy, global const real *restrict weights,
-                                  global cell *restrict dx, global int *restrict has_odd) {
+                                  global cell *restrict dx, global int *restrict has_special) {
     const Plan p = PLAN;
     const Grid grid = grid_of_cells(&p);
-    ivec odd = 0;
+    ivec special = 0;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
         FOR_RANGE(z, tile.d, 1) FOR_RANGE(row, tile.h, 1) FOR_RANGE(column, tile.w, 1) FOR_EACH_BLOCK(block) {
             const coord offset = cell_offset(&p, tile.plane, z, row, column);
             vec values[BLOCK], totals[BLOCK];
-            if (gradient_reads_x(&p)) FETCH_AHEAD(x + offset + block, BLOCK * LANES * sizeof(cell));
+            if (gradient_reads_x(&p)) PREFETCH_AHEAD(x + offset + block, BLOCK * LANES * sizeof(cell));
             FOR_EACH_VECTOR(v) {
                 totals[v] = 0;
                 values[v] = gradient_reads_x(&p) ? load(x + offset + channel_of(block, v)) : 0;
@@ -149,11 +156,11 @@ kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, 
                 }
             }
             FOR_EACH_VECTOR(v)
-                store_whole(dx + offset + channel_of(block, v), gradient_of(&p, values[v], totals[v], &odd));
+                store_vector(dx + offset + channel_of(block, v), gradient_of(&p, values[v], totals[v], &special));
         }
     }
-    END_STREAMING();
-    if (any(odd)) *has_odd = 1;
+    STORE_FENCE();
+    if (any(special)) *has_special = 1;
 }
 
 #endif

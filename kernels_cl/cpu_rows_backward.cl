@@ -1,14 +1,16 @@
 // Backward for sliding windows with one channel or a few, where no single cell wins: sums, ties=all and ties=split.
+// Each lane is one cell of a row.
 //
-// The shares of all windows over a tile are staged between margins of zeros; then each lane is one cell and
-// gathers from them without any edge test. Which window a lane needs repeats every W_STRIDE vectors, so
-// the shuffles are constants.
+// The shares of all windows over a tile are staged between margins of zeros, so that cells gather from them without
+// any test for edges. With kernel 3 and stride 2, cells (0 1 2 3) gather from windows (0 0 1 1), and then from
+// (-1 -1 0 0) with every second lane masked, where window -1 is margin. That pattern repeats every W_STRIDE vectors,
+// so the shuffles are constants.
 //
 // With COLLAPSE, the rows of windows over a row of cells are first joined into one, so that a k x k window costs
 // 2k steps. That works for a maximum too: no window's output is below its cells, so of the windows in one
 // column, only those with the lowest output can equal a cell that they all cover.
 
-#define LEAD (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - OVERLAP(W) + 1)  // the first window over cell 0
+#define FIRST_STAGED (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - OVERLAP(W) + 1)  // the first window over cell 0
 #define STAGE_W ((CEIL_DIV(TILE_W, PIXELS * W_STRIDE) + CEIL_DIV(OVERLAP(W), PIXELS) + 1) * PIXELS)  // windows
 #define BY_VALUE (KIND == KIND_MAX || KIND == KIND_MIN)
 #define STAGED (STAGE_W * CHANNELS + (LANES % CHANNELS ? LANES : 0))
@@ -21,10 +23,10 @@ INLINE const Row *row_of(const Stage *stage, int wz, int wy) {
     return &stage->rows[wz - stage->first_slice][wy - stage->first_row];
 }
 
-// A vector of a row from a column, which may start before the row or end after it.
-INLINE vec load_margins(global const cell *tensor, coord count, coord row, int column) {
+// Loads a vector of a row from a column, which may lie before the row or near its end. It never leaves the tensor.
+INLINE vec load_clamped(global const cell *tensor, coord count, coord row, int column) {
     const int first = column * CHANNELS;
-    FETCH_AHEAD(tensor + row + first, 1);
+    PREFETCH_AHEAD(tensor + row + first, 1);
     if (__builtin_expect(row + first >= 0 && row + first + LANES <= count, 1)) return load(tensor + row + first);
     cells some = 0;
     NO_UNROLL for (int lane = 0; lane < LANES; lane++)
@@ -32,10 +34,10 @@ INLINE vec load_margins(global const cell *tensor, coord count, coord row, int c
     return widen(some);
 }
 
-// For the cells from `cell0`, the staged value of the window `back` places before the last one over each.
-INLINE vec spread(const real *staged, int cell0, int back) {
+// Gives each cell from `cell0` the staged value of the last window over it, or of the one `back` windows before that.
+INLINE vec staged_for_cells(const real *staged, int cell0, int back) {
     const int first = FLOOR_DIV(cell0 - W_ORIGIN, W_STRIDE);
-    const vec loaded = *(const stored_reals *)(staged + (first - back - LEAD) * CHANNELS);
+    const vec loaded = *(const stored_reals *)(staged + (first - back - FIRST_STAGED) * CHANNELS);
     vec picked;
     UNROLL for (int lane = 0; lane < LANES; lane++) {
         const int window = FLOOR_DIV(cell0 + PIXEL_OF(lane) - W_ORIGIN, W_STRIDE) - first;
@@ -45,12 +47,12 @@ INLINE vec spread(const real *staged, int cell0, int back) {
 }
 
 INLINE ivec has_taps(int cell0, int back) {
-    const ivec tap = (cell0 - W_ORIGIN - LEAD * W_STRIDE + LANE_PIXELS) % W_STRIDE + back * W_STRIDE;
-    return (tap < REACH(W)) & (tap % W_DILATION == 0);
+    const ivec tap = (cell0 - W_ORIGIN - FIRST_STAGED * W_STRIDE + LANE_PIXELS) % W_STRIDE + back * W_STRIDE;
+    return (tap < DILATED_SIZE(W)) & (tap % W_DILATION == 0);
 }
 
-INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, global const cell *dy,
-                 global const real *weights) {
+INLINE void stage_shares(const Plan *p, Stage *stage, Tile tile, global const cell *y, global const cell *dy,
+                         global const real *weights) {
     const Range slices = windows_over(&p->d, tile.d.start, tile.d.stop);
     const Range rows = windows_over(&p->h, tile.h.start, tile.h.stop);
     stage->first_slice = slices.start;
@@ -59,15 +61,15 @@ INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, g
         const coord row = window_offset(p, tile.plane, wz, wy, 0);
         Row *staged = &stage->rows[wz - slices.start][wy - rows.start];
         UNROLL_ROW for (int at = 0; at < STAGE_W; at += PIXELS) {
-            const int wx = tile.w.start / W_STRIDE + LEAD + at;
+            const int wx = tile.w.start / W_STRIDE + FIRST_STAGED + at;
             const ivec exists = (wx + LANE_PIXELS >= 0) & (wx + LANE_PIXELS < p->w.windows);
             const Window window = {in_every_lane(span_of(&p->d, wz)), in_every_lane(span_of(&p->h, wy)),
                                    spans_at(&p->w, wx + LANE_PIXELS)};
             vec share = 0, output = 0;
             if (wx < p->w.windows) {
-                share = divided(p, &window, load_margins(dy, window_count(p), row, wx));
+                share = divided(p, &window, load_clamped(dy, window_count(p), row, wx));
                 share = exists ? share / weights_from(p, weights, row + wx * CHANNELS) : (vec)0;
-                if (BY_VALUE) output = load_margins(y, window_count(p), row, wx);
+                if (BY_VALUE) output = load_clamped(y, window_count(p), row, wx);
             }
             AT(staged->shares, at * CHANNELS) = share;
             if (BY_VALUE) AT(staged->outputs, at * CHANNELS) = output;
@@ -77,7 +79,7 @@ INLINE void fill(const Plan *p, Stage *stage, Tile tile, global const cell *y, g
 
 INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merged) {
     // Past the last window of a whole row, there is only margin.
-    const int used = (TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - LEAD, STAGE_W), 0) : STAGE_W) * CHANNELS;
+    const int used = (TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - FIRST_STAGED, STAGE_W), 0) : STAGE_W) * CHANNELS;
     UNROLL_ROW for (int at = 0; at < STAGE_W * CHANNELS; at += LANES) {
         AT(merged->shares, at) = 0;
         if (BY_VALUE) AT(merged->outputs, at) = -neutral(p);
@@ -89,59 +91,59 @@ INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merge
         }
     FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, y) UNROLL_ROW for (int at = 0; at < used; at += LANES) {
         const Row *row = row_of(stage, wz, wy);
-        const ivec counts = BY_VALUE ? AT(row->outputs, at) == AT(merged->outputs, at) : everywhere(true);
+        const ivec counts = BY_VALUE ? AT(row->outputs, at) == AT(merged->outputs, at) : mask_of(true);
         AT(merged->shares, at) += counts ? AT(row->shares, at) : (vec)0;
     }
 }
 
 // Adds one row of windows to the W_STRIDE vectors of cells that start at window `block`.
-INLINE void take(const Row *row, int block, const vec *values, vec *totals) {
+INLINE void gather_row(const Row *row, int block, const vec *values, vec *totals) {
     UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = OVERLAP(W) - 1; back >= 0; back--) {
         ivec takes = has_taps(v * PIXELS, back);
-        if (BY_VALUE) takes &= values[v] == spread(row->outputs + block * CHANNELS, v * PIXELS, back);
-        totals[v] += takes ? spread(row->shares + block * CHANNELS, v * PIXELS, back) : (vec)0;
+        if (BY_VALUE) takes &= values[v] == staged_for_cells(row->outputs + block * CHANNELS, v * PIXELS, back);
+        totals[v] += takes ? staged_for_cells(row->shares + block * CHANNELS, v * PIXELS, back) : (vec)0;
     }
 }
 
 kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
                               global const cell *restrict dy, global const real *restrict weights,
-                              global cell *restrict dx, global int *restrict has_odd) {
+                              global cell *restrict dx, global int *restrict has_special) {
     const Plan plan = PLAN, *p = &plan;
     const Grid grid = grid_of_cells(p);
-    Basin basin;
-    Outlet outlet = {&basin};
-    ivec odd = 0;
+    LineBuffer buffer;
+    LineWriter writer = {&buffer};
+    ivec special = 0;
     Stage stage __attribute__((aligned(64)));
     Row merged[2] __attribute__((aligned(64)));
     FOR_EACH_TILE(number, p, grid) {
         const Tile tile = tile_at(grid, number);
         const int z = tile.d.start;  // a tile is one slice deep
-        fill(p, &stage, tile, y, dy, weights);
+        stage_shares(p, &stage, tile, y, dy, weights);
         // Rows are joined one ahead, since a shifted load of what was just stored stalls.
         if (COLLAPSE) collapse(p, &stage, z, tile.h.start, &merged[tile.h.start & 1]);
         FOR_RANGE(row, tile.h, 1) {
             if (COLLAPSE && row + 1 < tile.h.stop) collapse(p, &stage, z, row + 1, &merged[~row & 1]);
             const coord offset = cell_offset(p, tile.plane, z, row, 0);
-            aim(&outlet, dx + offset + tile.w.start * CHANNELS);
+            seek(&writer, dx + offset + tile.w.start * CHANNELS);
             UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, PIXELS * W_STRIDE) * PIXELS; block += PIXELS) {
                 const int first = tile.w.start + block * W_STRIDE;
                 if (first >= tile.w.stop) break;
                 vec values[W_STRIDE], totals[W_STRIDE];
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     totals[v] = 0;
-                    values[v] = gradient_reads_x(p) ? load_margins(x, cell_count(p), offset, first + v * PIXELS) : 0;
+                    values[v] = gradient_reads_x(p) ? load_clamped(x, cell_count(p), offset, first + v * PIXELS) : 0;
                 }
-                if (COLLAPSE) take(&merged[row & 1], block, values, totals);
+                if (COLLAPSE) gather_row(&merged[row & 1], block, values, totals);
                 else FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, row)
-                    take(row_of(&stage, wz, wy), block, values, totals);
+                    gather_row(row_of(&stage, wz, wy), block, values, totals);
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     const int lanes = LESSER(tile.w.stop - first - v * PIXELS, PIXELS) * CHANNELS;
-                    if (lanes > 0) put_cells(&outlet, gradient_of(p, values[v], totals[v], &odd), lanes);
+                    if (lanes > 0) put_cells(&writer, gradient_of(p, values[v], totals[v], &special), lanes);
                 }
             }
         }
     }
-    flush(&outlet);
-    END_STREAMING();
-    if (any(odd)) *has_odd = 1;
+    flush(&writer);
+    STORE_FENCE();
+    if (any(special)) *has_special = 1;
 }

@@ -1,22 +1,24 @@
-// Forward for sliding windows with one channel or a few: each lane is one output of a row.
+// Forward for sliding windows with one channel or a few. Each lane is one output of a row.
 //
-// Windows are folded along the width first, straight from the input, with padding masked out; then the rows
-// are folded in order, which keeps the tie rules. Where windows overlap, a ring of RING rows keeps each folded
-// row for all its windows, so a k x k window costs 2k steps instead of k * k.
+// Each tap is one strided load. With kernel 3, stride 2 and four lanes, the taps load columns (0 2 4 6), (1 3 5 7) and
+// (2 4 6 8), with padding masked out. That reduces one input row for four windows. The reduced rows are then appended
+// from the top down, which keeps the rules for ties. Where windows overlap, a ring of RING rows keeps each reduced row
+// for all its windows, so a k x k window costs 2k steps instead of k * k.
 //
-// A maximum does not mind seeing a cell twice. So for wide ones, stretches of 1, 2, 4, ... cells are doubled
-// W_DOUBLINGS times along a row and H_DOUBLINGS times down the ring, and two such stretches cover a window.
+// A maximum does not mind seeing a cell twice. So for wide ones, segments of 1, 2, 4, ... cells are doubled
+// W_DOUBLINGS times along a row and H_DOUBLINGS times down the ring, and two such segments cover a window:
+// 13 cells are the 8 from cell 0 and the 8 from cell 5.
 
 #define TILE_VECTORS CEIL_DIV(TILE_W, PIXELS)
-#define ROW_VECTORS (W_STRIDE + CEIL_DIV(REACH(W) - 1, LANES))  // that LANES windows lie in
+#define ROW_VECTORS (W_STRIDE + CEIL_DIV(DILATED_SIZE(W) - 1, LANES))  // LANES windows lie in this many.
 
-// How much care a row's loads need.
+// The `bounds` of a row's loads: past the row they need a mask, and past the tensor they go lane by lane.
 enum { INSIDE, PAST_THE_ROW, PAST_THE_TENSOR };
 
 #define STRIDED(lane, stride, phase) ((PIXEL_OF(lane) * (stride) + (phase)) * CHANNELS + CHANNEL_OF(lane))
 #define EVERY_OTHER(lane, phase) STRIDED(lane, 2, phase)
 
-// Every W_STRIDE-th pixel, from pixel `tap` on. Taps in the same stride share their loads.
+// Loads every W_STRIDE-th pixel, from pixel `tap` on. Taps in the same stride share their loads.
 INLINE vec load_strided(global const cell *from, int tap) {
     const int phase = tap % W_STRIDE;
 #if W_STRIDE == 2 && CELL_BYTES * CHANNELS == 1 && defined(__ENDIAN_LITTLE__)  // bytes shuffle slowly
@@ -49,17 +51,18 @@ INLINE vec load_columns(const Plan *p, global const cell *row, ivec column) {
 }
 
 // Appends one tap of the windows that start at column `start` of a row.
-INLINE Fold append_tap(const Plan *p, Fold fold, global const cell *row, int row_place, int start, int tap, int care) {
+INLINE Accumulator append_tap(const Plan *p, Accumulator acc, global const cell *row, int row_place, int start, int tap,
+                              int bounds) {
     const ivec column = start + LANE_PIXELS * W_STRIDE + tap;
     const vec value =
-        care == PAST_THE_TENSOR ? load_columns(p, row, column) : load_strided(row + start * CHANNELS, tap);
-    if (care == INSIDE) return append_cell(p, fold, value, row_place + column);
-    return append_cell_where(p, fold, value, row_place + column, (column >= 0) & (column < p->w.cells));
+        bounds == PAST_THE_TENSOR ? load_columns(p, row, column) : load_strided(row + start * CHANNELS, tap);
+    if (bounds == INSIDE) return append_cell(p, acc, value, row_place + column);
+    return append_cell_where(p, acc, value, row_place + column, (column >= 0) & (column < p->w.cells));
 }
 
-// The lanes of a row of vectors from `distance` lanes into vector `first`. Past its end they are of no use.
-INLINE Fold shifted(const Fold *row, int first, int distance) {
-    Fold moved = row[first];
+// Reads LANES lanes of a row of vectors, from `distance` lanes into vector `first`. Those past its end are garbage.
+INLINE Accumulator shifted(const Accumulator *row, int first, int distance) {
+    Accumulator moved = row[first];
     UNROLL for (int lane = 0; lane < LANES; lane++) {
         const int from = LESSER(first + (lane + distance) / LANES, ROW_VECTORS - 1);
         moved.value[lane] = row[from].value[(lane + distance) % LANES];
@@ -68,37 +71,39 @@ INLINE Fold shifted(const Fold *row, int first, int distance) {
     return moved;
 }
 
-INLINE Fold fold_taps(const Plan *p, Fold fold, global const cell *row, int row_place, int start, int care) {
+INLINE Accumulator reduce_taps(const Plan *p, Accumulator acc, global const cell *row, int row_place, int start,
+                               int bounds) {
 #if W_DOUBLINGS
-    Fold stretches[ROW_VECTORS];
+    Accumulator segments[ROW_VECTORS];
     UNROLL for (int v = 0; v < ROW_VECTORS; v++)
-        stretches[v] = settled(p, append_tap(p, fold, row, row_place, start, v * LANES, care));
+        segments[v] = normalised(p, append_tap(p, acc, row, row_place, start, v * LANES, bounds));
     UNROLL for (int doubling = 0; doubling < W_DOUBLINGS; doubling++)
         UNROLL for (int v = 0; v < ROW_VECTORS; v++)
-            stretches[v] = joined(p, stretches[v], shifted(stretches, v, 1 << doubling));
-    return joined(p, stretches[0], shifted(stretches, 0, W_KERNEL - (1 << W_DOUBLINGS)));
+            segments[v] = concatenate(p, segments[v], shifted(segments, v, 1 << doubling));
+    return concatenate(p, segments[0], shifted(segments, 0, W_KERNEL - (1 << W_DOUBLINGS)));
 #else
-    if (care == PAST_THE_TENSOR) {
-        NO_UNROLL for (int tap = 0; tap < REACH(W); tap += W_DILATION)
-            fold = append_tap(p, fold, row, row_place, start, tap, care);
+    if (bounds == PAST_THE_TENSOR) {
+        NO_UNROLL for (int tap = 0; tap < DILATED_SIZE(W); tap += W_DILATION)
+            acc = append_tap(p, acc, row, row_place, start, tap, bounds);
     } else {
-        UNROLL for (int tap = 0; tap < REACH(W); tap += W_DILATION)
-            fold = append_tap(p, fold, row, row_place, start, tap, care);
+        UNROLL for (int tap = 0; tap < DILATED_SIZE(W); tap += W_DILATION)
+            acc = append_tap(p, acc, row, row_place, start, tap, bounds);
     }
-    return fold;
+    return acc;
 #endif
 }
 
-// Folds one input row for the windows from `wx`. Loads may run into the neighbouring rows, where there are any.
-INLINE Fold fold_row(const Plan *p, Fold fold, global const cell *x, coord plane, int z, int y, int wx) {
+// Reduces one input row for the windows from `wx`. Loads may run into the neighbouring rows, where there are any.
+INLINE Accumulator reduce_row(const Plan *p, Accumulator acc, global const cell *x, coord plane, int z, int y, int wx) {
     const coord row = cell_offset(p, plane, z, y, 0);
     const int start = W_ORIGIN + wx * W_STRIDE, row_place = place_of(p, z, y, 0);
-    const int stop = start + (W_DOUBLINGS ? ROW_VECTORS * LANES : REACH(W) + CEIL_DIV(LANES * W_STRIDE, CHANNELS));
-    FETCH_AHEAD(x + row + start * CHANNELS, LANES * W_STRIDE * sizeof(cell));
-    if (start >= 0 && stop <= p->w.cells) return fold_taps(p, fold, x + row, row_place, start, INSIDE);
+    const int stop =
+        start + (W_DOUBLINGS ? ROW_VECTORS * LANES : DILATED_SIZE(W) + CEIL_DIV(LANES * W_STRIDE, CHANNELS));
+    PREFETCH_AHEAD(x + row + start * CHANNELS, LANES * W_STRIDE * sizeof(cell));
+    if (start >= 0 && stop <= p->w.cells) return reduce_taps(p, acc, x + row, row_place, start, INSIDE);
     if (__builtin_expect(row + start * CHANNELS >= 0 && row + stop * CHANNELS <= cell_count(p), 1))
-        return fold_taps(p, fold, x + row, row_place, start, PAST_THE_ROW);
-    return fold_taps(p, fold, x + row, row_place, start, PAST_THE_TENSOR);
+        return reduce_taps(p, acc, x + row, row_place, start, PAST_THE_ROW);
+    return reduce_taps(p, acc, x + row, row_place, start, PAST_THE_TENSOR);
 }
 
 INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d, Span h, const Spans *w, int wx) {
@@ -111,32 +116,33 @@ INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d,
 
 #if RING
 
-// For each doubling, the fold of the 1, 2, 4, ... rows that end with a row.
+// For each doubling, the result of the 1, 2, 4, ... rows that end with a row.
 typedef struct {
     vec values[H_DOUBLINGS + 1][RING][TILE_VECTORS];
     ivec places[H_DOUBLINGS + 1][RING][WINNERS ? TILE_VECTORS : 1];
 } Ring;
 
-INLINE Fold recall(const Ring *ring, int doubling, uint row, int v) {
-    return (Fold){ring->values[doubling][row % RING][v], (vec)0, ring->places[doubling][row % RING][WINNERS ? v : 0]};
+INLINE Accumulator ring_load(const Ring *ring, int doubling, uint row, int v) {
+    return (Accumulator){ring->values[doubling][row % RING][v], (vec)0,
+                         ring->places[doubling][row % RING][WINNERS ? v : 0]};
 }
 
-INLINE void remember(const Plan *p, Ring *ring, uint row, int v, Fold fold) {
-    fold.value = value_of(p, fold);
+INLINE void ring_store(const Plan *p, Ring *ring, uint row, int v, Accumulator acc) {
+    acc.value = value_of(p, acc);
     UNROLL for (int doubling = 0; doubling <= H_DOUBLINGS; doubling++) {
-        ring->values[doubling][row % RING][v] = fold.value;
-        if (WINNERS) ring->places[doubling][row % RING][v] = fold.place;
-        if (doubling < H_DOUBLINGS) fold = joined(p, recall(ring, doubling, row - (1 << doubling), v), fold);
+        ring->values[doubling][row % RING][v] = acc.value;
+        if (WINNERS) ring->places[doubling][row % RING][v] = acc.place;
+        if (doubling < H_DOUBLINGS) acc = concatenate(p, ring_load(ring, doubling, row - (1 << doubling), v), acc);
     }
 }
 
-INLINE Fold append_rows(const Plan *p, Fold fold, const Ring *ring, int top, int v) {
+INLINE Accumulator append_rows(const Plan *p, Accumulator acc, const Ring *ring, int top, int v) {
     UNROLL for (int j = 0; j < H_KERNEL; j += 1 << H_DOUBLINGS) {
         const int last = LESSER(j + (1 << H_DOUBLINGS), H_KERNEL) - 1;
-        const Fold rows = recall(ring, H_DOUBLINGS, top + last * H_DILATION, v);
-        fold = append(p, fold, rows.value, rows.place);
+        const Accumulator rows = ring_load(ring, H_DOUBLINGS, top + last * H_DILATION, v);
+        acc = append(p, acc, rows.value, rows.place);
     }
-    return fold;
+    return acc;
 }
 
 #else
@@ -149,49 +155,50 @@ typedef char Ring;
     UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += PIXELS) if (wx < (tile).w.stop)
 
 INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cell *y, global WINNER *winners,
-                      Outlet *to_y, Outlet *to_winners, Ring *rings) {
+                      LineWriter *y_writer, LineWriter *winners_writer, Ring *rings) {
     const Span d = span_of(&p->d, tile.d.start);
+    const Accumulator empty = empty_accumulator(p);
     int next_row = INT_MIN;
     FOR_RANGE(wy, tile.h, 1) {
         const Span h = span_of(&p->h, wy);
 #if RING
         const int top = p->h.origin + wy * H_STRIDE;
-        for (next_row = GREATER(next_row, top); next_row < top + reach(&p->h); next_row++)
+        for (next_row = GREATER(next_row, top); next_row < top + dilated_size(&p->h); next_row++)
             for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) FOR_EACH_VECTOR(v, wx, tile) {
                 const bool is_real = (uint)next_row < p->h.cells;
-                const Fold row = is_real ? fold_row(p, empty_fold(p), x, tile.plane, z, next_row, wx) : empty_fold(p);
-                remember(p, &rings[i], next_row, v, row);
+                const Accumulator row = is_real ? reduce_row(p, empty, x, tile.plane, z, next_row, wx) : empty;
+                ring_store(p, &rings[i], next_row, v, row);
             }
 #endif
         const coord offset = window_offset(p, tile.plane, tile.d.start, wy, tile.w.start);
-        aim(to_y, y + offset);
-        if (WINNERS) aim(to_winners, winners + offset);
+        seek(y_writer, y + offset);
+        if (WINNERS) seek(winners_writer, winners + offset);
         FOR_EACH_VECTOR(v, wx, tile) {
-            Fold fold = empty_fold(p);
+            Accumulator acc = empty;
             for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) {
 #if RING
-                fold = append_rows(p, fold, &rings[i], top, v);
+                acc = append_rows(p, acc, &rings[i], top, v);
 #else
                 FOR_EACH_TAP(j, H, h) {
                     const int row = h.first + j * H_DILATION;
-                    if (IN_ORDER) fold = fold_row(p, fold, x, tile.plane, z, row, wx);
-                    else fold = append_fold(p, fold, fold_row(p, empty_fold(p), x, tile.plane, z, row, wx));
+                    if (IN_ORDER) acc = reduce_row(p, acc, x, tile.plane, z, row, wx);
+                    else acc = append_accumulator(p, acc, reduce_row(p, empty, x, tile.plane, z, row, wx));
                 }
 #endif
             }
             const Window window = {in_every_lane(d), in_every_lane(h), spans_at(&p->w, wx + LANE_PIXELS)};
-            fold = finish(p, &window, fold, first_cells(p, x, tile.plane, d, h, &window.w, wx));
+            acc = finish(p, &window, acc, first_cells(p, x, tile.plane, d, h, &window.w, wx));
             const lvec base = index_base(p, tile.plane, LANE_CHANNELS);
             const int lanes = LESSER(tile.w.stop - wx, PIXELS) * CHANNELS;
-            put_cells(to_y, fold.value, lanes);
-            if (WINNERS) put_winners(to_winners, WINNERS_OF(p, &window, base, fold), lanes);
+            put_cells(y_writer, acc.value, lanes);
+            if (WINNERS) put_winners(winners_writer, WINNERS_OF(p, &window, base, acc), lanes);
         }
     }
 }
 
 INLINE Range cells_under(const Axis *a, Range windows) {
     const coord start = a->origin + (coord)windows.start * a->stride;
-    const coord stop = a->origin + (coord)(windows.stop - 1) * a->stride + reach(a);
+    const coord stop = a->origin + (coord)(windows.stop - 1) * a->stride + dilated_size(a);
     return (Range){LESSER(GREATER(start, 0), a->cells), GREATER(LESSER(stop, a->cells), 0)};
 }
 
@@ -215,20 +222,20 @@ kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, globa
                              global void *restrict winners) {
     const Plan p = PLAN;
     const Grid grid = grid_of_windows(&p);
-    Basin basins[2];
-    Outlet to_y = {&basins[0]}, to_winners = {&basins[1]};
+    LineBuffer buffers[2];
+    LineWriter y_writer = {&buffers[0]}, winners_writer = {&buffers[1]};
     Ring rings[RING ? D_KERNEL : 1];
-    // Doubling waits on each step, and minding NaN triples that wait. Looking for one first is cheaper.
-    const bool looks_first = (W_DOUBLINGS || H_DOUBLINGS) && p.nan == NAN_PROPAGATE;
+    // Each doubling waits for the one before, and handling NaN triples that wait. Scanning the tile first is cheaper.
+    const bool scans_for_nan = (W_DOUBLINGS || H_DOUBLINGS) && p.nan == NAN_PROPAGATE;
     Plan without_nan = p;
     without_nan.nan = NAN_SKIP;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
-        if (looks_first && !may_hold_nan(&p, tile, x))
-            pool_tile(&without_nan, tile, x, y, winners, &to_y, &to_winners, rings);
-        else pool_tile(&p, tile, x, y, winners, &to_y, &to_winners, rings);
+        if (scans_for_nan && !may_hold_nan(&p, tile, x))
+            pool_tile(&without_nan, tile, x, y, winners, &y_writer, &winners_writer, rings);
+        else pool_tile(&p, tile, x, y, winners, &y_writer, &winners_writer, rings);
     }
-    flush(&to_y);
-    flush(&to_winners);
-    END_STREAMING();
+    flush(&y_writer);
+    flush(&winners_writer);
+    STORE_FENCE();
 }

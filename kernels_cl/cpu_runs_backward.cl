@@ -1,9 +1,12 @@
-// Channels-first backward for wide windows where no single cell wins: the lanes are cells of a row.
-// Rows under the same windows have the same sums, so those are worked out once.
+// Channels-first backward for wide or adaptive windows where no single cell wins. Each lane is one cell of a row.
+//
+// A vector of cells lies under only a few windows, so their shares are loaded as one vector and each cell picks its own
+// by a permute. With kernel 6 and stride 6, cells 4 to 7 pick the shares of windows (0 0 1 1). Rows under the same
+// windows have the same sums, so those are worked out once.
 
 typedef struct { ivec start, stop; } Ranges;
 
-// windows_over for each cell from `first`, but not clipped at the last window.
+// As windows_over, for each cell from `first`, but not clipped at the last window.
 INLINE Ranges windows_over_each(const Axis *a, int first) {
     const ivec at = first + lane_numbers();
     if (!a->adaptive) {
@@ -24,11 +27,11 @@ INLINE Ranges windows_over_each(const Axis *a, int first) {
     return over;
 }
 
-#define MOST_OVER (W_ADAPTIVE ? CEIL_DIV(W_OUT, W_SIZE) + 1 : OVERLAP(W))
+#define MOST_OVERLAP (W_ADAPTIVE ? CEIL_DIV(W_OUT, W_SIZE) + 1 : OVERLAP(W))
 
 // Adds the shares of one row of windows to the cells from column `at`, each of which looks up its own.
-INLINE vec take_row(const Plan *p, vec total, vec values, int at, global const cell *y, global const cell *dy,
-                    global const real *weights, coord plane, int wz, int wy) {
+INLINE vec gather_row(const Plan *p, vec total, vec values, int at, global const cell *y, global const cell *dy,
+                      global const real *weights, coord plane, int wz, int wy) {
     const Range columns = windows_over(&p->w, at, at + LANES);
     const Ranges over = windows_over_each(&p->w, at);
     FOR_RANGE(wx, columns, LANES) {
@@ -38,10 +41,10 @@ INLINE vec take_row(const Plan *p, vec total, vec values, int at, global const c
         const vec shares = divided(p, &windows, load_some(dy + from, room)) / weights_from(p, weights, from);
         const vec outputs = selects(p) ? load_some(y + from, room) : 0;
         const ivec start = GREATER(over.start - wx, 0), stop = LESSER(over.stop - wx, LESSER(columns.stop - wx, LANES));
-        UNROLL for (int step = 0; step < LESSER(LESSER(MOST_OVER, W_OUT), LANES); step++) {
+        UNROLL for (int step = 0; step < LESSER(LESSER(MOST_OVERLAP, W_OUT), LANES); step++) {
             ivec takes = start + step < stop;
-            if (selects(p)) takes &= values == looked_up(outputs, start + step);
-            total = takes ? total + looked_up(shares, start + step) : total;
+            if (selects(p)) takes &= values == permute(outputs, start + step);
+            total = takes ? total + permute(shares, start + step) : total;
         }
     }
     return total;
@@ -49,13 +52,13 @@ INLINE vec take_row(const Plan *p, vec total, vec values, int at, global const c
 
 kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
                               global const cell *restrict dy, global const real *restrict weights,
-                              global cell *restrict dx, global int *restrict has_odd) {
+                              global cell *restrict dx, global int *restrict has_special) {
     const Plan p = PLAN;
     const Grid grid = grid_of_cells(&p);
-    Basin basin;
-    Outlet outlet = {&basin};
-    const bool is_level = !selects(&p) && W_OUT == 1 && p.w.origin <= 0 && p.w.origin + W_KERNEL >= p.w.cells;
-    ivec odd = 0;
+    LineBuffer buffer;
+    LineWriter writer = {&buffer};
+    const bool is_uniform = !selects(&p) && W_OUT == 1 && p.w.origin <= 0 && p.w.origin + W_KERNEL >= p.w.cells;
+    ivec special = 0;
     vec totals[CEIL_DIV(TILE_W, LANES)];
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
@@ -67,25 +70,25 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                                      rows.start == known.start && rows.stop == known.stop;
                 const coord offset = cell_offset(&p, tile.plane, z, row, 0);
                 known = rows;
-                aim(&outlet, dx + offset + tile.w.start);
+                seek(&writer, dx + offset + tile.w.start);
                 UNROLL_ROW for (int v = 0; v < CEIL_DIV(TILE_W, LANES); v++) {
                     const int at = tile.w.start + v * LANES;
                     if (at >= tile.w.stop) continue;
                     const coord room = cell_count(&p) - offset - at;
                     const vec values = gradient_reads_x(&p) ? load_some(x + offset + at, room) : 0;
-                    if (!repeats && v > 0 && is_level) totals[v] = totals[0];
+                    if (!repeats && v > 0 && is_uniform) totals[v] = totals[0];
                     else if (!repeats) {
                         vec total = 0;
                         FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row)
-                            total = take_row(&p, total, values, at, y, dy, weights, tile.plane, wz, wy);
+                            total = gather_row(&p, total, values, at, y, dy, weights, tile.plane, wz, wy);
                         totals[v] = total;
                     }
-                    put_cells(&outlet, gradient_of(&p, values, totals[v], &odd), LESSER(tile.w.stop - at, LANES));
+                    put_cells(&writer, gradient_of(&p, values, totals[v], &special), LESSER(tile.w.stop - at, LANES));
                 }
             }
         }
     }
-    flush(&outlet);
-    END_STREAMING();
-    if (any(odd)) *has_odd = 1;
+    flush(&writer);
+    STORE_FENCE();
+    if (any(special)) *has_special = 1;
 }

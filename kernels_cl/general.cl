@@ -2,9 +2,9 @@
 // Small jobs pass the plan as an argument, so one build per dtype serves them all.
 
 // A work item takes REPEAT elements, a work group apart, so that neighbours stay on neighbouring addresses.
-#define FOR_EACH_ELEMENT(offset, count)                                                                \
-    UNROLL for (int turn = 0; turn < REPEAT; turn++)                                                   \
-        for (coord offset = ((coord)get_group_id(0) * REPEAT + turn) * GROUP + get_local_id(0), once = 1; \
+#define FOR_EACH_ELEMENT(offset, count)                                                                   \
+    UNROLL for (int pass = 0; pass < REPEAT; pass++)                                                      \
+        for (coord offset = ((coord)get_group_id(0) * REPEAT + pass) * GROUP + get_local_id(0), once = 1; \
              once && offset < count; once = 0)
 
 INLINE Position window_at(const Plan *p, coord offset) {
@@ -24,8 +24,8 @@ INLINE int tap_place(const Plan *p, const Window *w, int i, int j, int k) {
     return place_of(p, w->d.first + i * p->d.dilation, w->h.first + j * p->h.dilation, w->w.first + k * p->w.dilation);
 }
 
-#define FOR_EACH_TAP(window)                   \
-    for (int i = 0; i < (window)->d.count; i++) \
+#define FOR_EACH_TAP(window)                        \
+    for (int i = 0; i < (window)->d.count; i++)     \
         for (int j = 0; j < (window)->h.count; j++) \
             for (int k = 0; k < (window)->w.count; k++)
 
@@ -37,21 +37,21 @@ INLINE real first_cell(const Plan *p, global const cell *x, Position at, const W
     return needs_first_cell(p) && !is_empty(window) ? cell_of(p, x, at, tap_place(p, window, 0, 0, 0)) : 0;
 }
 
-INLINE Fold pool(const Plan *p, global const cell *x, Position at, const Window *window) {
-    Fold fold = empty_fold(p);
+INLINE Accumulator pool(const Plan *p, global const cell *x, Position at, const Window *window) {
+    Accumulator acc = empty_accumulator(p);
 #if defined(REQUANTISES) && !defined(CELLS_64)
     if (p->scaling == SCALING_DEQUANTISE) {
         float total = 0;
         FOR_EACH_TAP(window) total += p->scale * (cell_of(p, x, at, tap_place(p, window, i, j, k)) - p->input_zero);
-        fold.value = code_of_total(p, window, total);
-        return fold;
+        acc.value = code_of_total(p, window, total);
+        return acc;
     }
 #endif
     FOR_EACH_TAP(window) {
         const int place = tap_place(p, window, i, j, k);
-        fold = append_cell(p, fold, cell_of(p, x, at, place), place);
+        acc = append_cell(p, acc, cell_of(p, x, at, place), place);
     }
-    return finish(p, window, fold, first_cell(p, x, at, window));
+    return finish(p, window, acc, first_cell(p, x, at, window));
 }
 
 kernel void general_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
@@ -60,35 +60,36 @@ kernel void general_forward(Numbers given, global const cell *restrict x, global
     FOR_EACH_ELEMENT(offset, window_count(&p)) {
         const Position at = window_at(&p, offset);
         const Window window = window_around(&p, at);
-        const Fold result = pool(&p, x, at, &window);
+        const Accumulator result = pool(&p, x, at, &window);
         store(y + offset, result.value);
         store_winners(&p, winners, offset, &window, at.plane, at.channel, result);
     }
 }
 
-// Finishes windows that a tuned kernel folded in several parts each, because they were too few to fill the device.
+// Finishes windows that a tuned kernel reduced in several parts each, because they were too few to fill the device.
 kernel void general_merge(Numbers given, global const cell *x, global const real *values, global const int *places,
                           global cell *y, global void *winners, int parts) {
     const Plan p = PLAN;
     FOR_EACH_ELEMENT(offset, window_count(&p)) {
         const Position at = window_at(&p, offset);
         const Window window = window_around(&p, at);
-        Fold fold = empty_fold(&p);
+        Accumulator acc = empty_accumulator(&p);
         for (coord part = offset * parts; part < (offset + 1) * parts; part++)
-            fold = merge(&p, fold, (Fold){values[part], 0, places[part]});
-        fold = finish(&p, &window, fold, first_cell(&p, x, at, &window));
-        store(y + offset, fold.value);
-        store_winners(&p, winners, offset, &window, at.plane, at.channel, fold);
+            acc = merge(&p, acc, (Accumulator){values[part], 0, places[part]});
+        acc = finish(&p, &window, acc, first_cell(&p, x, at, &window));
+        store(y + offset, acc.value);
+        store_winners(&p, winners, offset, &window, at.plane, at.channel, acc);
     }
 }
 
 #ifdef FLOATING
 
-// Backward's first step. For each window: its output, its winner, and the share of dy that each taker gets.
-// `indices` names the winners, or else is null; so is `dy` for a mask.
+// Backward's first step finds each window's output, its winner, and the share of dy that a cell gets from it.
+// `indices` names the winners, or else is null. For a mask, `dy` is null.
 kernel void general_shares(Numbers given, global const cell *restrict x, global const cell *restrict dy,
                            global const long *restrict indices, global real *restrict outputs,
-                           global int *restrict winners, global real *restrict shares, global int *restrict stray) {
+                           global int *restrict winners, global real *restrict shares,
+                           global int *restrict has_bad_index) {
     const Plan p = PLAN;
     FOR_EACH_ELEMENT(offset, window_count(&p)) {
         const Position at = window_at(&p, offset);
@@ -98,10 +99,10 @@ kernel void general_shares(Numbers given, global const cell *restrict x, global 
             ivec is_tap;
             const lvec base = index_base(&p, at.plane, at.channel);
             const Cell named = cell_named(&p, &window, base, indices[offset], &is_tap);
-            if (!is_tap && indices[offset] != -1) *stray = 1;
+            if (!is_tap && indices[offset] != -1) *has_bad_index = 1;
             winners[offset] = is_tap ? place_of(&p, named.z, named.y, named.x) : -1;
         } else if (selects(&p)) {
-            const Fold result = pool(&p, x, at, &window);
+            const Accumulator result = pool(&p, x, at, &window);
             outputs[offset] = result.value;
             winners[offset] = result.place;
             if (p.ties == TIES_SPLIT) {
@@ -117,9 +118,9 @@ kernel void general_shares(Numbers given, global const cell *restrict x, global 
     }
 }
 
-#define FOR_WINDOWS_ON_CELL(p, at)           \
-    FOR_WINDOWS_ON(wz, &(p)->d, (at).z)      \
-        FOR_WINDOWS_ON(wy, &(p)->h, (at).y)  \
+#define FOR_WINDOWS_ON_CELL(p, at)          \
+    FOR_WINDOWS_ON(wz, &(p)->d, (at).z)     \
+        FOR_WINDOWS_ON(wy, &(p)->h, (at).y) \
             FOR_WINDOWS_ON(wx, &(p)->w, (at).x)
 
 // Each cell gathers from the windows on it, in a fixed order, so every run gives the same bits.
@@ -145,7 +146,7 @@ kernel void general_backward(Numbers given, global const cell *restrict x, globa
 
 // Backward from winners at a cost that does not grow with the window: each work item adds up whole planes.
 kernel void general_route(Numbers given, global const int *restrict winners, global const cell *restrict dy,
-                          global cell *restrict dx, global int *stray, global real *restrict scratch) {
+                          global cell *restrict dx, global int *has_bad_index, global real *restrict scratch) {
     const Plan p = PLAN;
     const coord cells = cell_offset(&p, 1, 0, 0, 0), windows = window_offset(&p, 1, 0, 0, 0);
     global real *totals = scratch + get_global_id(0) * cells;
@@ -159,15 +160,15 @@ kernel void general_route(Numbers given, global const int *restrict winners, glo
     }
 }
 
-// Mends what gathering shares cannot get right. A NaN equals no output, so it takes gradient by `winners`; and a slope
-// that is not finite must not spoil the 0 of a cell under no window.
-kernel void general_odd_cells(Numbers given, global const cell *restrict x, global const cell *restrict dy,
-                              global const int *restrict winners, global cell *restrict dx) {
+// Corrects the cells that gathering shares gets wrong. A NaN equals no output, so it takes its gradient by `winners`.
+// A cell under no window has the gradient 0, even if its slope is not finite.
+kernel void general_special_cells(Numbers given, global const cell *restrict x, global const cell *restrict dy,
+                                  global const int *restrict winners, global cell *restrict dx) {
     const Plan p = PLAN;
     FOR_EACH_ELEMENT(offset, cell_count(&p)) {
-        ivec is_odd = 0;
-        gradient_of(&p, load_one(x + offset), 0, &is_odd);
-        if (!is_odd) continue;
+        ivec is_special = 0;
+        gradient_of(&p, load_one(x + offset), 0, &is_special);
+        if (!is_special) continue;
         const Position at = cell_position(&p, offset);
         bool is_covered = false;
         real total = 0;

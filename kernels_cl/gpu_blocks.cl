@@ -1,6 +1,9 @@
-// GPU backward for sliding windows, gathering. A work item owns the cells of DOWN x ACROSS strides, for
-// LANES channels. The block is aligned with the windows, so which of them has a tap on which cell is known
-// at compile time, and each window is read once per item.
+// GPU backward for sliding windows. A work item owns a block of cells, DOWN x ACROSS strides large, for LANES
+// channels, and gathers their gradients in registers.
+//
+// The block is aligned with the windows, so which window has a tap on which cell is known at compile time, and each
+// window is read once per item. In a row with kernel 3 and stride 2, the block of stride n has cells 2n and 2n + 1.
+// Window n has taps on both, and window n - 1 on the first.
 
 #define BLOCK_ROWS (DOWN * H_STRIDE)
 #define BLOCK_COLUMNS (ACROSS * W_STRIDE)
@@ -18,22 +21,24 @@ INLINE bool in_plane(const Plan *p, int y, int x) {
     return ((uint)y < (uint)p->h.cells) & ((uint)x < (uint)p->w.cells);
 }
 
-// The places of a window's winners. Many items read an index, and the one that `checks` vouches for it.
+// The places of a window's winners. Many work items read each index, and only the one that `checks` reports a bad one.
 INLINE ivec winners_at(const Plan *p, global const void *winners, coord offset, bool exists, const Window *window,
-                       coord plane, ivec channel, bool checks, ivec *strays) {
+                       coord plane, ivec channel, bool checks, ivec *bad_indices) {
     if (p->winners == WINNERS_PLACES)
-        return exists ? CONVERT(WHOLE, *(global const stored_ints *)((global const int *)winners + offset)) : (ivec)-1;
+        return exists ? CONVERT(INTEGER, *(global const stored_ints *)((global const int *)winners + offset))
+                      : (ivec)-1;
     const lvec index = exists ? *(global const stored_longs *)((global const long *)winners + offset) : (lvec)-1;
     ivec is_tap;
     const Cell at = cell_named(p, window, index_base(p, plane, channel), index, &is_tap);
-    if (checks) *strays |= (is_tap == 0) & CONVERT(WHOLE, index != -1);
-    if (p->index == INDEX_PLANE && p->unbroken && piece_start(p) == 0) return CONVERT(WHOLE, index);
+    if (checks) *bad_indices |= (is_tap == 0) & CONVERT(INTEGER, index != -1);
+    if (p->index == INDEX_PLANE && p->contiguous && piece_start(p) == 0) return CONVERT(INTEGER, index);
     return is_tap ? (at.z * p->h.cells + at.y) * p->w.cells + at.x : (ivec)-1;
 }
 
-// With winners, cells take by place; without, max and min take by value (ties=all) and sums take all.
-INLINE void gather(const Plan *p, global const cell *x, global const cell *y, global const void *winners,
-                   global const cell *dy, global cell *dx, global int *stray) {
+// A cell takes a window's share if it is the winner. Without winners, it takes that of a max or min whose output it
+// equals (ties=all), and that of every sum.
+INLINE void gather_block(const Plan *p, global const cell *x, global const cell *y, global const void *winners,
+                         global const cell *dy, global cell *dx, global int *has_bad_index) {
     const Position at = position_of(get_global_id(0), p->d.cells, CEIL_DIV(stride_count(&p->h), DOWN),
                                     CEIL_DIV(stride_count(&p->w), ACROSS), CHANNELS / LANES);
     if (at.plane >= p->planes) return;
@@ -45,7 +50,7 @@ INLINE void gather(const Plan *p, global const cell *x, global const cell *y, gl
     const bool by_value = selects(p) && p->winners == WINNERS_NONE;
 
     vec values[BLOCK_ROWS][BLOCK_COLUMNS], totals[BLOCK_ROWS][BLOCK_COLUMNS];
-    ivec strays = 0;
+    ivec bad_indices = 0;
     FOR_EACH_CELL(row, column) {
         const bool reads = by_value && in_plane(p, top + row, left + column);
         values[row][column] = reads ? load(x + start + cell_offset(p, 0, 0, row, column)) : 0;
@@ -62,29 +67,29 @@ INLINE void gather(const Plan *p, global const cell *x, global const cell *y, gl
             const vec output = by_value && exists ? load(y + offset) : (vec)0;
             const ivec winner = p->winners == WINNERS_NONE ? (ivec)0
                 : winners_at(p, winners, offset, exists, &window, at.plane, channel + lane_numbers(),
-                             down >= 0 && across >= 0, &strays) - corner;
+                             down >= 0 && across >= 0, &bad_indices) - corner;
             FOR_EACH_CELL(row, column) if (IS_TAP(H, row - down * H_STRIDE) && IS_TAP(W, column - across * W_STRIDE)) {
                 const ivec takes = by_value     ? values[row][column] == output
                                    : p->winners ? winner == place_of(p, 0, row, column)
-                                                : everywhere(true);
+                                                : mask_of(true);
                 totals[row][column] = takes ? totals[row][column] + share : totals[row][column];
             }
         }
     }
     FOR_EACH_CELL(row, column) if (in_plane(p, top + row, left + column))
         store(dx + start + cell_offset(p, 0, 0, row, column), totals[row][column]);
-    if (any(strays ? (ivec)-1 : (ivec)0)) *stray = 1;
+    if (any(bad_indices ? (ivec)-1 : (ivec)0)) *has_bad_index = 1;
 }
 
 kernel void gpu_blocks_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
                                 global const cell *restrict dy, global const real *restrict weights,
-                                global cell *restrict dx, global int *restrict has_odd) {
+                                global cell *restrict dx, global int *restrict has_special) {
     const Plan p = PLAN;
-    gather(&p, x, y, 0, dy, dx, 0);
+    gather_block(&p, x, y, 0, dy, dx, 0);
 }
 
 kernel void gpu_blocks_route(Numbers given, global const void *restrict winners, global const cell *restrict dy,
-                             global cell *restrict dx, global int *restrict stray) {
+                             global cell *restrict dx, global int *restrict has_bad_index) {
     const Plan p = PLAN;
-    gather(&p, 0, 0, winners, dy, dx, stray);
+    gather_block(&p, 0, 0, winners, dy, dx, has_bad_index);
 }

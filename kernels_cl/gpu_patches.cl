@@ -1,8 +1,11 @@
 // GPU forward for sliding windows. A work item makes a patch of DOWN x ACROSS outputs for LANES channels, and
-// its neighbours the patches beside it, so that their reads and writes coalesce. It reads each cell once and
-// folds each row once, in registers; every loop is unrolled, which keeps many loads in flight.
+// its neighbours make the patches beside it, so that their reads and writes coalesce.
+//
+// It reads each cell under the patch once and reduces each row once, in registers. With a 3 x 3 kernel at stride 1, a
+// patch of 8 x 1 outputs reads 10 rows of 3 cells, where 8 separate windows would read 72 cells. Every loop is
+// unrolled, which keeps many loads in flight.
 
-#define PATCH_CELLS(A, windows) ((windows - 1) * A##_STRIDE + REACH(A))
+#define PATCH_CELLS(A, windows) ((windows - 1) * A##_STRIDE + DILATED_SIZE(A))
 #define FOR_EACH(at, count) UNROLL for (int at = 0; at < (count); at++)
 
 kernel void gpu_patches(Numbers given, global const cell *restrict x, global cell *restrict y,
@@ -16,15 +19,15 @@ kernel void gpu_patches(Numbers given, global const cell *restrict x, global cel
     const Span d = span_of(&p.d, at.z);
     global const cell *plane = x + cell_offset(&p, at.plane, 0, 0, 0) + channel;
 
-    Fold folds[DOWN][ACROSS];
-    FOR_EACH(down, DOWN) FOR_EACH(across, ACROSS) folds[down][across] = empty_fold(&p);
+    Accumulator accs[DOWN][ACROSS];
+    FOR_EACH(down, DOWN) FOR_EACH(across, ACROSS) accs[down][across] = empty_accumulator(&p);
     FOR_EACH(i, D_KERNEL) {
         const int corner = place_of(&p, d.first + i * D_DILATION, top, left);
         global const cell *from = plane + (coord)corner * CHANNELS;
         FOR_EACH(row, PATCH_CELLS(H, DOWN)) {
             const bool row_is_real = (i < d.count) & ((uint)(top + row) < (uint)p.h.cells);
-            Fold parts[ACROSS];
-            FOR_EACH(across, ACROSS) parts[across] = empty_fold(&p);
+            Accumulator parts[ACROSS];
+            FOR_EACH(across, ACROSS) parts[across] = empty_accumulator(&p);
             FOR_EACH(column, PATCH_CELLS(W, ACROSS)) {
                 const bool is_real = row_is_real & ((uint)(left + column) < (uint)p.w.cells);
                 const int step = row * p.w.cells + column;
@@ -33,14 +36,14 @@ kernel void gpu_patches(Numbers given, global const cell *restrict x, global cel
                     parts[across] = append(&p, parts[across], term, (ivec)(is_real ? corner + step : -1));
             }
             FOR_EACH(down, DOWN) FOR_EACH(across, ACROSS) if (IS_TAP(H, row - down * H_STRIDE))
-                folds[down][across] = append_fold(&p, folds[down][across], parts[across]);
+                accs[down][across] = append_accumulator(&p, accs[down][across], parts[across]);
         }
     }
     FOR_EACH(down, DOWN) FOR_EACH(across, ACROSS) {
         const int wy = at.y * DOWN + down, wx = at.x * ACROSS + across;
         const Span h = span_of(&p.h, wy), w = span_of(&p.w, wx);
         const Window window = window_of(d, h, w);
-        const Fold result = finish(&p, &window, folds[down][across], first_cell_of(&p, plane, d, h, w));
+        const Accumulator result = finish(&p, &window, accs[down][across], first_cell_of(&p, plane, d, h, w));
         const coord offset = window_offset(&p, at.plane, at.z, wy, wx) + channel;
         if (wy < p.h.windows && wx < p.w.windows) {
             store(y + offset, result.value);

@@ -1,4 +1,4 @@
-// Between the places that kernels work with and the user's index conventions.
+// Converts between the places that kernels work with and the user's index conventions.
 
 typedef struct { ivec z, y, x; } Cell;
 
@@ -34,7 +34,7 @@ INLINE lvec index_base_in(const Plan *p, lvec plane, lvec in_sample, ivec channe
     return (lvec)0;
 }
 
-// For a plane of the piece.
+// As index_base_in, for a plane that is counted from the piece's first.
 INLINE lvec index_base(const Plan *p, coord plane, ivec channel) {
     const long number = p->first_plane + plane;
     return index_base_in(p, (lvec)number, (lvec)(number % p->planes_per_sample), channel);
@@ -55,24 +55,24 @@ INLINE lvec index_of(const Plan *p, const Window *w, lvec base, ivec place) {
         index = (CONVERT(long, at.x) + p->w.first_cell) * p->h.size + CONVERT(long, at.y) + p->h.first_cell;
         index = base + index * p->d.size + CONVERT(long, at.z) + p->d.first_cell;
     } else {
-        if (!p->unbroken)
+        if (!p->contiguous)
             index = (CONVERT(long, at.z) * p->h.size + CONVERT(long, at.y)) * p->w.size + CONVERT(long, at.x);
         index = base + (piece_start(p) + index) * index_step(p);
     }
     return CONVERT(long, place) < 0 ? (lvec)-1 : index;
 }
 
-INLINE void store_winners(const Plan *p, global void *winners, coord offset, const Window *w, coord plane,
-                          ivec channel, Fold result) {
+INLINE void store_winners(const Plan *p, global void *winners, coord offset, const Window *w, coord plane, ivec channel,
+                          Accumulator result) {
     const ivec place = result.place;
     const lvec base = index_base(p, plane, channel);
-    if (p->winners == WINNERS_WEIGHTS) *(global stored_reals *)((global real *)winners + offset) = result.aside;
+    if (p->winners == WINNERS_WEIGHTS) *(global stored_reals *)((global real *)winners + offset) = result.aux;
     if (p->winners == WINNERS_PLACES) *(global stored_ints *)((global int *)winners + offset) = CONVERT(int, place);
     if (p->winners == WINNERS_INDICES)
         *(global stored_longs *)((global long *)winners + offset) = index_of(p, w, base, place);
 }
 
-// A kernel that folds windows in parts is given general_merge's inputs in place of `y` and `winners`.
+// A kernel that reduces windows in parts is given general_merge's inputs in place of `y` and `winners`.
 INLINE void store_part(global void *values, global void *places, coord part, real value, int place) {
     ((global real *)values)[part] = value;
     ((global int *)places)[part] = place;
@@ -80,7 +80,7 @@ INLINE void store_part(global void *values, global void *places, coord part, rea
 
 // Indices come from users: anything out of range becomes -1 before it is narrowed or multiplied.
 INLINE ivec within(lvec number, long stop) {
-    return CONVERT(WHOLE, AS(ulong, number) < (ulong)stop ? number : (lvec)-1);
+    return CONVERT(INTEGER, AS(ulong, number) < (ulong)stop ? number : (lvec)-1);
 }
 
 INLINE ivec on_span(const Axis *a, const Spans *s, ivec at) {
@@ -103,10 +103,10 @@ INLINE Cell cell_named(const Plan *p, const Window *w, lvec base, lvec index, iv
     if (index_step(p) > 1) place = place % index_step(p) == 0 ? place / index_step(p) : (lvec)-1;
     if (p->index == INDEX_COLUMN) place = from_columns(p, place);
     Cell at;
-    if (p->unbroken) {
+    if (p->contiguous) {
         const lvec held = place - piece_start(p);
-        at = cell_at(p, CONVERT(WHOLE, held) & INT_MAX);  // not waiting for the check
-        *is_tap = CONVERT(WHOLE, AS(ulong, held) < (ulong)p->d.cells * p->h.cells * p->w.cells);
+        at = cell_at(p, CONVERT(INTEGER, held) & INT_MAX);  // The mask keeps this safe before the check below.
+        *is_tap = CONVERT(INTEGER, AS(ulong, held) < (ulong)p->d.cells * p->h.cells * p->w.cells);
     } else {
         const lvec row = place / p->w.size;
         at = (Cell){within(row / p->h.size - p->d.first_cell, p->d.cells),

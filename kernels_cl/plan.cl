@@ -5,8 +5,9 @@
 // which specialises the program, or as an entry of the kernel's argument `given`.
 // It also defines a number for each kind and each choice of a rule: KIND_MAX, TIES_LAST and so on.
 //
-// WINNERS says how winners travel: not at all, as int places in the piece's plane, or as the user's long indices.
-// In their stead, a window can have a real weight for backward: see weight_of.
+// A place is a cell's row-major number in its plane of the piece, and a winner is the cell that a max or min picks.
+// WINNERS says what forward stores beside each output, and backward reads: nothing, the winner's place as an int, the
+// user's index for it as a long, or a weight (see weight_of in rules.cl).
 
 typedef struct { long number[NUMBERS]; } Numbers;
 
@@ -15,7 +16,7 @@ typedef struct {
     int kernel_size, stride, dilation;
     coord origin;        // the first tap of window 0
     coord padding_end;   // one past the padding
-    coord rim_end, rim_start;  // windows before the one and from the other are on the rim
+    coord rim_end, rim_start;  // windows before rim_end and from rim_start on are on the rim
     bool adaptive;
     long size, out, first_cell, first_window;  // the whole axis, and where this piece lies on it
 } Axis;
@@ -29,34 +30,34 @@ typedef struct {
     int fixed_divisor;  // or 0
     bool long_sums;     // windows are large enough for plain summation to lose digits
     bool overhangs;     // some window reaches past the padding
-    bool unbroken;      // the piece is one stretch of each plane
+    bool contiguous;    // the piece's cells have no gaps between them in each plane
     real power;
     bool clamps;
     real low, high;     // the clamp, or the type's range
     real input_zero, output_zero;
     float scale, output_scale;
     long ratio_top, ratio_bottom;  // scale / output_scale
-    int sum_bits;       // that an integer sum can need
+    int sum_bits;       // the most bits that an integer sum needs
 } Plan;
 
-#define AXIS(A)                                                                                      \
-    {A##_CELLS, A##_WINDOWS, A##_KERNEL, A##_STRIDE, A##_DILATION, A##_ORIGIN, A##_PADDING_END,      \
+#define AXIS(A)                                                                                 \
+    {A##_CELLS, A##_WINDOWS, A##_KERNEL, A##_STRIDE, A##_DILATION, A##_ORIGIN, A##_PADDING_END, \
      A##_RIM_END, A##_RIM_START, A##_ADAPTIVE, A##_SIZE, A##_OUT, A##_FIRST_CELL, A##_FIRST_WINDOW}
 #ifdef FLOATING
-#define REAL_OF(bits) JOIN(as_, REAL)((WHOLE)bits)
+#define REAL_OF(bits) JOIN(as_, REAL)((INTEGER)bits)
 #else
 #define REAL_OF(bits) (real)(bits)
 #endif
 #define PLAN                                                                                         \
     {AXIS(D), AXIS(H), AXIS(W), PLANES, CHANNELS, FIRST_PLANE, PLANES_PER_SAMPLE, KIND, RULE_VALUES, \
-     WINNERS, FIXED_DIVISOR, LONG_SUMS, OVERHANGS, UNBROKEN, REAL_OF(POWER_BITS), CLAMPS,            \
-     REAL_OF(LOW_BITS), REAL_OF(HIGH_BITS), INPUT_ZERO, OUTPUT_ZERO, as_float((int)SCALE_BITS),     \
+     WINNERS, FIXED_DIVISOR, LONG_SUMS, OVERHANGS, CONTIGUOUS, REAL_OF(POWER_BITS), CLAMPS,          \
+     REAL_OF(LOW_BITS), REAL_OF(HIGH_BITS), INPUT_ZERO, OUTPUT_ZERO, as_float((int)SCALE_BITS),      \
      as_float((int)OUTPUT_SCALE_BITS), RATIO_TOP, RATIO_BOTTOM, SUM_BITS}
 
 INLINE bool selects(const Plan *p) { return p->kind == KIND_MAX || p->kind == KIND_MIN; }
 INLINE bool one_winner(const Plan *p) { return p->ties != TIES_ALL && p->ties != TIES_SPLIT; }
 INLINE bool gradient_reads_x(const Plan *p) { return selects(p) || p->kind == KIND_LP; }
-INLINE coord reach(const Axis *a) { return (coord)(a->kernel_size - 1) * a->dilation + 1; }
+INLINE coord dilated_size(const Axis *a) { return (coord)(a->kernel_size - 1) * a->dilation + 1; }
 
 INLINE int place_of(const Plan *p, int z, int y, int x) { return (z * p->h.cells + y) * p->w.cells + x; }
 INLINE coord cell_offset(const Plan *p, coord plane, int z, int y, int x) {
@@ -89,7 +90,7 @@ INLINE Span span_of(const Axis *a, int window) {
 }
 
 INLINE Spans in_every_lane(Span s) {
-    return (Spans){(ivec)s.first, (ivec)s.count, (ivec)s.padded, (ivec)s.taps, everywhere(s.on_rim)};
+    return (Spans){(ivec)s.first, (ivec)s.count, (ivec)s.padded, (ivec)s.taps, mask_of(s.on_rim)};
 }
 
 typedef struct { Spans d, h, w; } Window;
@@ -99,6 +100,11 @@ INLINE Window window_of(Span d, Span h, Span w) {
 }
 
 typedef struct { int start, stop; } Range;
+#define FOR_RANGE(at, range, step) for (int at = (range).start; at < (range).stop; at += (step))
+
+typedef struct { int depth, height, width; } Grid;
+INLINE Grid grid_of_windows(const Plan *p) { return (Grid){p->d.windows, p->h.windows, p->w.windows}; }
+INLINE Grid grid_of_cells(const Plan *p) { return (Grid){p->d.cells, p->h.cells, p->w.cells}; }
 
 // The windows that reach over some of the cells from `start` to before `stop`.
 INLINE Range windows_over(const Axis *a, int start, int stop) {
@@ -107,7 +113,7 @@ INLINE Range windows_over(const Axis *a, int start, int stop) {
         const long end = CEIL_DIV((a->first_cell + stop) * a->out, a->size) - a->first_window;
         return (Range){GREATER(first, 0), LESSER(end, a->windows)};
     }
-    const coord first = CEIL_DIV(GREATER(start - a->origin - reach(a) + 1, 0), a->stride);
+    const coord first = CEIL_DIV(GREATER(start - a->origin - dilated_size(a) + 1, 0), a->stride);
     const coord end = CEIL_DIV(GREATER(stop - a->origin, 0), a->stride);
     return (Range){LESSER(first, a->windows), LESSER(end, a->windows)};
 }
@@ -117,18 +123,18 @@ INLINE bool has_tap(const Axis *a, int window, int at) {
     return a->dilation == 1 || (at - a->origin - (coord)window * a->stride) % a->dilation == 0;
 }
 
-// As constants, for axis A (D, H or W) of a specialised program: the cells that a window reaches over, the most
+// These are constants for axis A (D, H or W) of a specialised program: the cells that a window reaches over, the most
 // windows over one cell, and whether a cell at some distance from a window's start is a tap.
-#define REACH(A) ((A##_KERNEL - 1) * A##_DILATION + 1)
-#define OVERLAP(A) CEIL_DIV(REACH(A), A##_STRIDE)
+#define DILATED_SIZE(A) ((A##_KERNEL - 1) * A##_DILATION + 1)
+#define OVERLAP(A) CEIL_DIV(DILATED_SIZE(A), A##_STRIDE)
 #define IS_TAP(A, tap) ((tap) >= 0 && (tap) % A##_DILATION == 0 && (tap) / A##_DILATION < A##_KERNEL)
 
 // The most windows that reach over one cell. As a loop's bound it lets specialised programs unroll.
 INLINE int overlap(const Axis *a) {
-    return LESSER(a->adaptive ? CEIL_DIV(a->out, a->size) + 1 : CEIL_DIV(reach(a), a->stride), a->windows);
+    return LESSER(a->adaptive ? CEIL_DIV(a->out, a->size) + 1 : CEIL_DIV(dilated_size(a), a->stride), a->windows);
 }
 
-#define FOR_WINDOWS_ON(window, a, at)                                                                 \
+#define FOR_WINDOWS_ON(window, a, at)                                                                      \
     for (int window = windows_over(a, at, at + 1).start, to_go = overlap(a); to_go > 0; window++, to_go--) \
         if (window < windows_over(a, at, at + 1).stop && has_tap(a, window, at))
 

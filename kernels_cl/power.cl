@@ -14,7 +14,7 @@ enum { MANTISSA = 23, BIAS = 127, LOG_TERMS = 5, EXP_TERMS = 7 };
 
 INLINE vec two_to(ivec exponent) { return AS(REAL, (exponent + BIAS) << MANTISSA); }
 
-// For a size between the square roots of 1/2 and 2, by the series of atanh.
+// Sums the series of atanh. The size must lie between the square roots of 1/2 and 2.
 INLINE vec log2_near_one(vec size) {
     const vec ratio = (size - 1) / (size + 1);
     vec sum = 0;
@@ -33,14 +33,14 @@ INLINE vec exp2_near_zero(vec exponent) {
 
 // The base's exponent times the power is kept exact, so the error is that of about `power` + 2 roundings at any scale.
 INLINE vec power_of_size(vec size, real power) {
-    const ivec is_tiny = size < two_to((ivec)(1 - BIAS)), edge = AS(WHOLE, (vec)SQRT_HALF);
-    const ivec bits = AS(WHOLE, is_tiny ? size * two_to((ivec)MANTISSA) : size) - edge;
+    const ivec is_tiny = size < two_to((ivec)(1 - BIAS)), edge = AS(INTEGER, (vec)SQRT_HALF);
+    const ivec bits = AS(INTEGER, is_tiny ? size * two_to((ivec)MANTISSA) : size) - edge;
     const vec exponent = CONVERT(REAL, (bits >> MANTISSA) - (is_tiny & MANTISSA));
-    const vec fraction = log2_near_one(AS(REAL, (bits & (((WHOLE)1 << MANTISSA) - 1)) + edge));
+    const vec fraction = log2_near_one(AS(REAL, (bits & (((INTEGER)1 << MANTISSA) - 1)) + edge));
     const vec most = power * exponent, roughly = fma((vec)power, fraction, most), far = 2 * (BIAS - 1);
     const vec rounder = 3 * two_to((ivec)(MANTISSA - 1)), whole = roughly + rounder - rounder;
     const vec rest = fma((vec)power, fraction, most - whole) + fma((vec)power, exponent, -most);
-    const ivec steps = AS(WHOLE, roughly + rounder) - AS(WHOLE, rounder);
+    const ivec steps = AS(INTEGER, roughly + rounder) - AS(INTEGER, rounder);
     const vec result = exp2_near_zero(rest) * two_to(steps >> 1) * two_to(steps - (steps >> 1));
     const vec bounded = roughly > far ? (vec)INFINITY : roughly < -far ? (vec)0 : result;
     return (size > 0) & (size < INFINITY) ? bounded : size;

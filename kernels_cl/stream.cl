@@ -5,22 +5,22 @@
 
 typedef uint16 words __attribute__((aligned(1)));
 
-// A work item walks its own stretch of both, `reads` and `writes` vectors in turn.
-kernel void cpu_stream(global const words *restrict input, global words *restrict output, long inputs,
-                       long outputs, long reads, long writes) {
+// A work item walks its own segment of both, `reads` and `writes` vectors in turn.
+kernel void cpu_stream(global const words *restrict input, global words *restrict output, long inputs, long outputs,
+                       long reads, long writes) {
     const long item = get_global_id(0), items = get_global_size(0);
     long read = inputs * item / items, written = outputs * item / items;
     const long read_stop = inputs * (item + 1) / items, write_stop = outputs * (item + 1) / items;
     words seen = 0;
     while (read < read_stop || written < write_stop) {
         for (const long stop = min(read + reads, read_stop); read < stop; read++) {
-            FETCH_AHEAD(input + read, 1);
+            PREFETCH_AHEAD(input + read, 1);
             seen |= input[read];
         }
         for (const long stop = min(written + writes, write_stop); written < stop; written++)
             STORE_ALIGNED(uint16, output + written, seen);
     }
-    END_STREAMING();
+    STORE_FENCE();
     if (seen.s0 == 0x5EED && seen.s1 == 0x5EED) output[0] = seen;
 }
 
@@ -29,16 +29,16 @@ kernel void cpu_stream(global const words *restrict input, global words *restric
 typedef uint4 words;
 
 // A work group takes `reads` and `writes` rounds of neighbouring vectors.
-kernel void gpu_stream(global const words *restrict input, global words *restrict output, long inputs,
-                       long outputs, long reads, long writes) {
+kernel void gpu_stream(global const words *restrict input, global words *restrict output, long inputs, long outputs,
+                       long reads, long writes) {
     const long group = get_group_id(0), size = get_local_size(0), item = get_local_id(0);
     words seen = 0;
-    for (long turn = 0; turn < reads; turn++) {
-        const long at = (group * reads + turn) * size + item;
+    for (long pass = 0; pass < reads; pass++) {
+        const long at = (group * reads + pass) * size + item;
         if (at < inputs) seen |= input[at];
     }
-    for (long turn = 0; turn < writes; turn++) {
-        const long at = (group * writes + turn) * size + item;
+    for (long pass = 0; pass < writes; pass++) {
+        const long at = (group * writes + pass) * size + item;
         if (at < outputs) output[at] = seen;
     }
     if (seen.s0 == 0x5EED && seen.s1 == 0x5EED) output[0] = seen;

@@ -6,10 +6,10 @@ kernel void transpose(global const CELL *restrict x, global CELL *restrict resul
                       long columns) {
     const long down = rows < 16 ? rows : columns < 16 ? 1024 : 64, across = rows < 16 ? 1024 : 16;
     const long bands = (rows + down - 1) / down, blocks = (columns + across - 1) / across;
-    const long turns = planes * bands * blocks, item = get_global_id(0), items = get_global_size(0);
-    for (long turn = turns * item / items; turn < turns * (item + 1) / items; turn++) {
-        const long plane = turn / blocks / bands * rows * columns;
-        const long top = turn / blocks % bands * down, left = turn % blocks * across;
+    const long all_blocks = planes * bands * blocks, item = get_global_id(0), items = get_global_size(0);
+    for (long block = all_blocks * item / items; block < all_blocks * (item + 1) / items; block++) {
+        const long plane = block / blocks / bands * rows * columns;
+        const long top = block / blocks % bands * down, left = block % blocks * across;
         const long bottom = LESSER(top + down, rows), right = LESSER(left + across, columns);
         if (rows < 16)
             for (long row = top; row < bottom; row++)

@@ -3,7 +3,7 @@
 //
 // The host defines:
 //   CELL     the type in memory (ushort for float16 and bfloat16, with FLOAT16 or BFLOAT16 set)
-//   REAL     the type computed in, and WHOLE, the signed integer of its width but at least an int
+//   REAL     the type computed in, and INTEGER, the signed integer of its width but at least an int
 //   SIGNED_REAL  the signed integer of exactly its width
 //   CELL_BYTES and REAL_BYTES  their sizes
 //   COORD    int where every offset and coordinate is known to fit, else long
@@ -26,7 +26,7 @@
 #else
 #define WIDE(name) JOIN(name, LANES)
 #endif
-#if LANES > 16  // past OpenCL's own vectors, for narrow integers: a Clang extension
+#if LANES > 16  // Narrow integers need longer vectors than OpenCL has. Clang provides them.
 #define VECTOR_OF(type) typedef type WIDE(type) __attribute__((ext_vector_type(LANES)));
 VECTOR_OF(char) VECTOR_OF(uchar) VECTOR_OF(short) VECTOR_OF(ushort) VECTOR_OF(int) VECTOR_OF(uint)
 VECTOR_OF(long) VECTOR_OF(ulong) VECTOR_OF(float)
@@ -37,9 +37,10 @@ VECTOR_OF(long) VECTOR_OF(ulong) VECTOR_OF(float)
 #define AS(type, value) JOIN(as_, WIDE(type))(value)
 #endif
 
-// Comparing vecs gives a mask of their own width, which may be less than an ivec's. These go from and to that.
-#define TRUTH(comparison) CONVERT(WHOLE, comparison)
-#define PICK(condition, a, b) (CONVERT(SIGNED_REAL, condition) ? (a) : (b))
+// Comparing vecs gives a mask of their own width, which may be narrower than an ivec. WIDEN_MASK makes an ivec of such
+// a mask, and SELECT chooses between two vecs by an ivec.
+#define WIDEN_MASK(comparison) CONVERT(INTEGER, comparison)
+#define SELECT(condition, a, b) (CONVERT(SIGNED_REAL, condition) ? (a) : (b))
 
 typedef CELL cell;
 typedef REAL real;
@@ -47,7 +48,7 @@ typedef COORD coord;
 typedef JOIN(u, COORD) ucoord;
 typedef WIDE(CELL) cells;
 typedef WIDE(REAL) vec;
-typedef WIDE(WHOLE) ivec;
+typedef WIDE(INTEGER) ivec;
 typedef WIDE(long) lvec;
 
 // Under-aligned vector types are a Clang extension, and up to three times as fast as vloadn on PoCL.
@@ -70,7 +71,7 @@ typedef __fp16 halves __attribute__((ext_vector_type(LANES)));
 INLINE vec widen(cells bits) {
     vec value = __builtin_convertvector(__builtin_astype(bits, halves), vec);
 #if LANES <= 8 || defined(__AVX512F__)
-    __asm__("" : "+v"(value));  // or the compiler compares and shuffles the halves themselves, one by one
+    __asm__("" : "+v"(value));  // Else the compiler compares and shuffles the halves themselves, one by one.
 #endif
     return value;
 }
@@ -105,7 +106,7 @@ INLINE cells narrow(vec value) { return CONVERT(CELL, value); }
 INLINE vec load(global const cell *from) { return widen(*(global const stored_cells *)from); }
 INLINE void store(global cell *to, vec value) { *(global stored_cells *)to = narrow(value); }
 
-// f(0, argument), f(1, argument) and so on.
+// Expands to f(0, argument), f(1, argument) and so on, once for each lane.
 #define EACH_LANE(f, argument) JOIN(LANES_, LANES)(f, 0, argument)
 #define LANES_1(f, n, a) f(n, a)
 #define LANES_2(f, n, a) LANES_1(f, n, a), LANES_1(f, n + 1, a)
@@ -118,23 +119,24 @@ INLINE void store(global cell *to, vec value) { *(global stored_cells *)to = nar
 #define PLUS(a, b) (a + b)
 INLINE ivec lane_numbers(void) { return (ivec)(EACH_LANE(PLUS, 0)); }
 
-// Of numbers from 0 to `most`; others give anything. Vector units cannot divide integers, but small ones fit a float.
+// Divides numbers from 0 to `most`; any other gives garbage. Vector units cannot divide integers, but small ones can
+// be multiplied by a reciprocal instead.
 INLINE ivec quotient(ivec number, int by, long most) {
 #if LANES > 1
     const int shift = 64 - clz(most * by);
     if (by & (by - 1) && most < 1 << 15)
-        return CONVERT(WHOLE, CONVERT(uint, number) * (uint)(((1L << shift) + by - 1) / by) >> shift);
+        return CONVERT(INTEGER, CONVERT(uint, number) * (uint)(((1L << shift) + by - 1) / by) >> shift);
     if (by & (by - 1) && most < 1 << 21)
-        return CONVERT(WHOLE, CONVERT(int, (CONVERT(float, CONVERT(int, number)) + 0.5f) * (1.0f / by)));
+        return CONVERT(INTEGER, CONVERT(int, (CONVERT(float, CONVERT(int, number)) + 0.5f) * (1.0f / by)));
 #endif
-    return CONVERT(WHOLE, CONVERT(uint, number) / (uint)by);
+    return CONVERT(INTEGER, CONVERT(uint, number) / (uint)by);
 }
 
 // Whether 0 <= number < stop, for a stop that is not negative.
-INLINE ivec is_below(ivec number, ivec stop) { return AS(JOIN(u, WHOLE), number) < AS(JOIN(u, WHOLE), stop); }
+INLINE ivec is_below(ivec number, ivec stop) { return AS(JOIN(u, INTEGER), number) < AS(JOIN(u, INTEGER), stop); }
 
 // A scalar condition as a mask, which is true with all bits set.
-INLINE ivec everywhere(bool condition) { return (ivec)(condition ? -1 : 0); }
+INLINE ivec mask_of(bool condition) { return (ivec)(condition ? -1 : 0); }
 
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))

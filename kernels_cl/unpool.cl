@@ -1,5 +1,6 @@
 // Unpooling, for any shape. A work item owns `planes` planes and walks their outputs in order, so the last write wins.
-// It raises one flag for an index that names no cell, and the other for one that names a cell of another work item.
+// It sets `has_bad_index` for an index that names no cell, and `crosses_planes` for one that names a cell of another
+// work item; the host then runs it again with one work item.
 
 // Where in the tensor the cell lies that an index names, or -1.
 INLINE long target_of(const Plan *p, long index, long plane, long pixel, int channel) {
@@ -21,7 +22,8 @@ INLINE long target_of(const Plan *p, long index, long plane, long pixel, int cha
 }
 
 kernel void general_unpool(Numbers given, global const cell *restrict y, global const long *restrict indices,
-                           global cell *restrict x, global int *stray, global int *trespass, long planes) {
+                           global cell *restrict x, global int *has_bad_index, global int *crosses_planes,
+                           long planes) {
     const Plan p = PLAN;
     const long first = get_global_id(0) * planes, pixels = (long)p.d.windows * p.h.windows * p.w.windows;
     const long start = cell_offset(&p, first, 0, 0, 0), stop = cell_offset(&p, first + planes, 0, 0, 0);
@@ -32,6 +34,6 @@ kernel void general_unpool(Numbers given, global const cell *restrict y, global 
             for (int channel = 0; channel < p.channels; channel++, offset++) {
                 const long target = target_of(&p, indices[offset], plane, pixel, channel);
                 if (target >= start && target < stop) x[target] = y[offset];
-                else if (indices[offset] != -1) *(target < 0 ? stray : trespass) = 1;
+                else if (indices[offset] != -1) *(target < 0 ? has_bad_index : crosses_planes) = 1;
             }
 }

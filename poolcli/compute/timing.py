@@ -64,7 +64,7 @@ def _random(shape: Shape, dtype: DType) -> Array:
 
 
 def medians(run: Callable[[], None], kernel_clock: Callable[[], float], repeat: int) -> tuple[float, float]:
-    """Seconds on the wall and in kernels."""
+    """The median seconds of `repeat` warm runs: on the wall clock, and on `kernel_clock`."""
     for _ in range(2):  # a repeated job gets its own kernels
         run()
     wall, kernels = [], []

@@ -18,7 +18,7 @@ _LEAST_BYTES = 2**20  # below which NumPy's own copy is as quick
 def forward(job: Job, x: Source, y: ArraySink, indices: ArraySink | None) -> None:
     """Pools such an array as it is stored and transposes the results, which are mostly smaller."""
     plan, stored = job.plan, _as_stored(job.plan, x)
-    if stored is None or (indices and plan.rules.index in ("sample", "stored")):  # these count as the view lies
+    if stored is None or (indices and plan.rules.index in ("sample", "stored")):  # These indices depend on the layout.
         job.forward(_packed(plan, x, job.backend), y, indices)
         return
     other, sinks = _in_other_layout(plan), [y, indices] if indices else [y]
@@ -40,7 +40,7 @@ def backward(job: Job, x: Source, gradient: Gradient, dx: ArraySink) -> None:
 
 
 def _packed(plan: Plan, tensor: Source, backend: Backend) -> Source:
-    """A copy in the plan's layout of such an array; any other as it is."""
+    """Copies such an array into the plan's layout, and leaves any other as it is."""
     if (stored := _as_stored(plan, tensor)) is None:
         return tensor
     copy = memory.empty(tensor.shape, stored.dtype)
@@ -49,6 +49,7 @@ def _packed(plan: Plan, tensor: Source, backend: Backend) -> Source:
 
 
 def _as_stored(plan: Plan, tensor: Source) -> Array | None:
+    """The tensor as a contiguous array in the other layout, if it is a large view of one."""
     array, first = tensor.array, -len(plan.axes) - 1
     if array.flags.c_contiguous or array.nbytes < _LEAST_BYTES or array.ndim < -first or array.dtype != tensor.dtype:
         return None

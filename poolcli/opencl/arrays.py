@@ -13,8 +13,8 @@ from poolcli.opencl.selection import open_context
 DeviceArray: TypeAlias = Any  # a pyopencl.array.Array, whose annotations differ from release to release
 
 
-class Place:
-    """Where `like` lies. New arrays get its queue and its allocator."""
+class DeviceMemory:
+    """Makes and moves arrays on the device where `like` lies. New arrays get its queue and its allocator."""
 
     def __init__(self, like: DeviceArray) -> None:
         self._like = like
@@ -42,7 +42,7 @@ class Place:
         return values
 
     def readable(self, array: DeviceArray, name: str) -> DeviceArray:
-        """At the start of a buffer, once all that was queued for it has run."""
+        """The array, or a copy if it does not start its buffer, once all that was queued for it has run."""
         self.await_dense(array, name)
         return self.copy(array, self.new(array.shape, array.dtype)) if array.offset else array
 
@@ -60,3 +60,6 @@ class Place:
             offsets = {"src_offset": source.offset, "dst_offset": target.offset, "byte_count": source.nbytes}
             cl.enqueue_copy(self._queue, target.base_data, source.base_data, **offsets).wait()
         return target
+
+
+Place = DeviceMemory

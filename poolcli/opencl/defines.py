@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from poolcli.core.dtypes import ElementType
 from poolcli.core.plan import Plan
 from poolcli.core.rules import CHOICES, KINDS, RULES
 
@@ -26,7 +27,7 @@ def enums() -> dict[str, str | int]:
 
 
 def largest_sum(plan: Plan) -> int:
-    """Of an integer average's window, with or without its zero point."""
+    """Bounds the sum of an integer average's window, with or without its zero point."""
     return int(plan.element.largest - plan.element.lowest) * plan.taps
 
 
@@ -37,8 +38,9 @@ def real_bytes(plan: Plan) -> int:
 
 def quantisation(plan: Plan) -> dict[str, int]:
     """The numbers of requantise.cl, and the clamp. Floats travel as their bits."""
-    given, (zero_point, output_zero_point) = plan.quantisation, plan.zero_points
-    kind = "f" if plan.element.is_float else "i" if plan.element.lowest else "u"
+    given = plan.quantisation
+    zero_point, output_zero_point = plan.zero_points if plan.requantises else (0, 0)
+    kind = "f" if plan.element.is_float else plan.element.dtype.kind
     low, high = np.array(plan.bounds, f"{kind}{real_bytes(plan)}").view(f"i{real_bytes(plan)}").tolist()
     scales = (given.scale, given.output_scale) if plan.requantises and plan.rules.scales_in_floats else (1, 1)
     scale, output_scale = np.array(scales, np.float32).view(np.int32).tolist()
@@ -46,8 +48,8 @@ def quantisation(plan: Plan) -> dict[str, int]:
         "CLAMPS": int(plan.clamp is not None),
         "LOW_BITS": low,
         "HIGH_BITS": high,
-        "INPUT_ZERO": zero_point * plan.requantises,
-        "OUTPUT_ZERO": output_zero_point * plan.requantises,
+        "INPUT_ZERO": zero_point,
+        "OUTPUT_ZERO": output_zero_point,
         "SCALE_BITS": scale,
         "OUTPUT_SCALE_BITS": output_scale,
         "RATIO_TOP": given.ratio.numerator,
@@ -61,7 +63,7 @@ def dequantises(plan: Plan) -> bool:
 
 
 def compact_bytes(plan: Plan) -> int:
-    """The same, where only values are folded: integers then need no more than their cells or their sums do."""
+    """As real_bytes, for a kernel that keeps no winners: integers then need only the size of their cells or sums."""
     if plan.element.is_float or (plan.requantises and largest_sum(plan) >= 2**15) or dequantises(plan):
         return real_bytes(plan)
     return 2 if plan.requantises else plan.element.size
@@ -69,34 +71,55 @@ def compact_bytes(plan: Plan) -> int:
 
 def types(plan: Plan, compact: bool = False) -> dict[str, str | int]:
     """The names that types.cl and rules.cl expect."""
-    element, whole = plan.element, _C_INTEGERS[real_bytes(plan)]
-    folded_bytes = compact_bytes(plan) if compact else real_bytes(plan)
-    folded, sizes = _C_INTEGERS[folded_bytes], {"CELL_BYTES": element.size, "REAL_BYTES": folded_bytes}
-    if not element.is_float:
-        sign = "" if element.lowest else "u"
-        lowest, highest = f"(-{element.largest}L - 1)" if element.lowest else 0, f"{element.largest}UL"
-        defines: dict[str, str | int] = {"CELL": sign + _C_INTEGERS[element.size], "REAL": sign + folded}
-        if plan.requantises:  # sums less their zero point have a sign
-            defines |= {"REQUANTISES": 1} | ({"CELLS_64": 1} if element.size == 8 else {"REAL": folded})
-        defines |= {"SHORT_SUMS": 1} if plan.requantises and folded == "short" else {}
-        defines |= {"DEQUANTISES": 1, "REAL": "float"} if compact and dequantises(plan) else {}
-        defines |= {"LOWEST": lowest, "LOWEST_FINITE": lowest, "HIGHEST": highest, "HIGHEST_FINITE": highest}
-        return defines | {"WHOLE": whole, "SIGNED_REAL": folded, **sizes}
-    real = "double" if element.size == 8 else "float"
-    largest = element.largest.hex() + "f" * (real == "float")
+    size = compact_bytes(plan) if compact else real_bytes(plan)
+    common: dict[str, str | int] = {
+        "CELL_BYTES": plan.element.size,
+        "REAL_BYTES": size,
+        "INTEGER": _C_INTEGERS[real_bytes(plan)],
+        "SIGNED_REAL": _C_INTEGERS[size],
+    }
+    return common | (_float_types(plan.element) if plan.element.is_float else _integer_types(plan, size, compact))
+
+
+def _float_types(element: ElementType) -> dict[str, str | int]:
+    real, suffix = ("double", "") if element.size == 8 else ("float", "f")
+    largest = element.largest.hex() + suffix
     return {
-        **sizes,
         "FLOATING": 1,
         element.name.upper(): 1,
         "CELL": "ushort" if element.size == 2 else real,
         "REAL": real,
-        "WHOLE": whole,
-        "SIGNED_REAL": whole,
         "LOWEST": "(-INFINITY)",
         "LOWEST_FINITE": f"(-{largest})",
         "HIGHEST": "INFINITY",
         "HIGHEST_FINITE": largest,
     }
+
+
+def _integer_types(plan: Plan, size: int, compact: bool) -> dict[str, str | int]:
+    element, signed_real = plan.element, _C_INTEGERS[size]
+    sign = "" if element.lowest else "u"
+    lowest, highest = f"(-{element.largest}L - 1)" if element.lowest else "0", f"{element.largest}UL"
+    defines: dict[str, str | int] = {
+        "CELL": sign + _C_INTEGERS[element.size],
+        "REAL": sign + signed_real,
+        "LOWEST": lowest,
+        "LOWEST_FINITE": lowest,
+        "HIGHEST": highest,
+        "HIGHEST_FINITE": highest,
+    }
+    if not plan.requantises:
+        return defines
+    defines["REQUANTISES"] = 1
+    if element.size == 8:
+        defines["CELLS_64"] = 1
+    else:
+        defines["REAL"] = signed_real  # A sum less its zero point has a sign.
+    if signed_real == "short":
+        defines["SHORT_SUMS"] = 1
+    if compact and dequantises(plan):
+        defines |= {"DEQUANTISES": 1, "REAL": "float"}
+    return defines
 
 
 def _macro(group: str, name: str) -> str:

@@ -37,11 +37,11 @@ def _describe(device: cl.Device) -> dict[str, object]:
     }
 
 
-def _trial(device: cl.Device, has_rivals: bool) -> dict[str, object]:
+def _trial(device: cl.Device, is_one_of_several: bool) -> dict[str, object]:
     try:
         backend = OpenCLBackend(Runtime(device))
         fault = _long_loop(backend.runtime) or _real_jobs(backend)
-        return {"fault": fault, "host_speed": _host_speed(backend) if has_rivals and not fault else 0}
+        return {"fault": fault, "host_speed": _host_speed(backend) if is_one_of_several and not fault else 0}
     except Exception as error:
         return {"fault": first_cause(error.__cause__ or error)}
 
@@ -77,4 +77,4 @@ if __name__ == "__main__":
     devices = list_devices()
     print(json.dumps({"devices": [_describe(device) for device in devices]}), flush=True)
     for candidate in devices[int(sys.argv[1]) :]:
-        print(json.dumps(_trial(candidate, has_rivals=len(devices) > 1)), flush=True)
+        print(json.dumps(_trial(candidate, is_one_of_several=len(devices) > 1)), flush=True)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -14,14 +15,19 @@ from poolcli.opencl import defines
 
 LONG_SUM = 256  # cells in a window from which its sum is compensated
 _INT_SAFE = 2**30
-_LEAST_STREAMED = 2**22  # bytes
+_LEAST_NONTEMPORAL = 2**22  # bytes
+
+# Whether a job gets a kernel built for its shape even though one for any shape would be quick enough.
+Specialising: TypeAlias = Literal["yes", "if cached", "no"]
 
 
 class Winners(enum.IntEnum):
+    """What forward stores beside each output, and backward reads."""
+
     NONE = 0
-    PLACES = 1
-    INDICES = 2
-    WEIGHTS = 3  # instead of winners: what backward divides by under ties=split and for lp
+    PLACES = 1  # the winning cell's row-major number in its plane of the piece
+    INDICES = 2  # the same cell in the user's convention
+    WEIGHTS = 3  # what backward divides by, under ties=split and for lp
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,9 @@ class Limits:
     max_group: int
     cache_bytes: int
 
-    def streams(self, read: int, written: int) -> bool:
+    def outgrow_cache(self, read: int, written: int) -> bool:
         """Whether so many bytes all but fill the last cache, so that what is written would not stay there."""
-        return 3 * (read + written) >= 2 * self.cache_bytes and written >= min(_LEAST_STREAMED, self.cache_bytes)
+        return 3 * (read + written) >= 2 * self.cache_bytes and written >= min(_LEAST_NONTEMPORAL, self.cache_bytes)
 
 
 @dataclass(frozen=True)
@@ -49,19 +55,21 @@ class Pass:
 
 @dataclass(frozen=True)
 class Launch:
+    """A kernel, the files and constants that it is built from, and how many work items run it."""
+
     kernel: str
     files: tuple[str, ...]
     items: int
     group: int
     defines: dict[str, int] = field(default_factory=dict)  # these win over the problem's own numbers
-    specialised: bool = True
+    specialised: bool = True  # the problem's numbers are compiled in as constants
     scratch_bytes: int = 0  # for each work item, as a last argument
     passes: tuple[Pass, ...] = ()
-    compact: bool = False  # integers are folded in the narrowest type that holds them
+    compact: bool = False  # integers are reduced in the narrowest type that holds them
 
     @property
     def parts(self) -> int:
-        """Above 1, the kernel leaves this many folds per window for general_merge."""
+        """Above 1, the kernel leaves this many partial results per window for general_merge."""
         return self.defines.get("PARTS", 1)
 
 
@@ -69,19 +77,19 @@ class Role(enum.Enum):
     """What a kernel does, which fixes its arguments."""
 
     FORWARD = enum.auto()
+    MERGE = enum.auto()  # finishes windows that FORWARD reduced in parts
+    ROUTE = enum.auto()  # backward from one winner for each window
     GATHER = enum.auto()  # backward where no single cell wins
-    ODD_CELLS = enum.auto()  # what that leaves
-    ROUTE = enum.auto()  # backward from winners
-    MERGE = enum.auto()
-    SHARES = enum.auto()
-    BACKWARD = enum.auto()  # from shares
+    SPECIAL_CELLS = enum.auto()  # corrects GATHER at NaNs and at slopes that are not finite
+    SHARES = enum.auto()  # the general backward's first step: each window's output, winner and share of dy
+    BACKWARD = enum.auto()  # its second step: each cell sums the shares that it gets
     MASK = enum.auto()
     UNPOOL = enum.auto()
 
 
 @dataclass(frozen=True)
-class Family:
-    """A tuned kernel. The first family of a role that applies and has a launch takes a problem."""
+class TunedKernel:
+    """An entry of a family's table. The first one of a role that applies and has a launch takes a problem."""
 
     role: Role
     applies: Callable[["Problem"], bool]
@@ -98,7 +106,7 @@ class Family:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class PieceAxis:
     """An axis, and the cells and windows of it that the piece holds."""
 
     axis: Axis
@@ -107,6 +115,7 @@ class Stretch:
 
     @property
     def origin(self) -> int:
+        """The first window's first tap, counted from the first cell. It is negative in the padding."""
         return self.windows.start * self.axis.stride - self.axis.lo - self.cells.start
 
     @property
@@ -151,16 +160,18 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Problem:
+    """One piece of a plan, with all that the choice of its kernels depends on."""
+
     plan: Plan
     piece: Piece
     winners: Winners = Winners.NONE
-    build: bool | None = True  # whether a kernel is made for this shape where others would be quick; None, if cached
+    specialising: Specialising = "yes"
 
     @cached_property
-    def stretches(self) -> tuple[Stretch, Stretch, Stretch]:
+    def axes(self) -> tuple[PieceAxis, PieceAxis, PieceAxis]:
         """Depth, height and width. Global axes at the end are merged into one long row."""
-        d, h, w = map(Stretch, self.plan.volume, self.piece.cells[1:], self.piece.windows[1:])
-        unit = Stretch(UNPOOLED, range(1), range(1))
+        d, h, w = map(PieceAxis, self.plan.volume, self.piece.cells[1:], self.piece.windows[1:])
+        unit = PieceAxis(UNPOOLED, range(1), range(1))
         for _ in range(0 if "column" in (self.plan.rules.ties, self.plan.rules.index) else 2):
             size = h.axis.size * w.axis.size
             if h.is_global and w.is_global and size < 2**31:
@@ -185,25 +196,28 @@ class Problem:
 
     @property
     def sums_in_any_order(self) -> bool:
-        """Into one number, which is all that tuned kernels keep."""
+        """Whether a window may be summed in any order into one number, as the tuned kernels do."""
         return not (self.plan.requantises and self.plan.element.size == 8) and not defines.dequantises(self.plan)
 
     @property
     def slides(self) -> bool:
-        return not any(stretch.axis.adaptive for stretch in self.stretches)
+        """Whether windows have a fixed size and stride on every axis."""
+        return not any(along.axis.adaptive for along in self.axes)
 
     @property
     def fits_int(self) -> bool:
         """Whether 32 bits hold every offset, and every coordinate out to the far side of the padding."""
-        extents = (stretch.extent for stretch in self.stretches)
+        extents = (along.extent for along in self.axes)
         return max(self.cell_count, self.window_count, *extents) <= _INT_SAFE
 
     @cached_property
     def numbers(self) -> dict[str, int]:
         """The upper-case names of plan.cl."""
-        plan, (d, h, w) = self.plan, self.stretches
+        plan, (d, h, w) = self.plan, self.axes
         numbers = {
-            f"{name}_{key}": n for name, s in zip("DHW", (d, h, w), strict=True) for key, n in s.numbers().items()
+            f"{name}_{key}": n
+            for name, along in zip("DHW", (d, h, w), strict=True)
+            for key, n in along.numbers().items()
         }
         power = np.array(plan.power).astype(f"f{self.real_bytes}")
         full_rows, full_slices = len(w.cells) == w.axis.size, len(h.cells) == h.axis.size
@@ -218,7 +232,7 @@ class Problem:
             "FIXED_DIVISOR": plan.divisor or 0,
             "LONG_SUMS": int(plan.taps >= LONG_SUM),
             "OVERHANGS": int(any(axis.overhangs for axis in plan.axes)),
-            "UNBROKEN": int((full_rows or len(h.cells) == 1) and (len(d.cells) == 1 or (full_rows and full_slices))),
+            "CONTIGUOUS": int((full_rows or len(h.cells) == 1) and (len(d.cells) == 1 or (full_rows and full_slices))),
             "POWER_BITS": int(power.view(f"i{self.real_bytes}")),
         }
 
@@ -226,8 +240,8 @@ class Problem:
         """The numbers that a specialised program still takes as arguments, so that pieces share it."""
         names = {"PLANES", "FIRST_PLANE", "PLANES_PER_SAMPLE"}
         moving = ("CELLS", "WINDOWS", "ORIGIN", "PADDING_END", "RIM_END", "RIM_START", "FIRST_CELL", "FIRST_WINDOW")
-        for name, stretch in zip("DHW", self.stretches, strict=True):
-            if not stretch.is_whole:
+        for name, along in zip("DHW", self.axes, strict=True):
+            if not along.is_whole:
                 names.update(f"{name}_{key}" for key in moving)
         return names
 

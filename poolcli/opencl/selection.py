@@ -21,11 +21,11 @@ from poolcli.opencl.device.health import DeviceReport
 
 if TYPE_CHECKING:
     from poolcli.opencl.backend import OpenCLBackend
-    from poolcli.opencl.choice import Style
+    from poolcli.opencl.choice import Family
     from poolcli.opencl.device.driver import cl
     from poolcli.opencl.device.runtime import Runtime
 
-STYLES = ("auto", "general", "cpu", "gpu")
+FAMILIES = ("auto", "general", "cpu", "gpu")
 _PREFERENCE = ("gpu", "cpu", "other")
 
 _FORKED = (
@@ -40,17 +40,17 @@ _loaded_in: int | None = None  # the process that started the driver's threads
 def open_device(name: str, dtype: DType | None = None, once: bool = False, for_host_data: bool = True) -> OpenCLBackend:
     _require_unforked()
     with _lock:
-        return _backend(_runtime_named(name, dtype == np.float64, for_host_data), _style(), once)
+        return _backend(_runtime_named(name, dtype == np.float64, for_host_data), _family(), once)
 
 
 def open_context(context: cl.Context, device: cl.Device) -> OpenCLBackend:
-    """For arrays in any context, poolcli's own or the caller's."""
+    """The backend for arrays in any context, poolcli's own or the caller's."""
     _require_unforked()
     with _lock:
-        namesakes = [report for report in _survey().devices if report.name == device.name.strip()]
-        if namesakes and all(report.fault for report in namesakes):
-            raise DeviceError(f"{namesakes[0].name} does not work: {namesakes[0].fault}")
-        return _backend(_runtime_in(context, device), _style(), False)
+        same_name = [report for report in _survey().devices if report.name == device.name.strip()]
+        if same_name and all(report.fault for report in same_name):
+            raise DeviceError(f"{same_name[0].name} does not work: {same_name[0].fault}")
+        return _backend(_runtime_in(context, device), _family(), False)
 
 
 def choose(name: str, survey: health.Survey, needs_fp64: bool = False, for_host_data: bool = True) -> DeviceReport:
@@ -67,7 +67,8 @@ def choose(name: str, survey: health.Survey, needs_fp64: bool = False, for_host_
         raise DeviceError(f"device {matches[0].index} ({matches[0].name}) does not work: {matches[0].fault}")
     # Without fp64 anywhere the best device is still chosen, and says what it lacks.
     able = [device for device in working if device.fp64 or not needs_fp64] or working
-    return min(able, key=lambda device: (-device.host_speed * for_host_data, _PREFERENCE.index(device.type)))
+    by_type = sorted(able, key=lambda device: _PREFERENCE.index(device.type))
+    return max(by_type, key=lambda device: device.host_speed) if for_host_data else by_type[0]
 
 
 def _require_unforked() -> None:
@@ -75,9 +76,9 @@ def _require_unforked() -> None:
         raise DeviceError(_FORKED)
 
 
-def _style() -> Style:
+def _family() -> Family:
     wanted = os.environ.get("POOLCLI_KERNELS")
-    return cast("Style", notation.choice("POOLCLI_KERNELS value", wanted, STYLES)) if wanted else "auto"
+    return cast("Family", notation.choice("POOLCLI_KERNELS value", wanted, FAMILIES)) if wanted else "auto"
 
 
 def _matches(wanted: str, device: DeviceReport) -> bool:
@@ -123,7 +124,7 @@ def _runtime(report: DeviceReport) -> Runtime | None:
         return None
     try:
         runtime = _runtime_in(cl.Context([devices[report.index]]), devices[report.index])
-        # A parent that used pyopencl itself has kept the driver's threads.
+        # If the parent used pyopencl before it forked, the driver's threads stayed with it.
         if is_suspect and not runtime.answers():
             _loaded_in = -1
             raise DeviceError(_FORKED)
@@ -140,7 +141,7 @@ def _runtime_in(context: cl.Context, device: cl.Device) -> Runtime:
 
 
 @lru_cache(maxsize=64)
-def _backend(runtime: Runtime, style: Style, once: bool) -> OpenCLBackend:
+def _backend(runtime: Runtime, family: Family, once: bool) -> OpenCLBackend:
     from poolcli.opencl.backend import OpenCLBackend
 
-    return OpenCLBackend(runtime, style, once)
+    return OpenCLBackend(runtime, family, once)

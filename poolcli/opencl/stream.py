@@ -7,22 +7,18 @@ from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.device.runtime import source_of
 from poolcli.tensors import memory
 
-_TURN = 16  # vectors that the larger side moves at a time
+_BURST = 16  # vectors that the larger of the input and the output moves at a time
 
 
 def stream(backend: OpenCLBackend, x: Array, output_bytes: int) -> None:
     runtime = backend.runtime
     width = 64 if runtime.is_cpu else 16
     inputs, outputs = x.nbytes // width, -(-output_bytes // width)
-    turn = _TURN if runtime.is_cpu else _TURN // 4
-    reads, writes = (max(1, round(turn * count / max(inputs, outputs))) for count in (inputs, outputs))
+    burst = _BURST if runtime.is_cpu else _BURST // 4
+    reads, writes = (max(1, round(burst * count / max(inputs, outputs))) for count in (inputs, outputs))
     if runtime.is_cpu:
-        name, defines, group, items = (
-            "cpu_stream",
-            {"UNALIGNED": 1, "STREAMS": int(runtime.limits.streams(x.nbytes, output_bytes))},
-            1,
-            runtime.limits.units * 32,
-        )
+        name, group, items = "cpu_stream", 1, runtime.limits.units * 32
+        defines = {"UNALIGNED": 1, "NONTEMPORAL": int(runtime.limits.outgrow_cache(x.nbytes, output_bytes))}
     else:
         name, defines, group = "gpu_stream", {}, min(256, runtime.limits.max_group)
         items = max(-(-inputs // reads), -(-outputs // writes))

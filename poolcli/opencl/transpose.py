@@ -6,7 +6,7 @@ from poolcli.core.dtypes import Array
 from poolcli.opencl.device.runtime import Runtime, source_of
 
 _CELLS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
-_TURNS_PER_CORE = 32
+_ITEMS_PER_CORE = 32
 
 
 def transpose(runtime: Runtime, x: Array, result: Array) -> None:
@@ -16,4 +16,4 @@ def transpose(runtime: Runtime, x: Array, result: Array) -> None:
     with runtime.session(in_place=True) as session:
         kernel = runtime.kernel(source_of({"CELL": _CELLS[x.itemsize]}, ["transpose.cl"]), "transpose")
         arguments = [session.read(x), session.write(result), *map(np.int64, x.shape)]
-        session.launch(kernel, runtime.limits.units * _TURNS_PER_CORE, 1, arguments)
+        session.launch(kernel, runtime.limits.units * _ITEMS_PER_CORE, 1, arguments)

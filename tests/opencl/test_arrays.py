@@ -23,7 +23,7 @@ def queue(request):
 def test_results_stay_on_the_device(queue, x, monkeypatch):
     cells = cl.array.to_device(queue, x) * 2
     with monkeypatch.context() as patch:
-        patch.setattr("poolcli.opencl.arrays.Place.download", None)
+        patch.setattr("poolcli.opencl.arrays.DeviceMemory.download", None)
         patch.setattr(cl.array.Array, "get", None)
         y, indices = poolcli.forward(cells, HALVE, return_indices=True)
         gradients = [poolcli.backward(cells, y, HALVE, indices=each) for each in (indices, None)]

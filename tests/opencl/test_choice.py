@@ -63,7 +63,7 @@ def test_the_kernels_for_any_shape_agree_with_the_reference(kernels, rng, monkey
     monkeypatch.setattr(choice, "_SMALL", 0)
     monkeypatch.setattr(choice, "_QUICK", 0)
     backend = kernels("auto")
-    monkeypatch.setattr(backend, "_weigh_build", lambda *_, **__: False)
+    monkeypatch.setattr(backend, "_specialising", lambda *_, **__: "no")
     for _ in range(12):
         op, shape = random_case(rng, [kind], "channels-last", pick(rng, ("small", "vast")), dims=2)
         op = Pool(**options_of(op) | {"rules": {"ties": ties}, "dilation": 1})

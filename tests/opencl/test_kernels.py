@@ -26,15 +26,15 @@ FIRST, LAST = "channels-first", "channels-last"
 # The kernel that must run, its family, the task, and what to draw so that it is chosen.
 VARIANTS = [
     *(
-        (kernel, style, task, {"kinds": kinds, "layout": layout, "window": window})
-        for kernel, style, layout, window in [
+        (kernel, family, task, {"kinds": kinds, "layout": layout, "window": window})
+        for kernel, family, layout, window in [
             ("cpu_rows_forward", "cpu", FIRST, "small"),
             ("cpu_rows_forward", "cpu", FIRST, "wide"),
             ("cpu_runs_forward", "cpu", FIRST, None),
             ("cpu_channels_forward", "cpu", LAST, None),
             ("cpu_runs_forward", "cpu", LAST, "global"),
             ("cpu_channels_ring", "cpu", LAST, "wide"),
-            ("cpu_gather_forward", "cpu", FIRST, "adaptive"),
+            ("cpu_adaptive_forward", "cpu", FIRST, "adaptive"),
             ("cpu_sweeps_forward", "cpu", None, "vast"),
             ("gpu_patches", "gpu", None, "small"),
             ("gpu_teams", "gpu", None, None),
@@ -43,8 +43,8 @@ VARIANTS = [
         for task, kinds in [("forward", ALL), ("indices", EXTREMES)]
     ),
     *(
-        (kernel, style, "backward", {"layout": layout, "kinds": kinds, "ties": ties, "window": window})
-        for kernel, style, layout, window in [
+        (kernel, family, "backward", {"layout": layout, "kinds": kinds, "ties": ties, "window": window})
+        for kernel, family, layout, window in [
             ("cpu_rows_backward", "cpu", FIRST, None),
             ("cpu_rows_backward", "cpu", FIRST, "wide"),
             ("cpu_runs_backward", "cpu", FIRST, None),
@@ -52,11 +52,11 @@ VARIANTS = [
             ("cpu_sweeps_backward", "cpu", None, "vast"),
             ("gpu_blocks_backward", "gpu", None, None),
         ]
-        for kinds, ties in [(SUMS, "all"), (EXTREMES, "all"), *[(("lp", "max", "min"), "split")] * (style == "cpu")]
+        for kinds, ties in [(SUMS, "all"), (EXTREMES, "all"), *[(("lp", "max", "min"), "split")] * (family == "cpu")]
     ),
     *(
-        (kernel, style, task, {"kinds": EXTREMES, "layout": layout, "ties": ties})
-        for kernel, style in [("cpu_scatter", "cpu"), ("gpu_blocks_route", "gpu")]
+        (kernel, family, task, {"kinds": EXTREMES, "layout": layout, "ties": ties})
+        for kernel, family in [("cpu_scatter", "cpu"), ("gpu_blocks_route", "gpu")]
         for layout in (FIRST, LAST)
         for task, ties in [("backward", "last"), ("routed", "first")]
     ),
@@ -78,10 +78,10 @@ def random_dtype(rng, op, task):
     return pick(rng, INTEGERS if takes_integers and rng.random() < 0.3 else FLOATS)
 
 
-@pytest.mark.parametrize(("kernel", "style", "task", "draw"), VARIANTS)
+@pytest.mark.parametrize(("kernel", "family", "task", "draw"), VARIANTS)
 @pytest.mark.oclgrind
-def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, style, task, draw):
-    backend, runs = kernels(style, cache_bytes=pick(rng, (0, 2**25))), 0  # without a cache, every result streams
+def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, family, task, draw):
+    backend, runs = kernels(family, cache_bytes=pick(rng, (0, 2**25))), 0  # without a cache, every result streams
     for _ in range(300 * ROUNDS):
         op, shape = random_case(rng, **draw)
         x = random_tensor(rng, shape, random_dtype(rng, op, task))
@@ -119,15 +119,15 @@ def test_general_kernels_agree_with_the_reference_whole_and_in_pieces(kernels, r
         assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, x.size, x.size // 7 + 20)))
 
 
-@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize("family", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     "options", [{"kernel": [2, 1], "dilation": [1, 2**31 - 1]}, {"kernel": 2, "stride": 2**31 - 1}]
 )
 @pytest.mark.oclgrind
-def test_steps_at_the_limit_agree_with_the_reference(kernels, rng, style, options):
+def test_steps_at_the_limit_agree_with_the_reference(kernels, rng, family, options):
     x, op = rng.standard_normal((1, 6, 6), np.float32), Pool("avg", count_include_pad=False, **options)
     for task in ("forward", "backward"):
-        assert_agrees(kernels(style), task, op, x, rng)
+        assert_agrees(kernels(family), task, op, x, rng)
 
 
 def test_a_piece_of_nothing_but_padding_still_counts_it(kernels):
@@ -170,11 +170,11 @@ def test_doubled_windows_agree_with_the_reference_with_and_without_nan(kernels, 
     assert_agrees(kernels("cpu"), task, op, x, rng)
 
 
-@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize("family", ["cpu", "gpu"])
 @pytest.mark.parametrize(("task", "kinds"), [("forward", ALL), ("indices", EXTREMES)])
 @pytest.mark.oclgrind
-def test_a_few_long_windows_folded_in_parts_agree_with_the_reference(kernels, rng, style, task, kinds):
-    backend = kernels(style)
+def test_a_few_long_windows_folded_in_parts_agree_with_the_reference(kernels, rng, family, task, kinds):
+    backend = kernels(family)
     for _ in range(ROUNDS):
         op, _ = random_case(rng, kinds, FIRST, "global")
         x = random_tensor(rng, (2, *[1] * (op.dims - 1), rng.integers(8200, 9000)), random_dtype(rng, op, task))
@@ -189,38 +189,42 @@ def test_ties_are_counted_across_the_parts_of_a_window(kernels, rng):
     assert "general_merge" in backend.kernels_run
 
 
-@pytest.mark.parametrize("style", ["cpu", "gpu"])
-def test_a_root_ignores_special_values_in_neighbouring_lanes(kernels, rng, style):
+@pytest.mark.parametrize("family", ["cpu", "gpu"])
+def test_a_root_ignores_special_values_in_neighbouring_lanes(kernels, rng, family):
     x = rng.choice([0.0, 2.0, 3.0, 9.0, np.nan, np.inf], (4, 1, 64))
-    assert_agrees(kernels(style), "forward", Pool("lp", [1], power=3, layout=LAST), x, rng)
+    assert_agrees(kernels(family), "forward", Pool("lp", [1], power=3, layout=LAST), x, rng)
 
 
-@pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
-def test_a_sum_of_millions_keeps_its_digits(kernels, style):
+@pytest.mark.parametrize("family", ["general", "cpu", "gpu"])
+def test_a_sum_of_millions_keeps_its_digits(kernels, family):
     x = np.full((1, 2048, 2048), 0.1, np.float32)
-    (y,) = run(kernels(style), "forward", Pool("avg", global_pool=True), x)
+    (y,) = run(kernels(family), "forward", Pool("avg", global_pool=True), x)
     np.testing.assert_allclose(y, np.float32(0.1), rtol=3e-7)
 
 
-@pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
-def test_every_float16_is_read_exactly_and_sums_round_to_nearest_even(kernels, style):
+@pytest.mark.parametrize("family", ["general", "cpu", "gpu"])
+def test_every_float16_is_read_exactly_and_sums_round_to_nearest_even(kernels, family):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, -1)
-    (y,) = run(kernels(style), "forward", Pool("sum", [2], 1), x)
+    (y,) = run(kernels(family), "forward", Pool("sum", [2], 1), x)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(y, x[:, :-1] + x[:, 1:])
 
 
 @pytest.mark.oclgrind
-@pytest.mark.parametrize("style", ["general", "cpu", "gpu"])
+@pytest.mark.parametrize("family", ["general", "cpu", "gpu"])
 @pytest.mark.parametrize("scaling", CHOICES["scaling"])
-def test_integer_averages_agree_with_the_reference(kernels, rng, style, scaling):
-    for _ in range(GENERAL_ROUNDS // 2 if style == "general" else max(ROUNDS // 2, 1)):
+def test_integer_averages_agree_with_the_reference(kernels, rng, family, scaling):
+    for _ in range(GENERAL_ROUNDS // 2 if family == "general" else max(ROUNDS // 2, 1)):
         (op, shape), dtype = (
             random_case(rng, ["avg"]),
-            pick(rng, INTEGERS if style == "general" else ["int8", "uint8", "int16"]),
+            pick(rng, INTEGERS if family == "general" else ["int8", "uint8", "int16"]),
         )
         assert_agrees(
-            kernels(style), "forward", quantised(rng, op, dtype, scaling=scaling), random_tensor(rng, shape, dtype), rng
+            kernels(family),
+            "forward",
+            quantised(rng, op, dtype, scaling=scaling),
+            random_tensor(rng, shape, dtype),
+            rng,
         )
 
 

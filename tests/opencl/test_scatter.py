@@ -21,7 +21,7 @@ def taps_of(axis, window):
     return [window * axis.stride - axis.lo + tap * axis.dilation for tap in range(axis.kernel)]
 
 
-def distances_from_marks(plan, piece):
+def distances_from_anchors(plan, piece):
     """Of each window's first and last cell, in the first plane of a piece."""
     cells, windows = ((*map(len, box[1:]), plan.channels) for box in (piece.cells, piece.windows))
     held = [
@@ -43,13 +43,13 @@ def test_no_tap_lies_beyond_the_reach_of_its_window(rng):
         problem = Problem(plan, piece)
         if 0 < problem.window_count < 300 * problem.planes:
             behind, ahead = scatter.reach(problem)
-            assert all(-behind <= distance <= ahead for distance in distances_from_marks(plan, piece)), (op, shape)
+            assert all(-behind <= distance <= ahead for distance in distances_from_anchors(plan, piece)), (op, shape)
             tried += 1
 
 
 WAYS = {  # with 1,024 private totals
     "ring": ((7, 31, 23), {"kernel": 3, "stride": 2, "padding": 1}, (False, False)),
-    "stretches": ((2, 50, 70), {"global_pool": True}, (True, False)),
+    "segments": ((2, 50, 70), {"global_pool": True}, (True, False)),
     "scratch": ((1, 30, 150), {"kernel": [9, 2], "stride": 1, "padding": [4, 0]}, (False, True)),
 }
 

@@ -18,5 +18,5 @@ def list_devices() -> list[cl.Device]:
             with contextlib.suppress(cl.Error):
                 devices += platform.get_devices()
     for device in devices:
-        pocl.mend_cpu_name(device.platform.version, device.int_ptr)
+        pocl.fix_cpu_name(device.platform.version, device.int_ptr)
     return devices

@@ -19,7 +19,7 @@ from typing import Any
 from poolcli.opencl.device import cache
 
 _PROBE_SECONDS = 120
-_FAULTS_KEPT_SECONDS = 600  # a device may only have been busy
+_FAULTS_KEPT_SECONDS = 600  # A fault is forgotten, since the device may only have been busy.
 _SETTINGS = ("OCL_", "OPENCL_", "POCL_", "PYOPENCL_", "CUDA_", "LD_", "GPU_", "RUSTICL_")
 
 WRONG = "it computes wrongly"
@@ -66,7 +66,7 @@ def survey(*, fresh: bool = False) -> Survey:
     found = _probe()
     with contextlib.suppress(OSError):
         if all(device.fault for device in found.devices):
-            record.unlink(missing_ok=True)  # whoever mends the machine should see it work at once
+            record.unlink(missing_ok=True)  # whoever repairs the machine should see it work at once
         else:
             with tempfile.NamedTemporaryFile("w", dir=record.parent, delete=False) as file:
                 json.dump([asdict(device) for device in found.devices], file)
@@ -77,15 +77,15 @@ def survey(*, fresh: bool = False) -> Survey:
 def _probe() -> Survey:
     reports: list[DeviceReport] = []
     while True:
-        lines, last_words = _run_child(first=len(reports))
+        lines, ending = _run_child(first=len(reports))
         if not lines:
-            return Survey((), f"OpenCL could not be loaded ({last_words}); {INSTALL_DRIVER}")
+            return Survey((), f"OpenCL could not be loaded ({ending}); {INSTALL_DRIVER}")
         devices = lines[0]["devices"]
         if not devices:
             return Survey((), f"no OpenCL platform lists a device; {INSTALL_DRIVER}")
-        trials = [*lines[1:], {"fault": f"a test kernel ended its process ({last_words})"}]
+        trials = [*lines[1:], {"fault": f"a test kernel ended its process ({ending})"}]
         for device, trial in zip(devices[len(reports) :], trials, strict=False):
-            fault = trial["fault"] and _with_mend(trial["fault"], device["platform"])
+            fault = trial["fault"] and _with_advice(trial["fault"], device["platform"])
             reports.append(DeviceReport(len(reports), **device, **trial | {"fault": fault}))
         if len(reports) >= len(devices):
             return Survey(tuple(reports))
@@ -114,7 +114,7 @@ def _run_child(first: int) -> tuple[list[Any], str]:
     return [json.loads(line) for line in output.splitlines() if line.startswith((b'{"devices"', b'{"fault"'))], ending
 
 
-def _with_mend(fault: str, platform_name: str) -> str:
+def _with_advice(fault: str, platform_name: str) -> str:
     if fault.startswith(WRONG):
         return f"{fault}; update its OpenCL driver, or use another device"
     if "unknown target CPU" in fault:

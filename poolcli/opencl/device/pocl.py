@@ -18,13 +18,15 @@ _DEVICE_RECORD_BYTES = 1024
 _MODELS = {"avx512vl": (b"skylake-avx512", (b"generic", b"znver3")), "avx2": (b"haswell", (b"generic",))}
 
 
-def mend_cpu_name(platform_version: str, device_address: int) -> None:
+def fix_cpu_name(platform_version: str, device_address: int) -> None:
     if WHEEL not in platform_version:
         return
     with contextlib.suppress(OSError):
         features = Path("/proc/cpuinfo").read_text().split()
-        for model, misnomers in [entry for feature, entry in _MODELS.items() if feature in features][:1]:
-            rename_cpu(device_address, misnomers, model)
+        for feature, (model, wrong_names) in _MODELS.items():
+            if feature in features:
+                rename_cpu(device_address, wrong_names, model)
+                break
 
 
 def rename_cpu(device_address: int, old_names: tuple[bytes, ...] | None, new_name: bytes) -> bool:
@@ -48,4 +50,5 @@ def rename_cpu(device_address: int, old_names: tuple[bytes, ...] | None, new_nam
 
 @cache
 def _kept(name: bytes) -> ctypes.Array[ctypes.c_char]:
+    """The cache keeps the string alive for as long as the driver points to it."""
     return ctypes.create_string_buffer(name)

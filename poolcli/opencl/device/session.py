@@ -20,7 +20,7 @@ _START, _END = cl.profiling_info.START, cl.profiling_info.END
 class Kernel:
     def __init__(self, program: cl.Program, name: str, device: cl.Device) -> None:
         self.handle = cl.Kernel(program, name)
-        # Its registers can allow less than the device does.
+        # A kernel that needs many registers takes smaller work groups than the device does.
         self.max_group: int = self.handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         self._values: dict[int, Any] = {}
 
@@ -81,7 +81,7 @@ class Session:
 
     def collect(self) -> float:
         """Brings the results to their arrays, and gives the seconds that the kernels ran."""
-        copies = []  # dropping one would wait for it
+        copies = []  # pyopencl waits for a copy whose event is dropped.
         for buffer, array in self._results:
             if self._in_place or array.size < _STAGED_FROM:  # in place, this only synchronises: nothing is copied
                 copies.append(cl.enqueue_copy(self._queue, array, buffer, is_blocking=False))

@@ -1,1 +1,1 @@
-"""Which kernel takes which problem, and how it is launched."""
+"""The three families of kernels, general, cpu and gpu: which kernel takes which problem, and how it is launched."""

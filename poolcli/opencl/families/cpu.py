@@ -7,16 +7,16 @@ from functools import partial
 from poolcli.opencl.defines import dequantises
 from poolcli.opencl.families import scatter, sweeps
 from poolcli.opencl.families.tiles import (
+    ITEMS_PER_CORE,
     PRIVATE_BYTES,
-    TURNS_PER_CORE,
     Box,
+    accumulator_bytes,
     flat,
-    fold_bytes,
     lanes_for,
     power_of_two,
     tiled,
 )
-from poolcli.opencl.problem import LONG_SUM, Family, Launch, Limits, Problem, Role, Stretch, Winners, even_part
+from poolcli.opencl.problem import LONG_SUM, Launch, Limits, PieceAxis, Problem, Role, TunedKernel, Winners, even_part
 
 _TILE_ELEMENTS = 2**14
 _ROW_ELEMENTS = 2**11  # of a backward tile
@@ -31,17 +31,17 @@ _COLLAPSE_FROM = 5  # rows of windows over one row of cells
 _SWEEP_STEPS = 32  # what sweeps cost for each vector of cells
 _FULL_LANES = 16
 _LINE_BYTES = 64
-_MOST_GATHERED = 16  # cells in a window
+_MOST_ADAPTIVE_TAPS = 16  # cells in a window
 _MOST_NEARBY = 12  # vectors
 _FEW_CHANNELS = 8
 _LEAST_PART = 256  # cells of a row, where cores share one window
 
 
 def _runs_forward(problem: Problem, limits: Limits) -> Launch:
-    windows, width = problem.window_count // problem.plan.channels, problem.stretches[2].axis.kernel
+    windows, width = problem.window_count // problem.plan.channels, problem.axes[2].axis.kernel
     parts = max(1, min(4 * limits.units // windows, width // _LEAST_PART))
     lanes = lanes_for(problem, limits, width, compact=parts == 1)
-    items = min(windows, limits.units * TURNS_PER_CORE) * parts
+    items = min(windows, limits.units * ITEMS_PER_CORE) * parts
     return flat("cpu_runs_forward", "cpu_runs_forward.cl", problem, items, LANES=lanes, PARTS=parts)
 
 
@@ -52,23 +52,25 @@ def _runs_backward(problem: Problem, limits: Limits) -> Launch:
 
 
 def _has_small_uneven_windows(problem: Problem) -> bool:
-    taps = math.prod(stretch.axis.kernel for stretch in problem.stretches)
-    return problem.stretches[2].axis.adaptive and not _has_channels(problem) and taps <= _MOST_GATHERED
+    taps = math.prod(along.axis.kernel for along in problem.axes)
+    return problem.axes[2].axis.adaptive and not _has_channels(problem) and taps <= _MOST_ADAPTIVE_TAPS
 
 
-def _gather(problem: Problem, limits: Limits) -> Launch:
-    lanes, w = lanes_for(problem, limits), problem.stretches[2].axis
+def _adaptive_forward(problem: Problem, limits: Limits) -> Launch:
+    lanes, w = lanes_for(problem, limits), problem.axes[2].axis
     # The cells under a vector of windows lie along one row if rows are long, and else over several.
     under = w.size / w.out if w.out >= 4 * lanes else (1 + w.out / lanes) * problem.cell_count / problem.window_count
-    nearby = math.ceil(under) + (under < 2) if under <= _MOST_NEARBY and problem.real_bytes == 4 else 0
-    items = limits.units * TURNS_PER_CORE
-    launch = flat("cpu_gather_forward", "cpu_gather.cl", problem, items, LANES=lanes, NEARBY=nearby)
-    return replace(launch, compact=dequantises(problem.plan))  # narrower lanes are looked up slowly
+    nearby = math.ceil(under + 1 if under < 2 else under)
+    if under > _MOST_NEARBY or problem.real_bytes != 4:
+        nearby = 0
+    items = limits.units * ITEMS_PER_CORE
+    launch = flat("cpu_adaptive_forward", "cpu_adaptive.cl", problem, items, LANES=lanes, NEARBY=nearby)
+    return replace(launch, compact=dequantises(problem.plan))  # Narrower lanes are slow to permute.
 
 
 def _along_rows(problem: Problem) -> bool:
     """Whether lanes should be neighbouring windows, rather than the cells of one."""
-    w = problem.stretches[2]
+    w = problem.axes[2]
     if not problem.slides or w.axis.stride > _MAX_STRIDE or max(w.axis.kernel * w.axis.stride, w.overlap) > _MAX_TAPS:
         return False
     if _has_channels(problem):
@@ -77,7 +79,7 @@ def _along_rows(problem: Problem) -> bool:
 
 
 def _rows_forward(problem: Problem, limits: Limits) -> Launch | None:
-    grid, (d, h, w), channels = _grid(problem, cells=False), problem.stretches, problem.plan.channels
+    grid, (d, h, w), channels = _grid(problem, cells=False), problem.axes, problem.plan.channels
     lanes, in_order = lanes_for(problem, limits, grid[2] * channels, compact=True), not problem.sums_in_any_order
     if (pixels := lanes // channels) < 2:
         return None
@@ -85,7 +87,7 @@ def _rows_forward(problem: Problem, limits: Limits) -> Launch | None:
     ring = power_of_two(h.axis.span) if has_ring else 0
     across = _doublings(problem, w) if w.axis.stride == channels == 1 else 0
     down = _doublings(problem, h)
-    column_bytes = d.axis.kernel * ring * (down + 1) * fold_bytes(problem) * (2 if problem.winners else 1)
+    column_bytes = d.axis.kernel * ring * (down + 1) * accumulator_bytes(problem) * (2 if problem.winners else 1)
     if 0 < column_bytes * lanes <= PRIVATE_BYTES:
         tile = _band(grid, max(1, _RING_BYTES // column_bytes // lanes) * pixels, least_rows=8 * h.overlap)
     else:
@@ -96,14 +98,15 @@ def _rows_forward(problem: Problem, limits: Limits) -> Launch | None:
     return tiled("cpu_rows_forward", "cpu_rows_forward.cl", problem, limits, grid, tile, **defines)
 
 
-def _doublings(problem: Problem, stretch: Stretch) -> int:
-    pays = problem.plan.selects and problem.winners != Winners.WEIGHTS and stretch.axis.dilation == 1
-    pays = pays and stretch.overlap >= _DOUBLING_FROM
-    return (stretch.axis.kernel - 1).bit_length() - 1 if pays else 0
+def _doublings(problem: Problem, along: PieceAxis) -> int:
+    """How often cpu_rows_forward.cl doubles its segments along an axis; 0 where that does not pay."""
+    pays = problem.plan.selects and problem.winners != Winners.WEIGHTS and along.axis.dilation == 1
+    pays = pays and along.overlap >= _DOUBLING_FROM
+    return (along.axis.kernel - 1).bit_length() - 1 if pays else 0
 
 
 def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
-    grid, (d, h, w), channels = _grid(problem, cells=True), problem.stretches, problem.plan.channels
+    grid, (d, h, w), channels = _grid(problem, cells=True), problem.axes, problem.plan.channels
     lanes = lanes_for(problem, limits, grid[2] * channels)
     if (pixels := lanes // channels) < 2:
         return None
@@ -123,15 +126,15 @@ def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
 
 def _is_wide(role: Role, problem: Problem) -> bool:
     """Whether the other kernels would take longer than sweeps. The factors are measured."""
-    d, h, w = (min(s.overlap, s.axis.kernel, len(s.windows)) for s in problem.stretches)
+    d, h, w = (min(along.overlap, along.axis.kernel, len(along.windows)) for along in problem.axes)
     if _has_channels(problem) and not _along_rows(problem):
         steps = h + w if _overlaps_deeply(problem) and role == Role.FORWARD else d * h * w / 2
         steps *= max(_FULL_LANES / power_of_two(problem.plan.channels + 1) * 2, 1)
-    elif _along_rows(problem) and problem.stretches[1].axis.kernel <= _MAX_TAPS:
-        doubles = role == Role.FORWARD and not _has_channels(problem) and _doublings(problem, problem.stretches[2])
+    elif _along_rows(problem) and problem.axes[1].axis.kernel <= _MAX_TAPS:
+        doubles = role == Role.FORWARD and not _has_channels(problem) and _doublings(problem, problem.axes[2])
         steps = d * (h + w) * (0.25 if doubles else 0.7)
     elif role == Role.FORWARD and _has_runs(problem):
-        depth, height, width = (min(s.axis.kernel, len(s.cells)) for s in problem.stretches)
+        depth, height, width = (min(along.axis.kernel, len(along.cells)) for along in problem.axes)
         is_compensated = not problem.plan.selects and problem.plan.taps >= LONG_SUM
         per_window = depth * height * (-(-width // _FULL_LANES) + 2) * (6 if is_compensated else 2) + 20
         steps = min(per_window * _FULL_LANES * problem.window_count / problem.cell_count, d * h * w * 4)
@@ -145,31 +148,33 @@ def _has_channels(problem: Problem) -> bool:
 
 
 def _overlaps_deeply(problem: Problem) -> bool:
-    d, h, w = problem.stretches
+    d, h, w = problem.axes
     deep = problem.slides and h.overlap >= _RING_FROM and len(h.windows) > 1 and w.axis.kernel > 1
     return _has_channels(problem) and deep and d.axis.kernel == 1 and h.axis.span <= _MAX_TAPS
 
 
 def _has_runs(problem: Problem) -> bool:
-    return problem.stretches[2].axis.dilation == 1
+    return problem.axes[2].axis.dilation == 1
 
 
 def _has_runs_of_pixels(problem: Problem) -> bool:
     """Too few channels to fill a vector, in windows that are wide enough to."""
     channels = problem.plan.channels
-    return 1 < channels <= _FEW_CHANNELS and _has_runs(problem) and problem.stretches[2].axis.kernel >= 6 * channels
+    return 1 < channels <= _FEW_CHANNELS and _has_runs(problem) and problem.axes[2].axis.kernel >= 6 * channels
 
 
 def _channels_ring(problem: Problem, limits: Limits) -> Launch:
-    grid, h = _grid(problem, cells=False), problem.stretches[1]
+    grid, h = _grid(problem, cells=False), problem.axes[1]
     tile, ring = (1, min(grid[1], 8 * h.overlap), min(grid[2], 32)), power_of_two(h.axis.span)
     return _channels("cpu_channels_ring", problem, limits, grid, most_vectors=4, tile=tile, RING=ring)
 
 
 def _channels_forward(problem: Problem, limits: Limits) -> Launch:
     grid = _grid(problem, cells=False)
-    # A large window that is read once is best read in order, though its folds then outgrow the registers.
-    in_order = problem.plan.taps >= _IN_ORDER_FROM and all(s.overlap == 1 or s.axis.adaptive for s in problem.stretches)
+    # A large window that is read once is best read in order, though its accumulators then outgrow the registers.
+    in_order = problem.plan.taps >= _IN_ORDER_FROM and all(
+        along.overlap == 1 or along.axis.adaptive for along in problem.axes
+    )
     most_vectors = 128 if in_order else 4 if problem.winners else 8
     return _channels("cpu_channels_forward", problem, limits, grid, most_vectors)
 
@@ -187,13 +192,15 @@ def _channels(
     block = even_part(-(-channels // lanes), most_vectors)
     weight = max(channels, problem.cell_count // (problem.planes * math.prod(grid)))
     tile = tile or _band(grid, max(1, 16 * _TILE_ELEMENTS // weight), weight=weight)
-    if channels * problem.plan.element.size % _LINE_BYTES:  # pixels share lines
-        defines["STREAMS"] = 0
+    if (
+        channels * problem.plan.element.size % _LINE_BYTES
+    ):  # Pixels share cache lines, which non-temporal stores must not.
+        defines["NONTEMPORAL"] = 0
     return tiled(kernel, "cpu_channels.cl", problem, limits, grid, tile, LANES=lanes, BLOCK=block, **defines)
 
 
 def _grid(problem: Problem, cells: bool) -> Box:
-    depth, height, width = (len(s.cells if cells else s.windows) for s in problem.stretches)
+    depth, height, width = (len(along.cells if cells else along.windows) for along in problem.axes)
     return depth, height, width
 
 
@@ -203,16 +210,16 @@ def _band(grid: Box, width: int, least_rows: int = 1, weight: int = 1) -> Box:
     return 1, min(grid[1], max(least_rows, _TILE_ELEMENTS // (width * weight))), width
 
 
-FAMILIES = (
-    *(Family(role, partial(_is_wide, role), partial(sweeps.launch, role)) for role in (Role.FORWARD, Role.GATHER)),
-    Family(Role.FORWARD, _has_small_uneven_windows, _gather, dequantises=True),
-    Family(Role.FORWARD, _along_rows, _rows_forward, dequantises=True),
-    Family(Role.FORWARD, _has_runs_of_pixels, _runs_forward),
-    Family(Role.FORWARD, _overlaps_deeply, _channels_ring),
-    Family(Role.FORWARD, _has_channels, _channels_forward, dequantises=True),
-    Family(Role.FORWARD, _has_runs, _runs_forward),
-    Family(Role.GATHER, _along_rows, _rows_backward),
-    Family(Role.GATHER, _has_channels, _channels_backward),
-    Family(Role.GATHER, _has_runs, _runs_backward),
-    Family(Role.ROUTE, lambda _: True, scatter.launch),
+KERNELS = (
+    *(TunedKernel(role, partial(_is_wide, role), partial(sweeps.launch, role)) for role in (Role.FORWARD, Role.GATHER)),
+    TunedKernel(Role.FORWARD, _has_small_uneven_windows, _adaptive_forward, dequantises=True),
+    TunedKernel(Role.FORWARD, _along_rows, _rows_forward, dequantises=True),
+    TunedKernel(Role.FORWARD, _has_runs_of_pixels, _runs_forward),
+    TunedKernel(Role.FORWARD, _overlaps_deeply, _channels_ring),
+    TunedKernel(Role.FORWARD, _has_channels, _channels_forward, dequantises=True),
+    TunedKernel(Role.FORWARD, _has_runs, _runs_forward),
+    TunedKernel(Role.GATHER, _along_rows, _rows_backward),
+    TunedKernel(Role.GATHER, _has_channels, _channels_backward),
+    TunedKernel(Role.GATHER, _has_runs, _runs_backward),
+    TunedKernel(Role.ROUTE, lambda _: True, scatter.launch),
 )

@@ -9,7 +9,7 @@ def launch(role: Role, problem: Problem, limits: Limits, specialised: bool, on_g
     """One of general.cl's kernels over the problem's windows or cells."""
     if role in (Role.GATHER, Role.ROUTE):  # shortcuts that only tuned kernels take
         return None
-    count = problem.cell_count if role in (Role.BACKWARD, Role.MASK, Role.ODD_CELLS) else problem.window_count
+    count = problem.cell_count if role in (Role.BACKWARD, Role.MASK, Role.SPECIAL_CELLS) else problem.window_count
     if role == Role.UNPOOL:
         return _unpool(problem, min(64 if on_gpu else 1, limits.max_group))
     repeat = 4 if specialised and on_gpu else 1
@@ -19,7 +19,7 @@ def launch(role: Role, problem: Problem, limits: Limits, specialised: bool, on_g
 
 
 def route(problem: Problem, limits: Limits) -> Launch | None:
-    """For a CPU, from winners that forward has found."""
+    """Backward on a CPU for any shape, from the winners that forward has found."""
     if problem.winners != Winners.PLACES:
         return None
     scratch = problem.cell_count // problem.planes * problem.real_bytes
@@ -29,7 +29,8 @@ def route(problem: Problem, limits: Limits) -> Launch | None:
 
 
 def _unpool(problem: Problem, group: int) -> Launch:
-    """One build for each index convention and layout."""
-    fixed = ["RULE_INDEX", *["CHANNELS"] * (problem.plan.channels == 1)]
-    defines = {"LANES": 1} | {name: problem.numbers[name] for name in fixed}
+    """It is built once for each index convention and layout."""
+    defines = {"LANES": 1, "RULE_INDEX": problem.numbers["RULE_INDEX"]}
+    if problem.plan.channels == 1:
+        defines["CHANNELS"] = 1
     return Launch("general_unpool", ("unpool.cl",), problem.planes, group, defines, specialised=False)

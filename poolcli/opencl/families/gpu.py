@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from poolcli.opencl.problem import Family, Launch, Limits, Problem, Role, Stretch, even_part
+from poolcli.opencl.problem import Launch, Limits, PieceAxis, Problem, Role, TunedKernel, even_part
 
 _GROUP = 256
 _MAX_UNROLLED = 512  # loads in one work item
@@ -15,16 +15,16 @@ _ENOUGH_ITEMS_PER_UNIT = 2048
 
 
 def _unrolls(problem: Problem) -> bool:
-    d, h, w = problem.stretches
-    taps, reuse = math.prod(s.axis.kernel for s in (d, h, w)), max(h.overlap, w.overlap)
+    d, h, w = problem.axes
+    taps, reuse = math.prod(along.axis.kernel for along in (d, h, w)), max(h.overlap, w.overlap)
     return problem.slides and taps <= _MAX_UNROLLED and (taps < _TEAMS_FROM or reuse > 2)
 
 
 def _patches_forward(problem: Problem, limits: Limits) -> Launch | None:
-    d, h, w = problem.stretches
+    d, h, w = problem.axes
     if len(h.windows) == 1:  # a single row has only its width to keep loads in flight
         down, across = 1, 4
-    else:  # the deeper the overlap, the more folded rows a tall patch saves
+    else:  # the deeper the overlap, the more reduced rows a tall patch saves
         down, across = 24 if h.overlap > 3 else 8 if h.overlap > 2 else 2, 1
     down, across = even_part(len(h.windows), down), even_part(len(w.windows), across)
     while d.axis.kernel * _cells_under(h, down) * _cells_under(w, across) > _MAX_UNROLLED:
@@ -36,7 +36,7 @@ def _patches_forward(problem: Problem, limits: Limits) -> Launch | None:
 
 
 def _tiles_in_blocks(problem: Problem) -> bool:
-    _, h, w = problem.stretches
+    _, h, w = problem.axes
     small = max(h.axis.stride, w.axis.stride) <= _MAX_BLOCK_STRIDE and h.axis.span * w.axis.span <= _MAX_UNROLLED // 2
     return problem.slides and small
 
@@ -48,27 +48,27 @@ def _takes_whole_shares(problem: Problem) -> bool:
 
 def _checks_every_index(problem: Problem) -> bool:
     """No work item would look at a window that has no cells in depth."""
-    return _tiles_in_blocks(problem) and not problem.stretches[0].axis.may_have_empty_windows
+    return _tiles_in_blocks(problem) and not problem.axes[0].axis.may_have_empty_windows
 
 
 def _teams(problem: Problem, limits: Limits) -> Launch:
     group = _power_of_two_below(min(_GROUP, limits.max_group))
-    abreast = min(32, group, _power_of_two_below(problem.plan.channels))
+    spacing = min(32, group, _power_of_two_below(problem.plan.channels))
     team = _power_of_two_below(max(1, problem.plan.taps // _CELLS_PER_MEMBER))
-    if abreast >= 8:  # reads are coalesced already, so teams only help to fill the device
+    if spacing >= 8:  # reads are coalesced already, so teams only help to fill the device
         team = min(team, _power_of_two_below(max(1, limits.units * _ENOUGH_ITEMS_PER_UNIT // problem.window_count)))
     else:
         team = max(team, 8)
-    team = min(team, group // abreast)
+    team = min(team, group // spacing)
     groups = -(-problem.window_count // (group // team))
     room = limits.units * _ENOUGH_ITEMS_PER_UNIT // (groups * group)
     parts = max(1, min(room, _MAX_PARTS, problem.plan.taps // (team * _CELLS_PER_MEMBER)))
-    defines = {"LANES": 1, "GROUP": group, "TEAM": team, "ABREAST": abreast, "PARTS": parts}
+    defines = {"LANES": 1, "GROUP": group, "TEAM": team, "SPACING": spacing, "PARTS": parts}
     return Launch("gpu_teams", ("gpu_teams.cl",), groups * group * parts, group, defines)
 
 
 def _blocks(kernel: str, problem: Problem, limits: Limits) -> Launch:
-    d, h, w = problem.stretches
+    d, h, w = problem.axes
     grid = (len(d.cells), _stride_count(h), _stride_count(w))
     if grid[1] == 1:
         down, across = 1, 2
@@ -91,23 +91,23 @@ def _patches(
     )
 
 
-def _cells_under(stretch: Stretch, windows: int) -> int:
-    return (windows - 1) * stretch.axis.stride + stretch.axis.span
+def _cells_under(along: PieceAxis, windows: int) -> int:
+    return (windows - 1) * along.axis.stride + along.axis.span
 
 
-def _stride_count(stretch: Stretch) -> int:
+def _stride_count(along: PieceAxis) -> int:
     """As stride_count in gpu_blocks.cl."""
-    first, last = ((cell - stretch.origin) // stretch.axis.stride for cell in (0, len(stretch.cells) - 1))
-    return max(last + 1, len(stretch.windows)) - min(first, 0)
+    first, last = ((cell - along.origin) // along.axis.stride for cell in (0, len(along.cells) - 1))
+    return max(last + 1, len(along.windows)) - min(first, 0)
 
 
 def _power_of_two_below(most: int) -> int:
     return 1 << (most.bit_length() - 1)
 
 
-FAMILIES = (
-    Family(Role.FORWARD, _unrolls, _patches_forward),
-    Family(Role.FORWARD, lambda problem: problem.plan.taps >= _TEAMS_FROM, _teams),
-    Family(Role.GATHER, _takes_whole_shares, partial(_blocks, "gpu_blocks_backward")),
-    Family(Role.ROUTE, _checks_every_index, partial(_blocks, "gpu_blocks_route")),
+KERNELS = (
+    TunedKernel(Role.FORWARD, _unrolls, _patches_forward),
+    TunedKernel(Role.FORWARD, lambda problem: problem.plan.taps >= _TEAMS_FROM, _teams),
+    TunedKernel(Role.GATHER, _takes_whole_shares, partial(_blocks, "gpu_blocks_backward")),
+    TunedKernel(Role.ROUTE, _checks_every_index, partial(_blocks, "gpu_blocks_route")),
 )

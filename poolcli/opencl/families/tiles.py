@@ -1,6 +1,7 @@
-"""What the launches of the CPU kernels share, as their sources share cpu_tiles.cl."""
+"""What the launches of the CPU kernels share."""
 
 import math
+from dataclasses import replace
 from typing import TypeAlias
 
 from poolcli.opencl.defines import compact_bytes
@@ -8,43 +9,52 @@ from poolcli.opencl.problem import Launch, Limits, Problem
 
 Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 
-TURNS_PER_CORE = 32  # work items per core: enough to even out, few enough to cost nothing
+ITEMS_PER_CORE = 32  # enough to even out the load, and few enough to cost nothing
 _MOST_AHEAD = 2**17  # bytes that may wait in the second-level cache
 _FEW_TAPS = 3
 _SHORT_ROW = 4  # vectors
 PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
+_HELPERS = ("cpu_memory.cl", "cpu_vectors.cl", "cpu_lanes.cl")
+_TILE_HELPERS = ("cpu_tiles.cl", "cpu_line_writer.cl")
 
 
 def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
+    """Launches a kernel that walks the `grid` of each plane in tiles of the given size."""
     tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
-    items = min(tiles, limits.units * TURNS_PER_CORE)
-    results, (_, h, w) = problem.planes * math.prod(grid) * problem.plan.channels, problem.stretches
+    items = min(tiles, limits.units * ITEMS_PER_CORE)
+    results, (_, h, w) = problem.planes * math.prod(grid) * problem.plan.channels, problem.axes
     has_few_taps = max(h.axis.kernel, w.axis.kernel) <= _FEW_TAPS
-    numbers = {"STREAMS": streams(problem, limits, results), "FEW_TAPS": int(has_few_taps)} | defines
+    numbers = {"NONTEMPORAL": nontemporal(problem, limits, results), "FEW_TAPS": int(has_few_taps)} | defines
     row_step = h.axis.stride * w.axis.size * problem.plan.channels * problem.plan.element.size
     numbers["ROW_STEP"] = row_step if h.axis.kernel > 1 and row_step <= _MOST_AHEAD else 0
     numbers["SHORT_ROWS"] = int(tile[2] * problem.plan.channels <= _SHORT_ROW * defines["LANES"])
-    return flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **numbers)
+    launch = flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **numbers)
+    return replace(launch, files=(*_HELPERS, *_TILE_HELPERS, file))
 
 
 def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
-    numbers = {"UNALIGNED": 1, "STREAMS": 0} | dict.fromkeys(("PARTS", "TILE_D", "TILE_H", "TILE_W"), 1) | defines
+    """Launches a kernel that divides its work among the `items` itself."""
+    numbers = {"UNALIGNED": 1, "NONTEMPORAL": 0, "PARTS": 1} | defines
     compact = not problem.winners and numbers["PARTS"] == 1
-    return Launch(kernel, ("cpu_memory.cl", "cpu_tiles.cl", "cpu_outlet.cl", file), items, 1, numbers, compact=compact)
+    return Launch(kernel, (*_HELPERS, file), items, 1, numbers, compact=compact)
 
 
-def streams(problem: Problem, limits: Limits, results: int) -> int:
+def nontemporal(problem: Problem, limits: Limits, results: int) -> int:
+    """1 if so many results are best written past the caches, else 0."""
     size = problem.plan.element.size
-    moved = (problem.cell_count + problem.window_count) * size + problem.window_count * 4 * bool(problem.winners)
-    return int(limits.streams(moved - results * size, results * size))
+    moved = (problem.cell_count + problem.window_count) * size
+    if problem.winners:
+        moved += problem.window_count * 4
+    return int(limits.outgrow_cache(moved - results * size, results * size))
 
 
 def lanes_for(problem: Problem, limits: Limits, useful: int = 64, compact: bool = False) -> int:
-    size = fold_bytes(problem) if compact else problem.real_bytes
+    """The vector width: what the device has, but no more than it takes to hold `useful` elements."""
+    size = accumulator_bytes(problem) if compact else problem.real_bytes
     return max(2, min(limits.vector_bytes // size, 64 // size, power_of_two(useful)))
 
 
-def fold_bytes(problem: Problem) -> int:
+def accumulator_bytes(problem: Problem) -> int:
     return problem.real_bytes if problem.winners else compact_bytes(problem.plan)
 
 

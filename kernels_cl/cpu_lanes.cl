@@ -1,0 +1,91 @@
+// Which window each lane stands for, in the CPU kernels whose lanes are different windows.
+//
+// Positions holds the coordinates of LANES outputs that follow one another in memory, across the ends of rows and
+// planes. In rows of 3 windows, four lanes have x = (0 1 2 0) and y = (0 0 0 1). Vector units cannot divide, so
+// next_positions moves on by adding with carries, to x = (1 2 0 1) and y = (1 1 2 2).
+
+// As span_of, for a vector of windows.
+INLINE Spans spans_at(const Axis *a, ivec window) {
+    if (!a->adaptive) {
+        const ivec start = (int)a->origin + window * a->stride, skipped = TAPS_BEFORE(a, start, 0);
+        return (Spans){start + skipped * a->dilation, TAPS_BEFORE(a, start, a->cells) - skipped,
+                       TAPS_BEFORE(a, start, (int)a->padding_end), (ivec)a->kernel_size,
+                       (window < (int)a->rim_end) | (window >= (int)a->rim_start)};
+    }
+    const long most = (a->out + LANES + 1) * (a->size + 1);
+    ivec starts, counts;
+    if (most < INT_MAX) {
+        const ivec scaled = (window + (int)a->first_window) * (int)a->size, start = quotient(scaled, a->out, most);
+        starts = start - (int)a->first_cell;
+        counts = quotient(scaled + (int)(a->size + a->out - 1), a->out, most) - start;
+    } else for (int lane = 0; lane < LANES; lane++) {
+        const Span span = span_of(a, window[lane]);
+        starts[lane] = span.first;
+        counts[lane] = span.count;
+    }
+    return (Spans){starts, counts, counts, counts, (ivec)0};
+}
+
+// Along a row, a vector holds as many whole PIXELS as fit. With one channel, each lane is a pixel.
+#define PIXELS (LANES / CHANNELS)
+#define PIXEL_OF(lane) LESSER((lane) / CHANNELS, PIXELS - 1)
+#define CHANNEL_OF(lane) ((lane) % CHANNELS)
+#define LANE_PIXELS PIXEL_OF(lane_numbers())
+#define LANE_CHANNELS CHANNEL_OF(lane_numbers())
+
+// `in_sample` is the plane's number in its sample.
+typedef struct { ivec plane, z, y, x, channel; lvec in_sample; } Positions;
+
+// The positions of the outputs from offset `first`. The smaller `most` is, which bounds the offsets, the quicker.
+INLINE Positions positions_below(const Plan *p, int first, long most) {
+    const ivec at = first + lane_numbers(), pixel = quotient(at, p->channels, most);
+    const ivec row = quotient(pixel, p->w.windows, most), slice = quotient(row, p->h.windows, most);
+    const ivec plane = quotient(slice, p->d.windows, most);
+    return (Positions){plane, slice - plane * p->d.windows, row - slice * p->h.windows, pixel - row * p->w.windows,
+                   at - pixel * p->channels, (p->first_plane + CONVERT(long, plane)) % p->planes_per_sample};
+}
+
+INLINE Positions positions_from(const Plan *p, coord first) { return positions_below(p, first, INT_MAX); }
+
+// One column of a long addition: takes the last digit off `step`. The carry is a mask.
+INLINE ivec next_digit(ivec digit, int radix, int *step, ivec *carry) {
+    if (radix == 1) return (ivec)0;
+    const ivec sum = digit + *step % radix - *carry;
+    *step /= radix;
+    *carry = sum >= radix;
+    return *carry ? sum - radix : sum;
+}
+
+INLINE Positions next_positions(const Plan *p, Positions at) {
+    int step = LANES;
+    ivec carry = 0;
+    at.channel = next_digit(at.channel, p->channels, &step, &carry);
+    at.x = next_digit(at.x, p->w.windows, &step, &carry);
+    at.y = next_digit(at.y, p->h.windows, &step, &carry);
+    at.z = next_digit(at.z, p->d.windows, &step, &carry);
+    at.plane += step - carry;
+    at.in_sample += step % p->planes_per_sample - CONVERT(long, carry);
+    at.in_sample = at.in_sample >= p->planes_per_sample ? at.in_sample - p->planes_per_sample : at.in_sample;
+    return at;
+}
+
+INLINE lvec index_base_of(const Plan *p, Positions at) {
+    return index_base_in(p, p->first_plane + CONVERT(long, at.plane), at.in_sample, at.channel);
+}
+
+INLINE Window windows_of(const Plan *p, Positions at) {
+    return (Window){spans_at(&p->d, at.z), spans_at(&p->h, at.y), spans_at(&p->w, at.x)};
+}
+
+// Finishes the accumulators of the outputs at these positions, and stores min(room, LANES) of them.
+INLINE void finish_lanes(const Plan *p, global const cell *x, global cell *y, global void *winners, coord offset,
+                         coord room, Positions at, Accumulator acc) {
+    const Window w = windows_of(p, at);
+    const ivec is_void = is_empty(&w);
+    cells first = 0;
+    if (needs_first_cell(p)) NO_UNROLL for (int lane = 0; lane < LESSER(room, LANES); lane++)
+        if (!is_void[lane])
+            first[lane] = x[cell_offset(p, at.plane[lane], w.d.first[lane], w.h.first[lane], w.w.first[lane]) +
+                            at.channel[lane]];
+    store_outputs(p, y, winners, offset, room, &w, index_base_of(p, at), finish(p, &w, acc, widen(first)));
+}

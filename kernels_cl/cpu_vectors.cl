@@ -1,0 +1,71 @@
+// Vector helpers for the CPU kernels: shuffles, and loads and stores that stop at a tensor's end.
+// Subscripting a vector is a Clang extension; in unrolled loops it compiles to shuffles.
+
+// Lane n is lane `from(n, argument)` of the two vectors, which must be a constant.
+#define SHUFFLE(a, b, from, argument) __builtin_shufflevector(a, b, EACH_LANE(from, argument))
+
+// Lane n is lane `from[n] % LANES` of the table. The compiler finds the instruction for that only at times.
+INLINE vec permute(vec table, ivec from) {
+#if REAL_BYTES == 4 && LANES == 16 && defined(__AVX512F__)
+    return AS(REAL, __builtin_ia32_permvarsi512(AS(int, table), from));
+#elif REAL_BYTES == 4 && LANES == 8 && defined(__AVX2__)
+    return AS(REAL, __builtin_ia32_permvarsi256(AS(int, table), from));
+#else
+    return __builtin_shufflevector(table, from);
+#endif
+}
+
+// These move min(room, LANES) elements of any type.
+#define LOAD_SOME(type, vector, from, room)                     \
+    if ((room) >= LANES) vector = *(global const type *)(from); \
+    else NO_UNROLL for (int lane = 0; lane < (room); lane++) vector[lane] = (from)[lane]
+
+#define STORE_SOME(type, to, vector, room)              \
+    if ((room) >= LANES) *(global type *)(to) = vector; \
+    else NO_UNROLL for (int lane = 0; lane < (room); lane++) (to)[lane] = vector[lane]
+
+INLINE vec load_some(global const cell *from, coord room) {
+    stored_cells some = 0;
+    LOAD_SOME(stored_cells, some, from, room);
+    return widen(some);
+}
+
+INLINE void store_some(global cell *to, vec value, coord room) {
+    stored_cells some = narrow(value);
+    STORE_SOME(stored_cells, to, some, room);
+}
+
+// The type of what forward stores beside each output, and how to get it from a finished accumulator.
+#if WINNERS == WINNERS_INDICES
+#define WINNER long
+#define WINNERS_OF(p, window, base, result) index_of(p, window, base, (result).place)
+#elif WINNERS == WINNERS_WEIGHTS
+#define WINNER REAL
+#define WINNERS_OF(p, window, base, result) (result).aux
+#else
+#define WINNER int
+#define WINNERS_OF(p, window, base, result) CONVERT(int, (result).place)
+#endif
+typedef ACCESS(WINNER) stored_winners;
+
+// Stores the outputs and winners of windows that lie side by side in memory.
+INLINE void store_outputs(const Plan *p, global cell *y, global WINNER *winners, coord offset, coord room,
+                          const Window *window, lvec base, Accumulator result) {
+    store_some(y + offset, result.value, room);
+    stored_winners some = WINNERS_OF(p, window, base, result);
+    if (WINNERS) { STORE_SOME(stored_winners, winners + offset, some, room); }
+}
+
+#ifdef FLOATING
+
+// The weights of windows from `offset`, which may lie up to a vector outside the tensor.
+INLINE vec weights_from(const Plan *p, global const real *weights, coord offset) {
+    if (p->winners != WINNERS_WEIGHTS) return (vec)1;
+    if (offset >= 0 && offset + LANES <= window_count(p)) return *(global const stored_reals *)(weights + offset);
+    vec some;
+    NO_UNROLL for (int lane = 0; lane < LANES; lane++)
+        some[lane] = weights[LESSER(GREATER(offset + lane, 0), window_count(p) - 1)];
+    return some;
+}
+
+#endif
