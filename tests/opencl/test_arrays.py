@@ -9,6 +9,7 @@ import poolcli
 from poolcli import Pool, PoolError
 from poolcli.opencl.device.health import DeviceReport, Survey
 from poolcli.opencl.selection import choose
+from tests.opencl.sampling import chequered
 from tests.support.agreement import blocks_of_two, run
 
 HALVE = Pool("max", 2, 2, dialect="torch")
@@ -78,9 +79,12 @@ def test_transfers_in_several_parts(kernels, rng):
     np.testing.assert_array_equal(run(kernels("gpu"), "forward", HALVE, x)[0], blocks_of_two(x).max(-1))
 
 
-@pytest.mark.parametrize("channels", [3, 37])
-@pytest.mark.parametrize("index", ["plane", "tensor", "sample"])
-@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize(
+    ("index", "channels", "layout"),
+    chequered(
+        [(index, channels) for channels in (3, 37) for index in ("plane", "tensor", "sample")], [("nchw",), ("nhwc",)]
+    ),
+)
 def test_a_view_of_the_other_layout_gives_what_a_copy_does(rng, layout, index, channels):
     stored = rng.standard_normal((2, 700 // channels, 214, channels), np.float32)
     view = np.moveaxis(stored, -1, 1) if layout == "nchw" else np.moveaxis(np.moveaxis(stored, -1, 1).copy(), 1, -1)

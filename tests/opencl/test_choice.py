@@ -15,6 +15,7 @@ from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.device import runtime as runtimes
 from poolcli.opencl.selection import open_device
 from poolcli.request.resolve import resolve
+from tests.opencl.sampling import slow
 from tests.support.agreement import assert_agrees, run
 from tests.support.randomness import pick, random_case, random_tensor
 
@@ -57,7 +58,12 @@ def test_a_sum_keeps_its_bits_from_call_to_call(fresh, rng):
 @pytest.mark.oclgrind
 @pytest.mark.parametrize(
     ("task", "kind", "ties"),
-    [("indices", "max", "last"), ("forward", "avg", "all"), ("backward", "max", "split"), ("backward", "min", "first")],
+    [
+        ("indices", "max", "last"),
+        slow("forward", "avg", "all"),
+        ("backward", "max", "split"),
+        slow("backward", "min", "first"),
+    ],
 )
 def test_the_kernels_for_any_shape_agree_with_the_reference(kernels, rng, monkeypatch, task, kind, ties):
     monkeypatch.setattr(choice, "_SMALL", 0)

@@ -14,6 +14,7 @@ from poolcli.opencl.problem import Problem, Role
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
 from poolcli.tensors.blocks import ArraySink, Source
+from tests.opencl.sampling import chequered, slow
 from tests.support import agreement
 from tests.support.agreement import assert_agrees, run
 from tests.support.randomness import FLOATS, INTEGERS, pick, quantised, random_case, random_tensor
@@ -23,53 +24,51 @@ GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))
 EXTREMES, SUMS, ALL = ("max", "min"), ("avg", "sum"), ("max", "min", "avg", "sum", "lp")
 FIRST, LAST = "channels-first", "channels-last"
 
-# The kernel that must run, its family, the task, and what to draw so that it is chosen.
+FORWARD_TASKS = [("forward", ALL), ("indices", EXTREMES)]
+
+# The kernel that must run, its family, and the layout and window that get it chosen; then the task, kinds and ties.
 VARIANTS = [
-    *(
-        (kernel, family, task, {"kinds": kinds, "layout": layout, "window": window})
-        for kernel, family, layout, window in [
+    *chequered(
+        [
             ("cpu_rows_forward", "cpu", FIRST, "small"),
             ("cpu_rows_forward", "cpu", FIRST, "wide"),
+            ("cpu_rows_forward", "cpu", LAST, "small"),
             ("cpu_runs_forward", "cpu", FIRST, None),
-            ("cpu_channels_forward", "cpu", LAST, None),
             ("cpu_runs_forward", "cpu", LAST, "global"),
+            ("cpu_channels_forward", "cpu", LAST, None),
             ("cpu_channels_ring", "cpu", LAST, "wide"),
             ("cpu_adaptive_forward", "cpu", FIRST, "adaptive"),
             ("cpu_sweeps_forward", "cpu", None, "vast"),
             ("gpu_patches", "gpu", None, "small"),
             ("gpu_teams", "gpu", None, None),
             ("general_forward", "gpu", None, "adaptive"),
-        ]
-        for task, kinds in [("forward", ALL), ("indices", EXTREMES)]
+        ],
+        [(task, kinds, None) for task, kinds in FORWARD_TASKS],
     ),
-    *(
-        (kernel, family, "backward", {"layout": layout, "kinds": kinds, "ties": ties, "window": window})
-        for kernel, family, layout, window in [
+    *chequered(
+        [
             ("cpu_rows_backward", "cpu", FIRST, None),
             ("cpu_rows_backward", "cpu", FIRST, "wide"),
+            ("cpu_rows_backward", "cpu", LAST, "small"),
             ("cpu_runs_backward", "cpu", FIRST, None),
             ("cpu_channels_backward", "cpu", LAST, None),
             ("cpu_sweeps_backward", "cpu", None, "vast"),
-            ("gpu_blocks_backward", "gpu", None, None),
-        ]
-        for kinds, ties in [(SUMS, "all"), (EXTREMES, "all"), *[(("lp", "max", "min"), "split")] * (family == "cpu")]
+        ],
+        [("backward", SUMS, "all"), ("backward", EXTREMES, "all"), ("backward", ("lp", *EXTREMES), "split")],
     ),
-    *(
-        (kernel, family, task, {"kinds": EXTREMES, "layout": layout, "ties": ties})
-        for kernel, family in [("cpu_scatter", "cpu"), ("gpu_blocks_route", "gpu")]
-        for layout in (FIRST, LAST)
-        for task, ties in [("backward", "last"), ("routed", "first")]
+    *chequered(
+        [("gpu_blocks_backward", "gpu", None, None)], [("backward", EXTREMES, "all"), ("backward", SUMS, "all")]
     ),
-    *(
-        (kernel, "cpu", task, {"kinds": kinds, "layout": LAST, "window": "small", "ties": ties})
-        for kernel, task, kinds, ties in [
-            ("cpu_rows_forward", "forward", ALL, "all"),
-            ("cpu_rows_forward", "indices", EXTREMES, "first"),
-            ("cpu_rows_backward", "backward", ALL, "split"),
-        ]
+    *chequered(
+        [
+            (kernel, family, layout, None)
+            for kernel, family in [("cpu_scatter", "cpu"), ("gpu_blocks_route", "gpu")]
+            for layout in (FIRST, LAST)
+        ],
+        [("backward", EXTREMES, "last"), ("routed", EXTREMES, "first")],
     ),
-    ("general_backward", "gpu", "backward", {"kinds": ("lp", "max"), "ties": "split"}),
-    ("general_mask", "cpu", "mask", {"kinds": EXTREMES, "mask": "tally"}),
+    slow("general_backward", "gpu", None, None, "backward", ("lp", "max"), "split"),
+    slow("general_mask", "cpu", None, None, "mask", EXTREMES, None),
 ]
 
 
@@ -78,12 +77,15 @@ def random_dtype(rng, op, task):
     return pick(rng, INTEGERS if takes_integers and rng.random() < 0.3 else FLOATS)
 
 
-@pytest.mark.parametrize(("kernel", "family", "task", "draw"), VARIANTS)
+@pytest.mark.parametrize(("kernel", "family", "layout", "window", "task", "kinds", "ties"), VARIANTS)
 @pytest.mark.oclgrind
-def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, family, task, draw):
-    backend, runs = kernels(family, cache_bytes=pick(rng, (0, 2**25))), 0  # without a cache, every result streams
+def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, family, layout, window, task, kinds, ties):
+    rules = {"ties": ties} if ties else {}
+    if task == "mask":
+        rules["mask"] = "tally"
+    backend, runs = kernels(family, cache_bytes=pick(rng, (0, 2**25))), 0  # With no cache, stores are non-temporal.
     for _ in range(300 * ROUNDS):
-        op, shape = random_case(rng, **draw)
+        op, shape = random_case(rng, kinds, layout, window, **rules)
         x = random_tensor(rng, shape, random_dtype(rng, op, task))
         if chooses(kernel, op, x, backend):
             assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, None, few_pieces(op, x, task))))
@@ -119,9 +121,11 @@ def test_general_kernels_agree_with_the_reference_whole_and_in_pieces(kernels, r
         assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, x.size, x.size // 7 + 20)))
 
 
-@pytest.mark.parametrize("family", ["cpu", "gpu"])
 @pytest.mark.parametrize(
-    "options", [{"kernel": [2, 1], "dilation": [1, 2**31 - 1]}, {"kernel": 2, "stride": 2**31 - 1}]
+    ("family", "options"),
+    chequered(
+        [("cpu",), ("gpu",)], [({"kernel": [2, 1], "dilation": [1, 2**31 - 1]},), ({"kernel": 2, "stride": 2**31 - 1},)]
+    ),
 )
 @pytest.mark.oclgrind
 def test_steps_at_the_limit_agree_with_the_reference(kernels, rng, family, options):
@@ -151,15 +155,17 @@ TILED = [
 ]
 
 
-@pytest.mark.parametrize(("shape", "options"), TILED)
-@pytest.mark.parametrize(("task", "dialect"), [("routed", "torch"), ("backward", "etl")])
+@pytest.mark.parametrize(
+    ("shape", "options", "task", "dialect"), chequered(TILED, [("backward", "etl"), ("routed", "torch")])
+)
 def test_cpu_tiles_join_without_seams(kernels, rng, shape, options, task, dialect):
     x = rng.integers(-9, 9, shape).astype(np.float32)
     assert_agrees(kernels("cpu"), task, Pool("max", dialect=dialect, **options), x, rng)
 
 
-@pytest.mark.parametrize("task", ["forward", "indices"])
-@pytest.mark.parametrize("nan", ["skip", "propagate", "first"])
+@pytest.mark.parametrize(
+    ("nan", "task"), chequered([("skip",), ("propagate",), ("first",)], [("forward",), ("indices",)])
+)
 @pytest.mark.oclgrind
 def test_doubled_windows_agree_with_the_reference_with_and_without_nan(kernels, rng, task, nan):
     x = rng.integers(-30, 9, (3, 19, 37)).astype(np.float32)
@@ -170,10 +176,9 @@ def test_doubled_windows_agree_with_the_reference_with_and_without_nan(kernels, 
     assert_agrees(kernels("cpu"), task, op, x, rng)
 
 
-@pytest.mark.parametrize("family", ["cpu", "gpu"])
-@pytest.mark.parametrize(("task", "kinds"), [("forward", ALL), ("indices", EXTREMES)])
+@pytest.mark.parametrize(("family", "task", "kinds"), chequered([("cpu",), ("gpu",)], FORWARD_TASKS))
 @pytest.mark.oclgrind
-def test_a_few_long_windows_folded_in_parts_agree_with_the_reference(kernels, rng, family, task, kinds):
+def test_a_few_long_windows_reduced_in_parts_agree_with_the_reference(kernels, rng, family, task, kinds):
     backend = kernels(family)
     for _ in range(ROUNDS):
         op, _ = random_case(rng, kinds, FIRST, "global")
@@ -182,6 +187,7 @@ def test_a_few_long_windows_folded_in_parts_agree_with_the_reference(kernels, rn
         assert backend.kernels_run[-1] == "general_merge"
 
 
+@pytest.mark.slow
 @pytest.mark.oclgrind
 def test_ties_are_counted_across_the_parts_of_a_window(kernels, rng):
     backend, op = kernels("cpu"), Pool("max", global_pool=True, dims=1, layout=LAST, rules={"ties": "split"})
@@ -189,20 +195,20 @@ def test_ties_are_counted_across_the_parts_of_a_window(kernels, rng):
     assert "general_merge" in backend.kernels_run
 
 
-@pytest.mark.parametrize("family", ["cpu", "gpu"])
+@pytest.mark.parametrize("family", ["cpu", slow("gpu")])
 def test_a_root_ignores_special_values_in_neighbouring_lanes(kernels, rng, family):
     x = rng.choice([0.0, 2.0, 3.0, 9.0, np.nan, np.inf], (4, 1, 64))
     assert_agrees(kernels(family), "forward", Pool("lp", [1], power=3, layout=LAST), x, rng)
 
 
-@pytest.mark.parametrize("family", ["general", "cpu", "gpu"])
+@pytest.mark.parametrize("family", ["general", "cpu", slow("gpu")])
 def test_a_sum_of_millions_keeps_its_digits(kernels, family):
     x = np.full((1, 2048, 2048), 0.1, np.float32)
     (y,) = run(kernels(family), "forward", Pool("avg", global_pool=True), x)
     np.testing.assert_allclose(y, np.float32(0.1), rtol=3e-7)
 
 
-@pytest.mark.parametrize("family", ["general", "cpu", "gpu"])
+@pytest.mark.parametrize("family", ["general", "cpu", slow("gpu")])
 def test_every_float16_is_read_exactly_and_sums_round_to_nearest_even(kernels, family):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, -1)
     (y,) = run(kernels(family), "forward", Pool("sum", [2], 1), x)
@@ -211,8 +217,13 @@ def test_every_float16_is_read_exactly_and_sums_round_to_nearest_even(kernels, f
 
 
 @pytest.mark.oclgrind
-@pytest.mark.parametrize("family", ["general", "cpu", "gpu"])
-@pytest.mark.parametrize("scaling", CHOICES["scaling"])
+@pytest.mark.parametrize(
+    ("scaling", "family"),
+    [
+        *((scaling, "general") for scaling in CHOICES["scaling"]),
+        *chequered([(scaling,) for scaling in CHOICES["scaling"]], [("cpu",), ("gpu",)]),
+    ],
+)
 def test_integer_averages_agree_with_the_reference(kernels, rng, family, scaling):
     for _ in range(GENERAL_ROUNDS // 2 if family == "general" else max(ROUNDS // 2, 1)):
         (op, shape), dtype = (
@@ -229,19 +240,18 @@ def test_integer_averages_agree_with_the_reference(kernels, rng, family, scaling
 
 
 @pytest.mark.oclgrind
-@pytest.mark.parametrize("index", CHOICES["index"])
-def test_unpooling_agrees_with_the_reference_wherever_indices_point(kernels, rng, index):
-    for layout in (FIRST, LAST):
-        op, shape = Pool("max", 2, 2, layout=layout, rules={"index": index}), (2, 4, 6, 4)
-        plan = resolve(op, shape)
-        y, indices = rng.random(plan.output_shape, np.float32), rng.integers(-1, plan.index_range, plan.output_shape)
-        results = [ArraySink.new(shape, y.dtype) for _ in range(2)]
-        for backend, result in zip((kernels("cpu"), Reference()), results, strict=True):
-            Job(plan, backend).unpool(Source.of(y, "y"), Source.of(indices, "indices"), result)
-        np.testing.assert_array_equal(*(result.array for result in results))
+@pytest.mark.parametrize(("index", "layout"), chequered([(index,) for index in CHOICES["index"]], [(FIRST,), (LAST,)]))
+def test_unpooling_agrees_with_the_reference_wherever_indices_point(kernels, rng, index, layout):
+    op, shape = Pool("max", 2, 2, layout=layout, rules={"index": index}), (2, 4, 6, 4)
+    plan = resolve(op, shape)
+    y, indices = rng.random(plan.output_shape, np.float32), rng.integers(-1, plan.index_range, plan.output_shape)
+    results = [ArraySink.new(shape, y.dtype) for _ in range(2)]
+    for backend, result in zip((kernels("cpu"), Reference()), results, strict=True):
+        Job(plan, backend).unpool(Source.of(y, "y"), Source.of(indices, "indices"), result)
+    np.testing.assert_array_equal(*(result.array for result in results))
 
 
-@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 5e-7), (np.float64, 1e-15)])
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 5e-7), slow(np.float64, 1e-15)])
 def test_powers_of_vectors_hold_at_every_scale(kernels, dtype, error):
     most = np.finfo(dtype).maxexp
     x = np.exp2(np.linspace(-most - 20, most - 1, 4096)).astype(dtype)[None]
@@ -257,12 +267,12 @@ def test_powers_of_vectors_hold_at_every_scale(kernels, dtype, error):
     ("dialect", "shape", "options", "kernel"),
     [
         ("tflite", (2, 57, 56, 70), {"kernel": 3, "stride": 2, "padding": "same"}, "cpu_channels_forward"),
-        ("tflite", (2, 57, 156, 3), {"kernel": 3, "stride": 2, "padding": "same"}, "cpu_rows_forward"),
+        slow("tflite", (2, 57, 156, 3), {"kernel": 3, "stride": 2, "padding": "same"}, "cpu_rows_forward"),
         ("tosa", (2, 300, 300, 3), {"kernel": 300}, "cpu_runs_forward"),
         ("tflite", (2, 9, 40, 131), {"kernel": 3, "padding": "same", "layout": FIRST}, "cpu_rows_forward"),
         ("onnx", (2, 9, 40, 131), {"kernel": 3, "stride": 2, "scale": 0.3}, "cpu_rows_forward"),
-        ("torch", (2, 9, 90, 201), {"kernel": 2, "zero_point": 3}, "cpu_rows_forward"),
-        ("onnx", (2, 40, 61, 61), {"global_pool": True, "output_scale": 0.3}, "cpu_runs_forward"),
+        slow("torch", (2, 9, 90, 201), {"kernel": 2, "zero_point": 3}, "cpu_rows_forward"),
+        slow("onnx", (2, 40, 61, 61), {"global_pool": True, "output_scale": 0.3}, "cpu_runs_forward"),
     ],
 )
 def test_large_integer_tensors_run_on_the_tuned_kernels(kernels, rng, dialect, shape, options, kernel):
@@ -273,7 +283,7 @@ def test_large_integer_tensors_run_on_the_tuned_kernels(kernels, rng, dialect, s
 
 @pytest.mark.parametrize(
     ("rounding", "zero_point", "kernel"),
-    [("half-away", "after", 5), ("half-up", "before", 3), ("floor", "after", 4), ("toward-zero", "before", 2)],
+    [("half-away", "after", 5), slow("half-up", "before", 3), slow("floor", "after", 4), ("toward-zero", "before", 2)],
 )
 def test_every_small_sum_of_bytes_is_divided_exactly(kernels, rng, rounding, zero_point, kernel):
     """Plane n has the sum n under its middle window, and shares of that under the clipped ones."""
@@ -289,11 +299,11 @@ def test_every_small_sum_of_bytes_is_divided_exactly(kernels, rng, rounding, zer
     ("task", "dtype", "shape", "layout"),
     [
         ("indices", "float16", (3, 37, 43), FIRST),
-        ("backward", "float64", (3, 23, 21), FIRST),
+        slow("backward", "float64", (3, 23, 21), FIRST),
         ("forward", "float32", (9, 7, 32), LAST),
     ],
 )
-def test_results_stream_into_memory_of_any_alignment(kernels, rng, monkeypatch, task, dtype, shape, layout):
+def test_nontemporal_stores_reach_memory_of_any_alignment(kernels, rng, monkeypatch, task, dtype, shape, layout):
     backend, op = kernels("cpu", cache_bytes=0), Pool("max", 3, 1, 1, layout=layout, dialect="torch")
     for guard in range(256, 256 + 64, 8):
         monkeypatch.setattr(agreement, "GUARD", guard)

@@ -19,6 +19,7 @@ print(int(poolcli.forward(x, poolcli.Pool("max", 2, dialect="torch"), device="cp
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("misnomer", "feature"), [("generic", "avx2"), ("znver3", "avx512vl")])
 def test_kernels_build_on_a_processor_that_llvm_misnames(tmp_path, misnomer, feature):
     if pocl.WHEEL not in open_device("cpu").runtime.device.platform.version:

@@ -71,6 +71,7 @@ def test_each_way_of_holding_totals_routes_every_window_and_checks_it(kernels, r
             run(backend, "routed", op, x, y, spoilt)
 
 
+@pytest.mark.slow
 def test_sums_keep_their_bits_however_many_cores_share_the_work(kernels, rng):
     x, op = rng.standard_normal((40, 31, 29), np.float32), Pool("max", 5, 1, 2, dialect="torch")
     indices = run(Reference(), "indices", op, x)[1]
