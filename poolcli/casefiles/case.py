@@ -4,7 +4,7 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from poolcli.casefiles.fixtures import op_fields
 from poolcli.compute.engine import Gradient, Job
@@ -24,6 +24,9 @@ Poison: TypeAlias = Literal["finite", "nan"]
 View: TypeAlias = Literal["dense", "strided", "offset", "transposed"]
 POISONS: tuple[Poison, ...] = get_args(Poison)
 VIEWS: tuple[View, ...] = get_args(View)
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 class Expected(dict[str, Array]):
@@ -96,6 +99,12 @@ class Case:
         """The flag if it is given, else what the dialect does without it."""
         flag = self.op.count_include_pad
         return self.plan.rules.divisor != "real" if flag is None else flag
+
+    def to_onnx(self) -> "ModelProto":
+        """The pool as a model of one node, from "x" to "y". Raises NotImplementedError if ONNX has no such node."""
+        from poolcli.casefiles.onnx_case import model_of
+
+        return model_of(self.op, self.plan)
 
     @property
     def gradient(self) -> Gradient:

@@ -33,13 +33,11 @@ def translate(
 
     The answer is one call, a short recipe, or "none" with the nearest call, which exits with 1.
     """
-    from poolcli.tensors.overwriting import Output, require_harmless
     from poolcli.tensors.writing import place_of
-    from poolcli.translation.translation import require_emitted
+    from poolcli.translation.translation import require_emittable
 
     if emit is not None:
-        require_emitted(to)
-        require_harmless([Output("--emit", emit, lambda path: b"poolcli" in path.read_bytes())], prints_json=as_json)
+        require_emittable(to, emit, as_json)
     found = api.translate(Pool(**given), notation.shape(sizes), to, dtype=dtype, backward=backward)
     if emit is not None and found.steps:
         found.emit(emit)

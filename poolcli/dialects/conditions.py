@@ -73,6 +73,10 @@ def types(*names: str) -> Condition:
     return Condition(", ".join(names), lambda r: r.dtype in names or ("floats" in names and r.floats))
 
 
+def other_types(*names: str) -> Condition:
+    return Condition(f"types other than {', '.join(names)}", lambda r: r.dtype not in names)
+
+
 def kinds(*names: str) -> Condition:
     return Condition(f"the kinds {', '.join(names)}", lambda r: r.kind in names)
 

@@ -27,6 +27,7 @@ DFDX = Dialect(
         *(c.EVEN, c.FLOOR, c.FLOATS, c.NO_INDICES, c.NO_ADAPTIVE, c.NO_DIVISOR, c.COUNTS_PADDING),
     ),
     options=frozenset({"dilation", "global_pool"}),
+    trusted=(c.types("float64", "float32", "float16"),),
     call=_call,
     names={
         "kind": "`Pool2DKind`",

@@ -33,6 +33,7 @@ ETL = Dialect(
             lambda r: r.task != "backward" or r.every(lambda a: (a.size + 2 * a.lo - a.kernel) % a.stride == 0),
         ),
     ),
+    trusted=(c.other_types("float16", "bfloat16"),),
     call=_call,
     names={
         "kind": "`max_pool_2d`, `avg_pool_2d`",
@@ -41,4 +42,9 @@ ETL = Dialect(
         "padding": "`p1, p2`",
     },
 )
-ETL_CUDNN = replace(ETL, name="etl-cudnn", exceptions=(Except(c.IN_2D, {"mask": "first-hit"}),))
+ETL_CUDNN = replace(
+    ETL,
+    name="etl-cudnn",
+    exceptions=(Except(c.IN_2D, {"mask": "first-hit"}),),
+    trusted=(c.types("float64", "float32"),),
+)

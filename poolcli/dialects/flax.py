@@ -24,6 +24,10 @@ FLAX = Dialect(
         *(c.WITH_KERNEL, c.LAST_LAYOUT, c.FLOOR, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR),
     ),
     options=frozenset({"count_include_pad"}),
+    trusted=(
+        # JAX narrows these to 32 bits, unless it is set up otherwise.
+        c.other_types("float64", "int64", "uint64"),
+    ),
     call=_call,
     names={
         "kind": "`max_pool`, `min_pool`, `avg_pool`",

@@ -39,6 +39,10 @@ JITTOR = Dialect(
         Condition("unpooling with stride = kernel", lambda r: r.task != "unpool" or r.tiled),
     ),
     options=frozenset({"ceil_mode", "count_include_pad", "output_size", "indices"}),
+    trusted=(
+        # It has no 16-bit floats, and narrows 64-bit arrays as it takes them.
+        c.other_types("float16", "bfloat16", "float64", "int64", "uint64"),
+    ),
     call=_call,
     names={
         "kind": "`op`",

@@ -3,6 +3,7 @@
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
+from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
 
 
@@ -22,6 +23,12 @@ MLX = Dialect(
         c.kinds("max", "avg"),
         *(c.WITH_KERNEL, c.LAST_LAYOUT, c.EVEN, c.NO_NAMED_PADDING, c.FLOOR, c.UNDILATED),
         *(c.NO_INDICES, c.NO_DIVISOR, c.COUNTS_PADDING),
+    ),
+    trusted=(
+        # It has float64 only on the CPU, and narrows such arrays as it takes them.
+        c.other_types("float64"),
+        # The padding is -inf cast to the type, which for integers may be 0.
+        Condition("floats where there is padding", lambda r: r.floats or not r.padded),
     ),
     call=_call,
     names={"kind": "`MaxPool2d`, `AvgPool2d`", "kernel": "`kernel_size`", "stride": "`stride`", "padding": "`padding`"},

@@ -26,6 +26,7 @@ MXNET = Dialect(
         *(c.BATCHED, c.EVEN, c.UNDILATED, c.NO_INDICES, c.NO_ADAPTIVE, c.NO_DIVISOR, c.FLOATS),
     ),
     options=frozenset({"ceil_mode", "count_include_pad", "power", "global_pool", "layout"}),
+    trusted=(c.types("float64", "float32", "float16"),),
     call=_call,
     names={
         "kind": "`pool_type`",

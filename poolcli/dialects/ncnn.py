@@ -32,6 +32,7 @@ NCNN = Dialect(
     unshown=("ties", "index", "lp"),
     limits=(c.kinds("max", "avg"), c.FIRST_LAYOUT, c.FORWARD, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR),
     trusted=(
+        c.types("float32"),
         c.NO_NEGATIVE_PADDING,
         Condition("same-lower in 1-D and 2-D", lambda r: r.dims < 3 or c.NO_SAME_LOWER.holds(r)),
     ),

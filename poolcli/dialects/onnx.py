@@ -5,7 +5,9 @@ from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters, as_integer
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
+from poolcli.dialects.onnx_hazards import other_readings
 
+AUTO_PADS: dict[object, str] = {"same": "SAME_UPPER", "same-lower": "SAME_LOWER", "valid": "VALID"}
 _COUNTS_QUANTISED_PADDING = Condition(
     "integers that count padding", lambda r: not r.floats and bool(r.op.count_include_pad)
 )
@@ -24,8 +26,7 @@ def _call(p: Parameters) -> NativeCall:
         codes |= {"y_scale": given.output_scale, "y_zero_point": given.output_zero_point}
     if p.op.global_pool:
         return NativeCall.of(f"{prefix}Global{name}", p=p.power, **codes)
-    auto_pad = "SAME_UPPER" if p.same == "same" else "SAME_LOWER"
-    padding = {"auto_pad": auto_pad} if p.same else {"pads": p.lo + p.hi}
+    padding = {"auto_pad": AUTO_PADS[p.op.padding]} if p.op.padding in AUTO_PADS else {"pads": p.lo + p.hi}
     flags = {"ceil_mode": as_integer(p.ceil_mode), "count_include_pad": as_integer(p.counts_padding), "p": p.power}
     return NativeCall.of(
         prefix + name, kernel_shape=p.kernel, strides=p.stride, **padding, dilations=p.dilation_if_any, **flags, **codes
@@ -52,11 +53,12 @@ ONNX = Dialect(
         Condition("dilation 1 in integer averages", lambda r: not r.plan.requantises or c.UNDILATED.holds(r)),
     ),
     trusted=(
-        Condition("types other than bfloat16", lambda r: r.dtype != "bfloat16"),
+        c.other_types("bfloat16"),
         Condition("float64 max with a kernel", lambda r: (r.kind, r.dtype) != ("max", "float64") or bool(r.op.kernel)),
-        c.NO_NEGATIVE_PADDING,
-        Condition("named padding without dilation", lambda r: not r.named_padding or c.UNDILATED.holds(r)),
-        Condition("max windows that hold a cell", lambda r: r.kind != "max" or c.NO_EMPTY_WINDOWS.holds(r)),
+        Condition("nodes that all runtimes read alike", lambda r: not any(other_readings(r.op, r.plan))),
+        c.KERNEL_FITS,
+        # onnx.reference shifts the windows of an average that overhangs by more than one cell.
+        Condition("averages that do not overhang", lambda r: r.kind != "avg" or r.every(lambda a: not a.overhangs)),
     ),
     options=frozenset(
         {

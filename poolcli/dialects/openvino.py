@@ -39,6 +39,10 @@ OPENVINO = Dialect(
     ),
     other_last_windows=("drop",),
     options=frozenset({"dilation", "ceil_mode", "count_include_pad", "output_size", "indices"}),
+    trusted=(
+        # Its CPU plugin pools these in float32.
+        c.other_types("float64", "int32", "uint32", "int64", "uint64"),
+    ),
     call=_call,
     names={
         "kind": "`MaxPool`, `AvgPool`",

@@ -23,7 +23,7 @@ PADDLE = Dialect(
     always_batched=True,
     limits=(
         c.kinds("max", "avg", "lp"),
-        *(c.BATCHED, c.UNDILATED, c.NO_SAME_LOWER),
+        *(c.FLOATS, c.BATCHED, c.UNDILATED, c.NO_SAME_LOWER),
         Condition("floor mode under valid padding", lambda r: not (r.op.ceil_mode and r.op.padding == "valid")),
         Condition(
             "indices with equal padding on both sides, channels-first",
@@ -37,6 +37,11 @@ PADDLE = Dialect(
         ),
     ),
     trusted=(
+        # A float64 search starts from float32's lowest number.
+        Condition(
+            "float32, float64 sums and float16 max",
+            lambda r: r.dtype in ("float32", "float16" if r.kind == "max" else "float64"),
+        ),
         Condition(
             "a fixed divisor on whole windows",
             lambda r: r.op.divisor is None or (not r.padded and r.every(lambda a: not a.overhangs)),

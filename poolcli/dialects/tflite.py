@@ -6,6 +6,9 @@ from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
 
+# The kernels take any bounds, but a model and `TfLitePoolParams` can only name an activation.
+NAMED_CLAMP = Condition("a clamp that is a named activation", lambda r: r.op.clamp is None)
+
 
 def _call(p: Parameters) -> NativeCall:
     activation = p.op.activation and p.op.activation.upper().replace("-1-1", "_N1_TO_1")
@@ -16,7 +19,6 @@ def _call(p: Parameters) -> NativeCall:
         **p.by_axis("stride", p.stride),
         padding="SAME" if p.same else "VALID",
         fused_activation_function=activation,
-        **dict(zip(("activation_min", "activation_max"), p.op.clamp or (), strict=False)),
     )
 
 
@@ -35,6 +37,7 @@ TFLITE = Dialect(
         *(c.IN_2D, c.FORWARD, c.WITH_KERNEL, c.BATCHED, c.LAST_LAYOUT, c.FLOOR, c.UNDILATED),
         *(c.NO_INDICES, c.NO_DIVISOR, c.LEAVES_PADDING_OUT),
     ),
+    trusted=(NAMED_CLAMP,),
     options=frozenset({"zero_point", "scale", "activation"}),
     call=_call,
     names={

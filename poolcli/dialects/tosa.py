@@ -36,6 +36,7 @@ TOSA = Dialect(
         ),
     ),
     options=frozenset({"zero_point", "output_zero_point"}),
+    trusted=(c.other_types("float64"),),
     call=_call,
     names={
         "kind": "`MAX_POOL2D`, `AVG_POOL2D`",

@@ -24,7 +24,7 @@ from poolcli.translation.steps import Call, in_own_layout
 from poolcli.translation.target import Target
 
 # Floor mode and padding in numbers leave a runtime nothing to decide.
-_PLAIN = Target("onnx", further_limits=(conditions.FLOOR, conditions.NO_NAMED_PADDING, conditions.NO_EMPTY_WINDOWS))
+_PLAIN = Target("onnx")
 _MAX_EXAMPLE = 2**20  # taps
 _SAME = ("same", "same-lower")
 

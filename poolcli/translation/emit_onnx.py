@@ -1,4 +1,4 @@
-"""A translation as an ONNX model, from "x" to "y"."""
+"""A translation as ONNX nodes, and as a model from "x" to "y"."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from poolcli.casefiles.onnx_extra import MICROSOFT, onnx
+from poolcli.casefiles import onnx_case
+from poolcli.casefiles.onnx_extra import onnx
 from poolcli.core.dtypes import INDEX, DType
 from poolcli.core.plan import Plan
 from poolcli.translation.steps import (
@@ -24,55 +25,45 @@ from poolcli.translation.steps import (
     Transpose,
 )
 
-_OPSET, _IR_VERSION = 22, 10  # the first in which ceil mode drops a last window that starts past the input
-_STORED = 2**16  # longer profiles are built from their runs
+_STORED = 2**16  # Longer profiles are built from their runs.
 _END = np.iinfo(INDEX).max
 
 
 def model(plan: Plan, steps: Sequence[Step], heading: str) -> bytes:
-    graph = _Graph(plan.element.dtype)
+    """The input's shape is fixed, so that runtimes refuse another."""
+    graph, dtype = GraphBuilder(plan.element.dtype), plan.element.dtype
     reduce(graph.step, steps, "x")
     graph.nodes[-1].output[0] = "y"
-    element = onnx.helper.np_dtype_to_tensor_dtype(plan.element.dtype)
-    x, y = (
-        onnx.helper.make_tensor_value_info(name, element, shape)
-        for name, shape in (("x", plan.input_shape), ("y", plan.output_shape))
-    )
-    # onnxruntime has no GlobalLpPool in opset 22.
-    opset = 21 if any(node.op_type == "GlobalLpPool" for node in graph.nodes) else _OPSET
-    opsets = {"": opset} | {node.domain: 1 for node in graph.nodes if node.domain}
-    made = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "pool", [x], [y], graph.constants, heading),
-        opset_imports=[onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()],
-        ir_version=_IR_VERSION,
-        producer_name="poolcli",
-    )
-    return bytes(made.SerializeToString())
+    x, y = onnx_case.value("x", dtype, plan.input_shape), onnx_case.value("y", dtype, plan.output_shape)
+    return bytes(onnx_case.model(graph.nodes, graph.constants, x, [y], heading).SerializeToString())
 
 
-class _Graph:
-    """Each method adds to the graph, and gives the name of the value that it made."""
+class GraphBuilder:
+    """Each method adds to the graph, and gives the name of the value that it made. All names start with `prefix`."""
 
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: DType, prefix: str = "", opset: int = onnx_case.OPSET) -> None:
+        self._dtype, self._prefix, self._opset = dtype, prefix, opset
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
     def step(self, x: str, step: Step) -> str:
         match step:
-            case Call():
-                return self._call(x, step)
-            case Pad(sides, value):
-                # Without the axes, onnxruntime folds zeros into a MaxPool's own padding, which never wins.
-                pads, axes = self._indices(np.transpose(sides).ravel()), self._indices(range(len(sides)))
-                return self._node("Pad", x, pads, self._constant(value), axes)
+            case Call(op, plan):
+                node, constants = onnx_case.pool_node(op, plan, x, self._name(step.native.function))
+                self.nodes.append(node)
+                self.constants += constants
+                return str(node.output[0])
+            case Pad():
+                return self._pad(x, step)
             case Crop(sides):
                 starts, ends = [lo for lo, _ in sides], [-hi or _END for _, hi in sides]
+                if self._opset < 10:
+                    return self._node("Slice", x, starts=starts, ends=ends)
                 return self._node("Slice", x, self._indices(starts), self._indices(ends))
             case Negate(bitwise):
                 return self._node("BitwiseNot" if bitwise else "Neg", x)
             case Multiply(factor, profiles):
-                factors = [self._profile(profile, self.dtype) for profile in profiles]
+                factors = [self._profile(profile, self._dtype) for profile in profiles]
                 factors += [self._constant(factor)] if factor != 1 else []
                 return reduce(lambda product, each: self._node("Mul", product, each), factors, x)
             case Fill():
@@ -80,7 +71,7 @@ class _Graph:
             case Clamp((low, high)):
                 return self._node("Clip", x, self._constant(low), self._constant(high))
             case Cast(element):
-                self.dtype = element.dtype
+                self._dtype = element.dtype
                 return self._node("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(element.dtype))
             case Reshape(shape):
                 return self._node("Reshape", x, self._indices(shape), allowzero=1)
@@ -88,15 +79,15 @@ class _Graph:
                 return self._node("Transpose", x, perm=order)
         raise TypeError(step)
 
-    def _call(self, x: str, call: Call) -> str:
-        own = call.native
-        if not call.plan.requantises:
-            return self._node(own.function, x, **own.arguments)
-        attributes, inputs = dict(own.arguments), []
-        for side in "xy":
-            inputs.append(self._constant(attributes.pop(f"{side}_scale"), np.dtype(np.float32)))
-            inputs.append(self._constant(attributes.pop(f"{side}_zero_point")))
-        return self._node(own.function, x, *inputs, domain=MICROSOFT, **attributes)
+    def _pad(self, x: str, pad: Pad) -> str:
+        pads = np.transpose(pad.sides).ravel().tolist()
+        if self._opset < 11:
+            return self._node("Pad", x, pads=pads, value=float(pad.value))
+        inputs = [self._indices(pads), self._constant(pad.value)]
+        if self._opset >= 18 and pad.value == 0:
+            # Without the axes, onnxruntime may fold zeros into a MaxPool's own padding, which never wins.
+            inputs.append(self._indices(range(len(pad.sides))))
+        return self._node("Pad", x, *inputs)
 
     def _fill(self, x: str, fill: Fill) -> str:
         marks = [self._profile(profile, np.dtype(bool)) for profile in fill.profiles]
@@ -114,16 +105,18 @@ class _Graph:
         ]
         return self._node("Concat", *runs, axis=0)
 
+    def _name(self, op_type: str) -> str:
+        return f"{self._prefix}{op_type}_{len(self.nodes)}"
+
     def _node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{op_type}_{len(self.nodes)}"
+        name = self._name(op_type)
         self.nodes.append(onnx.helper.make_node(op_type, inputs, [name], name, **attributes))
         return name
 
     def _constant(self, value: Any, dtype: DType | None = None) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(
-            onnx.numpy_helper.from_array(np.array(value, self.dtype if dtype is None else dtype), name)
-        )
+        name = f"{self._prefix}constant_{len(self.constants)}"
+        array = np.array(value, self._dtype if dtype is None else dtype)
+        self.constants.append(onnx.numpy_helper.from_array(array, name))
         return name
 
     def _indices(self, values: Any) -> str:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from poolcli.core.dtypes import Shape
 from poolcli.translation.steps import (
     Call,
     Cast,
@@ -78,10 +79,16 @@ LANGUAGES = {
 }
 
 
-def module(name: str, steps: Sequence[Step], heading: str) -> str:
+def module(name: str, shape: Shape, steps: Sequence[Step], heading: str) -> str:
     language = LANGUAGES[name]
     about = textwrap.fill(f"{heading}. Written by poolcli, for this shape only.", 110)
-    body = [f"x = {language.tensor}", *(line for step in steps for line in _lines(language, step)), "return x"]
+    body = [
+        f"x = {language.tensor}",
+        f"if tuple(x.shape) != {shape}:",
+        f'    raise ValueError(f"this pool is for the shape {shape}, not {{tuple(x.shape)}}; translate it again")',
+        *(line for step in steps for line in _lines(language, step)),
+        "return x",
+    ]
     return f'"""{about}"""\n\n{language.imports}\n\n\ndef pool(x):\n' + "".join(f"    {line}\n" for line in body)
 
 

@@ -14,7 +14,7 @@ from poolcli.core.quantisation import ACTIVATIONS
 from poolcli.core.tasks import Task
 from poolcli.core.window_counts import SAME_PADDINGS
 from poolcli.dialects import DIALECTS
-from poolcli.dialects.conditions import Condition, Request
+from poolcli.dialects.conditions import Request
 from poolcli.dialects.dialect import Dialect
 from poolcli.errors import PoolError
 from poolcli.pool import Pool
@@ -29,7 +29,6 @@ Settings = dict[str, Any]
 class Target:
     name: str
     task: Task = "forward"
-    further_limits: tuple[Condition, ...] = ()
 
     @classmethod
     def named(cls, name: object, backward: bool = False) -> "Target":
@@ -94,9 +93,9 @@ class Target:
         return sorted([*averages, {"kind": "sum"}, norm], key=lambda settings: settings["kind"] != plan.kind)
 
     def clamped(self, call: Call, op: Options, bounds: tuple[float, float]) -> Call | None:
-        """The same call with the source's clamp inside it."""
+        """The same call with the source's clamp inside it, as a fused activation."""
         named: list[Settings] = [{"activation": name} | _quantisation(op) for name in ACTIVATIONS]
-        calls = (self.call(call.plan, vars(call.op) | way) for way in [*named, {"clamp": bounds}])
+        calls = (self.call(call.plan, vars(call.op) | way) for way in named)
         return next((each for each in calls if each and each.plan.clamp == bounds), None)
 
 
@@ -119,5 +118,5 @@ def _call(target: Target, shape: Shape, element: str, **options: Any) -> Call | 
         and dialect.rules_for(Request(op, in_other_layout(plan), target.task)) != plan.rules
     ):
         return None
-    limits = (*dialect.all_limits, *dialect.trusted, *target.further_limits)
+    limits = (*dialect.all_limits, *dialect.trusted)
     return Call(op, plan) if all(limit.holds(request) for limit in limits) else None

@@ -9,16 +9,19 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from poolcli.casefiles import sealing
 from poolcli.casefiles.fixtures import op_fields
 from poolcli.core.dtypes import Array, DType, Shape
-from poolcli.core.spelling import option, spell_shape
+from poolcli.core.spelling import on_command_line, option, spell_shape
 from poolcli.errors import PoolError
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
 from poolcli.request.wording import describe
 from poolcli.tensors import writing
 from poolcli.tensors.blocks import Source
+from poolcli.tensors.overwriting import Output, require_harmless
 from poolcli.translation import corrections, emit_python, steps
+from poolcli.translation.adapters import exact_elements
 from poolcli.translation.differences import SHOWN, Difference, Examples, remark_on, small_versions
 from poolcli.translation.nearest import nearest
 from poolcli.translation.pairing import paired
@@ -84,15 +87,19 @@ class Translation:
         return steps.backward(self._exact_steps(), *tensors)
 
     def emit(self, path: str | PathLike[str]) -> None:
-        """Writes a Python file with `pool(x)`, or an ONNX model with the input "x", in the source's layout."""
-        require_emitted(self.target.name)
+        """Writes a Python file with `pool(x)`, or an ONNX model with the input "x", in the source's layout.
+
+        Both refuse an input of another shape. `path` may be an earlier emitted file, unless that has been edited.
+        """
+        require_emittable(self.target.name, path)
         laid = steps.in_own_layout(self._exact_steps())
         if self.target.name == "onnx":
             from poolcli.translation import emit_onnx
 
-            content = emit_onnx.model(self.source.plan, laid, self._heading())
+            content = sealing.sealed_onnx(emit_onnx.model(self.source.plan, laid, self._heading()))
         else:
-            content = emit_python.module(self.target.name, laid, self._heading()).encode()
+            source = emit_python.module(self.target.name, self.source.plan.input_shape, laid, self._heading())
+            content = sealing.sealed_python(source)
         writing.write_bytes(fspath(path), content)
 
     def as_json(self) -> dict[str, Any]:
@@ -178,9 +185,7 @@ class Translation:
         called = steps.calls_of(self.nearest)[0].plan
         if plan.requantises and called.element.is_float:
             return "dtype", f"{name} has no such average of {plan.element.name}"
-        if called.element.size < plan.element.size or (
-            called.element.is_float and plan.element.name in ("int32", "uint32")
-        ):
+        if called.element not in exact_elements(plan):
             return "dtype", f"{name} does not pool {plan.element.name} this way"
         if plan.kind == "lp" and corrections.operation(plan) != corrections.operation(called):
             return "lp", f"{name} has no lp pooling of power {plan.power:g} under lp={plan.rules.lp}"
@@ -200,11 +205,13 @@ class Translation:
         return "windows", f"{name} has no pool with these windows"
 
 
-def require_emitted(name: str) -> None:
+def require_emittable(name: str, path: str | PathLike[str], prints_json: bool = False) -> None:
     if name not in EMITTED:
         raise PoolError(
             f"code is written for {', '.join(EMITTED)}, not {name}; change {option('to')}, or follow the steps"
         )
+    flag = "--emit" if on_command_line.get() else "emit"
+    require_harmless([Output(flag, fspath(path), sealing.is_sealed)], prints_json=prints_json)
 
 
 def _ops(side: tuple[Step, ...]) -> list[Pool]:

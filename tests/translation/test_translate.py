@@ -2,6 +2,9 @@
 
 import ast
 import math
+import runpy
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -144,6 +147,59 @@ def test_the_command_emits_python(tmp_path, target):
     assert (answer["verdict"], answer["op"]["kind"]) == ("recipe", "max")
     function = ast.parse(path.read_text()).body[-1]
     assert (function.name, [argument.arg for argument in function.args.args]) == ("pool", ["x"])
+
+
+def test_emit_replaces_only_its_own_unedited_files(tmp_path):
+    for name, target in (("pool.py", "torch"), ("pool.onnx", "onnx")):
+        path, found = tmp_path / name, poolcli.translate(STEM, SHAPE, target)
+        found.emit(path)
+        found.emit(path)
+        path.write_bytes(edited := path.read_bytes().replace(b"8x8", b"9x9"))
+        with pytest.raises(PoolError, match="which poolcli did not write"):
+            found.emit(path)
+        assert path.read_bytes() == edited
+
+
+@pytest.mark.parametrize("target", ["torch", "tensorflow"])
+def test_emitted_python_refuses_another_shape(tmp_path, monkeypatch, target):
+    """The framework is a stand-in that can only take a tensor."""
+    framework = SimpleNamespace(as_tensor=np.asarray, convert_to_tensor=np.asarray, nn=SimpleNamespace(functional=None))
+    for name in (target, "torch.nn", "torch.nn.functional"):
+        monkeypatch.setitem(sys.modules, name, framework)
+    poolcli.translate(STEM, SHAPE, target).emit(tmp_path / "pool.py")
+    with pytest.raises(ValueError, match=r"for the shape \(1, 2, 8, 8\), not \(1, 2, 9, 8\)"):
+        runpy.run_path(str(tmp_path / "pool.py"))["pool"](np.zeros((1, 2, 9, 8)))
+
+
+def test_an_overhanging_average_reaches_onnx_in_floor_mode(tmp_path):
+    op, x = Pool("avg", 3, 2, 1, ceil_mode=True, dims=1, dialect="torch"), np.full((1, 1, 4), 6, np.float32)
+    poolcli.translate(op, x.shape, "onnx").emit(tmp_path / "pool.onnx")
+    assert poolcli.audit(tmp_path / "pool.onnx").hazards == []
+    np.testing.assert_allclose(ReferenceEvaluator(str(tmp_path / "pool.onnx")).run(None, {"x": x})[0], [[[4, 6, 3]]])
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "steps"),
+    [
+        *(("openvino", dtype, []) for dtype in ("int32", "int64", "float64")),
+        ("flax", "int64", []),
+        ("paddle", "float64", []),
+        ("tosa", "float64", []),
+        ("ncnn", "int32", []),
+        ("mlx", "int8", ["pad", "pool"]),
+        ("paddle", "int8", ["cast", "pool", "cast"]),
+        ("mxnet", "bfloat16", ["cast", "pool", "cast"]),
+    ],
+)
+def test_nothing_is_promised_in_a_type_that_the_target_gets_wrong(target, dtype, steps):
+    found = poolcli.translate(STEM, (1, 1, 6, 6), target, dtype=dtype)
+    assert steps_of(found) == steps
+    assert steps or found.reason == f"{target} does not pool {dtype} this way"
+
+
+def test_tflite_has_only_named_activations():
+    found = poolcli.translate(Pool("max", 2, clamp=(-2, 3), dialect="tflite"), SHAPE, "tflite")
+    assert steps_of(found) == ["pool", "clamp"] and "activation_m" not in str(found)
 
 
 def test_none_exits_with_1_and_writes_nothing(tmp_path):

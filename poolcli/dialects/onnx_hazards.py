@@ -1,0 +1,131 @@
+"""The points on which runtimes read an ONNX pooling node differently.
+
+Each has a function that gives the plan of the other reading, or None where the node's result does not rest on the
+point. A kernel of 2 and a stride of 2 in ceil mode, with count_include_pad, are harmless on 4 cells. On 3 cells the
+last window overhangs, and the other reading divides it by 2 where the onnx dialect divides it by 1.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from poolcli.core.options import Options, rounds_up
+from poolcli.core.plan import Axis, Plan
+from poolcli.core.rules import Rules
+from poolcli.core.window_counts import SAME_PADDINGS, same_axis, window_count
+
+
+@dataclass(frozen=True)
+class HazardDefinition:
+    cause: str
+    summary: str
+    other_reading: Callable[[Options, Plan], Plan | None]
+
+
+def other_readings(op: Options, plan: Plan) -> Iterator[tuple[HazardDefinition, Plan]]:
+    for hazard in HAZARDS if op.kernel is not None else ():
+        if (other := hazard.other_reading(op, plan)) is not None:
+            yield hazard, other
+
+
+def _with_axes(plan: Plan, lay: Callable[[Axis], Axis]) -> Plan | None:
+    axes = tuple(map(lay, plan.axes))
+    return None if axes == plan.axes else replace(plan, axes=axes)
+
+
+def _onnxruntime_same(op: Options, axis: Axis, dilated: bool) -> Axis:
+    """It counts the windows again once it has the pads: ceil mode still holds, and floor mode truncates toward zero."""
+    padded = same_axis(axis, str(op.padding), dilated=dilated, negative=True)
+    is_short = padded.size + padded.lo + padded.hi < padded.span
+    return replace(padded, out=max(window_count(padded, op.ceil_mode or is_short, Rules()), 0))
+
+
+def _rounded_up(axis: Axis) -> Axis:
+    return replace(axis, out=window_count(axis, True, Rules(last_window="keep")))
+
+
+def _counted_overhang(op: Options, plan: Plan) -> Plan | None:
+    if not (op.kind == "avg" and op.count_include_pad and any(axis.overhangs for axis in plan.axes)):
+        return None
+    return replace(plan, rules=replace(plan.rules, divisor="padded" if plan.rules.divisor == "kernel" else "kernel"))
+
+
+def _scaled_overhang(op: Options, plan: Plan) -> Plan | None:
+    if not (op.kind == "lp" and any(axis.overhangs for axis in plan.axes)):
+        return None
+    return replace(plan, rules=replace(plan.rules, lp="scaled"))
+
+
+def _kept_window(op: Options, plan: Plan) -> Plan | None:
+    return _with_axes(plan, _rounded_up) if rounds_up(op) else None
+
+
+def _ceil_under_name(op: Options, plan: Plan) -> Plan | None:
+    return _with_axes(plan, _rounded_up) if op.ceil_mode and not rounds_up(op) else None
+
+
+def _undilated_same(op: Options, plan: Plan) -> Plan | None:
+    def lay(axis: Axis) -> Axis:
+        return axis if axis.span == axis.kernel else _onnxruntime_same(op, axis, dilated=False)
+
+    return _with_axes(plan, lay) if op.padding in SAME_PADDINGS else None
+
+
+def _negative_same(op: Options, plan: Plan) -> Plan | None:
+    if op.padding not in SAME_PADDINGS:
+        return None
+    other = _with_axes(plan, lambda axis: _onnxruntime_same(op, axis, dilated=True))
+    # A max or a float average can fail even where no window moves.
+    can_fail = plan.kind != "lp" and not plan.requantises
+    return other if other and (can_fail or any(axis.lo < 0 for axis in other.axes)) else None
+
+
+def _has_empty_window(axis: Axis) -> bool:
+    if not axis.may_have_empty_windows:
+        return False
+    if not all(axis.cells_under(range(end, end + 1)) for end in (0, axis.out - 1)):
+        return True
+    # The dilation steps over the input. The windows' offsets repeat, and only `size` of them meet a cell.
+    starts = (number * axis.stride - axis.lo for number in range(min(axis.out, axis.size + 1)))
+    return any(start % axis.dilation >= axis.size for start in starts)
+
+
+def _empty_window(op: Options, plan: Plan) -> Plan | None:
+    counts_cells = plan.kind == "max" or (plan.kind == "avg" and plan.rules.divisor == "real")
+    if not (counts_cells and any(map(_has_empty_window, plan.axes))):
+        return None
+    return replace(plan, rules=replace(plan.rules, start="finite", empty="nan"))
+
+
+HAZARDS = (
+    HazardDefinition(
+        "divisor=kernel",
+        "under count_include_pad the last window overhangs the padding, and the overhang may count in the divisor",
+        _counted_overhang,
+    ),
+    HazardDefinition(
+        "lp=scaled",
+        "in ceil mode the last window overhangs the padding, and its sum may be scaled up to a whole window",
+        _scaled_overhang,
+    ),
+    HazardDefinition(
+        "last-window=keep",
+        "in ceil mode the last window starts past the input, and only since opset 22 is it sure to be dropped",
+        _kept_window,
+    ),
+    HazardDefinition(
+        "ceil-under-named-padding",
+        "ceil_mode is set under auto_pad, where the specification ignores it, and it would add a window",
+        _ceil_under_name,
+    ),
+    HazardDefinition(
+        "same-without-dilation",
+        "SAME meets a dilation, and the pads may be those of the plain kernel instead of the dilated one",
+        _undilated_same,
+    ),
+    HazardDefinition(
+        "negative-padding",
+        "SAME with a stride above the kernel needs less than no padding, which may shift the windows or fail",
+        _negative_same,
+    ),
+    HazardDefinition("empty-window", "a window holds no cell, and the specification gives it no value", _empty_window),
+)

@@ -1,0 +1,55 @@
+"""LiteRT, the runtime of .tflite models."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from poolcli.casefiles.case import Case
+from poolcli.core.dtypes import Array
+from poolcli.subjects.runtimes.runtime import Runtime, declining
+
+_RESOLVERS = {"builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF", "xnnpack": "BUILTIN"}
+
+
+class LiteRT(Runtime):
+    name = "litert"
+    packages: ClassVar = {"ai_edge_litert": "ai-edge-litert"}
+    defaults: ClassVar = {"dialect": "tflite"}
+    model_format = "tflite"
+
+    def __call__(self, x: Array, case: Case) -> Array:
+        self.load()
+        (model,) = self.model_files(case).values()
+        with declining():
+            return self._run({"x": x}, ["y"], model_content=model)[0]
+
+    def model_files(self, case: Case) -> dict[str, bytes]:
+        from poolcli.casefiles.tflite_case import model_of
+
+        return {"failure.tflite": model_of(case.op, case.plan)}
+
+    def run_model(self, path: str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
+        self.load()
+        return self._run(inputs, wanted, model_path=path, experimental_preserve_all_tensors=True)
+
+    def _imported(self) -> Any:
+        importlib.import_module("ai_edge_litert.interpreter")
+        return importlib.import_module("ai_edge_litert")
+
+    def _providers(self, library: Any) -> Sequence[str]:
+        return list(_RESOLVERS)
+
+    def _run(self, inputs: Mapping[str, Array], wanted: Sequence[str], **model: Any) -> list[Array]:
+        module = self._library.interpreter
+        resolver = module.OpResolverType[_RESOLVERS[self.provider or "builtin"]]
+        interpreter = module.Interpreter(**model, experimental_op_resolver_type=resolver)
+        places = {tensor["name"]: tensor["index"] for tensor in interpreter.get_tensor_details()}
+        for name, tensor in inputs.items():
+            interpreter.resize_tensor_input(places[name], tensor.shape)
+        interpreter.allocate_tensors()
+        for name, tensor in inputs.items():
+            interpreter.set_tensor(places[name], np.ascontiguousarray(tensor))
+        interpreter.invoke()
+        return [interpreter.get_tensor(places[name]) for name in wanted]

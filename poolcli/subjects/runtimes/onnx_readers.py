@@ -1,0 +1,150 @@
+"""The runtimes that read ONNX models."""
+
+import contextlib
+import importlib
+import math
+import os
+import sys
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from poolcli.casefiles.case import Case
+from poolcli.core.dtypes import Array
+from poolcli.subjects.runtimes.runtime import Runtime, declining
+
+_PLAIN, _WITH_INDICES = "failure.onnx", "failure-indices.onnx"
+_MOST_STEPS = 200_000
+
+
+class OnnxReader(Runtime):
+    defaults: ClassVar = {"dialect": "onnx", "layout": "channels-first"}
+    model_format = "onnx"
+    gives_indices: ClassVar[bool] = True
+    # The types that it computes in, if it would silently convert the others.
+    dtypes: ClassVar[tuple[str, ...] | None] = None
+
+    def __call__(self, x: Array, case: Case) -> Array | tuple[Array, Array]:
+        self.load()
+        if self.dtypes and x.dtype.name not in self.dtypes:
+            raise NotImplementedError(f"{self.name} computes only in {', '.join(self.dtypes)}")
+        models = self.model_files(case)
+        with declining():
+            (y,) = self._run(models[_PLAIN], {"x": np.array(x, order="C")}, ["y"])
+        if _WITH_INDICES in models:
+            # Where only the indices are refused, y is still judged.
+            with contextlib.suppress(Exception):
+                return y, self._run(models[_WITH_INDICES], {"x": np.array(x, order="C")}, ["y", "indices"])[1]
+        return y
+
+    def model_files(self, case: Case) -> dict[str, bytes]:
+        """A node with indices takes another code path than the one that most models meet, so it is a second model."""
+        from poolcli.casefiles.onnx_case import model_of
+
+        files = {_PLAIN: model_of(case.op, case.plan).SerializeToString()}
+        if self.gives_indices and case.op.kind == "max" and not case.op.global_pool:
+            files[_WITH_INDICES] = model_of(case.op, case.plan, indices=True).SerializeToString()
+        return files
+
+    def run_model(self, path: str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
+        """The wanted tensors must be among the model's outputs."""
+        self.load()
+        return self._run(path, inputs, wanted)
+
+    @abstractmethod
+    def _run(self, model: bytes | str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
+        """`model` is the content of a file, or its path."""
+
+
+class OnnxRuntime(OnnxReader):
+    name = "onnxruntime"
+    packages: ClassVar = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
+
+    def _imported(self) -> Any:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        library = importlib.import_module("onnxruntime")
+        library.disable_telemetry_events()
+        library.set_default_logger_severity(4)
+        return library
+
+    def _providers(self, library: Any) -> Sequence[str]:
+        full = library.get_available_providers()
+        return [*full, *(name.removesuffix("ExecutionProvider") for name in full)]
+
+    def _run(self, model: bytes | str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
+        provider = (self.provider or "CPU").removesuffix("ExecutionProvider") + "ExecutionProvider"
+        settings = self._library.SessionOptions()
+        settings.log_severity_level = 4
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if provider != "CPUExecutionProvider":
+            # Else the CPU would answer for every node that the provider lacks, and the provider would pass.
+            settings.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(isinstance(model, bytes))))
+        session = self._library.InferenceSession(model, settings, providers=[provider])
+        session.disable_fallback()
+        return list(session.run(list(wanted), dict(inputs)))
+
+
+class OnnxReference(OnnxReader):
+    name = "onnx-reference"
+    packages: ClassVar = {"onnx": "onnx"}
+
+    def __call__(self, x: Array, case: Case) -> Array | tuple[Array, Array]:
+        if case.op.kernel and _steps_in_python(case) > _MOST_STEPS:
+            raise NotImplementedError("onnx-reference would take too long, as it visits each tap in Python")
+        return super().__call__(x, case)
+
+    def _imported(self) -> Any:
+        importlib.import_module("onnx.reference")
+        return sys.modules["onnx"]
+
+    def _run(self, model: bytes | str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
+        onnx = self._library
+        read = onnx.load_model_from_string(model) if isinstance(model, bytes) else onnx.load(model)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return list(onnx.reference.ReferenceEvaluator(read).run(list(wanted), dict(inputs)))
+
+
+class OpenVINO(OnnxReader):
+    name = "openvino"
+    packages: ClassVar = {"openvino": "openvino", "onnx": "onnx"}
+    dtypes = ("float32", "float16", "int8", "uint8")
+
+    def _imported(self) -> Any:
+        # Without this module OpenVINO uses a stub of its own, which sends nothing.
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+        library = importlib.import_module("openvino")
+        self._core = library.Core()
+        return library
+
+    def _providers(self, library: Any) -> Sequence[str]:
+        return list(self._core.available_devices)
+
+    def _run(self, model: bytes | str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
+        # By default it computes float32 models in 16 bits wherever the device has them.
+        settings = {"EXECUTION_MODE_HINT": "ACCURACY"}
+        results = self._core.compile_model(self._core.read_model(model), self.provider or "CPU", settings)(dict(inputs))
+        return [results[name] for name in wanted]
+
+
+class OpenCV(OnnxReader):
+    name = "opencv"
+    packages: ClassVar = {"cv2": "opencv-python-headless", "onnx": "onnx"}
+
+    def _imported(self) -> Any:
+        os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+        return importlib.import_module("cv2")
+
+    def _run(self, model: bytes | str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
+        net = self._library.dnn.readNetFromONNX(np.frombuffer(model, np.uint8) if isinstance(model, bytes) else model)
+        for name, tensor in inputs.items():
+            net.setInput(tensor, name)
+        return list(net.forward(list(wanted)))
+
+
+def _steps_in_python(case: Case) -> int:
+    """A window costs about as much as twenty taps."""
+    return math.prod(case.plan.output_shape) * (20 + math.prod(axis.span for axis in case.plan.axes))
