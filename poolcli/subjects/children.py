@@ -3,72 +3,128 @@
 import atexit
 import contextlib
 import os
+import select
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Sequence
 from functools import cache
-from typing import IO, Any
+from typing import Any
 
-_KEPT_BYTES = 4000  # of the output's head, and of its tail
-# Holds the groups that it is told of, and kills them when its input ends: also if poolcli is killed outright.
+from poolcli.subjects import checkers
+from poolcli.subjects.subject import Answer, crashed
+
+_KEPT_BYTES = 4000  # This much is kept of the output's head, of its tail, and of a checker's report.
+_OVERLAP_BYTES = 500  # The start of a report may be split between two reads.
+# A child's own children can hold its pipes open after it has died, so it is looked at this often.
+_GLANCE_SECONDS = 0.02
+# It holds the groups that it is told of, and kills them when its input ends: also if poolcli is killed outright.
 _WATCHDOG = 'while read groups; do alive=$groups; done; for group in $alive; do kill -s KILL -- "-$group"; done'
 _alive: set[int] = set()
+
+
+class Output:
+    """The head and the tail of what a child printed, and the first report of a checker, wherever that came."""
+
+    def __init__(self) -> None:
+        self._head = self._tail = self._report = ""
+        self._size = 0
+
+    def add(self, chunk: bytes) -> None:
+        text = chunk.decode("latin-1")  # One character for each byte, since a chunk may end within a character.
+        if self._report:
+            self._report = (self._report + text)[:_KEPT_BYTES]
+        else:
+            recent = (self._head + self._tail)[-_OVERLAP_BYTES:] + text
+            if (start := checkers.report_start(recent)) is not None:
+                self._report = recent[start:][:_KEPT_BYTES]
+        room = _KEPT_BYTES - len(self._head)
+        self._head, self._tail = self._head + text[:room], (self._tail + text[room:])[-_KEPT_BYTES:]
+        self._size += len(text)
+
+    @property
+    def report(self) -> str:
+        return _decoded(self._report)
+
+    def __str__(self) -> str:
+        skipped = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[... {skipped} bytes left out ...]\n" if skipped else ""
+        return _decoded(self._head + gap + self._tail)
 
 
 class Child:
     def __init__(self, command: Sequence[str], **settings: Any) -> None:
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        _tell_watchdog()  # it starts at its first word, and a child must not run unwatched meanwhile
+        _tell_watchdog()  # It starts at its first word, and a child must not run unwatched meanwhile.
         self._process = subprocess.Popen(command, bufsize=0, start_new_session=True, **streams, **settings)
         _alive.add(self._process.pid)
         _tell_watchdog()
-        self._head, self._tail, self._size = b"", b"", 0
-        self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
-        self._reader.start()
+        assert self._process.stdout is not None
+        self._printing = self._process.stdout
+        os.set_blocking(self._printing.fileno(), False)
+        self.output = Output()
+
+    def await_pipe(self, pipe: int, event: int, deadline: float) -> None:
+        """Collects the output until the pipe is ready. Raises TimeoutError, or EOFError if the child ends first."""
+        while True:
+            has_ended = self._process.returncode is not None
+            poll = select.poll()
+            poll.register(pipe, event)
+            if not self._printing.closed:
+                poll.register(self._printing, select.POLLIN)
+            ready = [number for number, _ in poll.poll(0 if has_ended else 1000 * _GLANCE_SECONDS)]
+            if pipe in ready:
+                return
+            if has_ended:
+                raise EOFError
+            self.collect()
+            if self._process.poll() is None and time.monotonic() > deadline:
+                raise TimeoutError
+
+    def collect(self) -> None:
+        """Takes in what it has printed so far. One read empties a pipe."""
+        if self._printing.closed:
+            return
+        chunk = self._printing.read(2**16)
+        if chunk:
+            self.output.add(chunk)
+        elif chunk is not None:
+            self._printing.close()
 
     def wait(self, seconds: float) -> int | None:
-        """The exit status, or None if it is still running. Its own children may keep its output open."""
+        """The exit status, or None if it is still running."""
         deadline = time.monotonic() + seconds
-        while self._reader.is_alive() and self._process.poll() is None and time.monotonic() < deadline:
-            self._reader.join(0.02)
+        with contextlib.suppress(EOFError, TimeoutError):
+            while not self._printing.closed and self._process.poll() is None and time.monotonic() < deadline:
+                self.await_pipe(self._printing.fileno(), select.POLLIN, deadline)
+                self.collect()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(max(deadline - time.monotonic(), 0))
         return self._process.returncode
 
     def end(self) -> None:
+        """Kills it, with all that it started."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            if hasattr(os, "killpg"):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.kill()
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
         self._process.wait()
         _alive.discard(self._process.pid)
         _tell_watchdog()
-        self._reader.join(0.2)
+        self.collect()
+        self._printing.close()
 
-    def forget_output(self) -> None:
-        self._head, self._tail, self._size = b"", b"", 0
-
-    @property
-    def output(self) -> str:
-        skipped = self._size - len(self._head) - len(self._tail)
-        gap = f"\n[... {skipped} bytes left out ...]\n".encode() * bool(skipped)
-        return (self._head + gap + self._tail).decode(errors="replace").strip()
-
-    @property
-    def last_words(self) -> str:
-        """How it ended, and what it printed."""
+    def crash(self, function: str = "") -> Answer:
+        """Why it ended. `function` is the one that was running, unless the child is a whole program."""
+        if self.output.report:
+            return checkers.reported(function or "the program", self.output.report)
         status = self._process.returncode
         ending = f"exit status {status}" if status >= 0 else f"signal {-status} ({signal.strsignal(-status)})"
-        return f"{ending}\n{self.output}".strip()
+        headline = f"{function} ended with {ending}" if function else ending
+        return crashed(headline, (function, "ended", status), str(self.output))
 
-    def _read(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            while chunk := pipe.read(2**16):
-                room = _KEPT_BYTES - len(self._head)
-                self._head, self._tail = self._head + chunk[:room], (self._tail + chunk[room:])[-_KEPT_BYTES:]
-                self._size += len(chunk)
+
+def _decoded(text: str) -> str:
+    return text.encode("latin-1").decode(errors="replace").strip()
 
 
 def _tell_watchdog() -> None:
@@ -78,7 +134,7 @@ def _tell_watchdog() -> None:
 
 @cache
 def _watchdog(owner: int) -> tuple[int, subprocess.Popen[bytes]]:
-    reading, writing = os.pipe()
+    reading, writing = pipe()
     with open(reading, "rb") as orders:
         quiet = subprocess.DEVNULL
         dog = subprocess.Popen(
@@ -92,3 +148,16 @@ def _watchdog(owner: int) -> tuple[int, subprocess.Popen[bytes]]:
             dog.wait()
 
     return writing, dog
+
+
+def pipe() -> tuple[int, int]:
+    """A pipe whose ends do not take the numbers of the standard streams, even if poolcli's own are closed."""
+    import fcntl  # Windows lacks it, and can still test function objects.
+
+    ends = os.pipe()
+    reading, writing = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends)
+    for end in ends:
+        os.close(end)
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux lets a pipe hold a whole tensor.
+        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 2**20)
+    return reading, writing

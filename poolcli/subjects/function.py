@@ -1,155 +1,168 @@
-"""A Python function as a subject, in this process."""
+"""Calls a Python function on a case, in whichever process this is, and turns all that can happen into an answer."""
 
 import contextlib
-import importlib
-import importlib.machinery
-import importlib.util
+import os
+import re
 import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from poolcli.casefiles.case import Case
-from poolcli.core import notation
-from poolcli.core.dtypes import Array
-from poolcli.core.spelling import on_command_line, option, quote
 from poolcli.errors import PoolError
-from poolcli.subjects.subject import Answer, timed_out
+from poolcli.subjects.buffers import Buffer, Buffers
+from poolcli.subjects.python_tracing import LineTracer, Observed
+from poolcli.subjects.settings import Settings
+from poolcli.subjects.subject import POISON_BYTES, Answer, crashed, timed_out
 from poolcli.tensors import frameworks
 from poolcli.tensors.blocks import Source
 
-TENSORS = ("numpy", "torch")
+# PyTorch raises a plain RuntimeError for an operation that has no derivative.
+_NO_DERIVATIVE = re.compile(r"derivative for .* is not implemented|no autograd formula")
 
 
 class _Late(BaseException):
     """Not an Exception, so that the function does not catch it by accident."""
 
 
-@dataclass(frozen=True)
-class Function:
-    """Without a `backward` function, autograd gives the gradient."""
+class _Strayed(Exception):
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
 
-    forward: Callable[..., Any]
-    backward: Callable[..., Any] | None = None
-    tensors: str = "numpy"
-    device: str | None = None
-    timeout: float | None = None
-    words: list[str] = field(default_factory=list)
+
+class Function:
+    """`forward` takes (x, case), and `backward` takes (x, dy, case). Without it, autograd may give the gradient."""
+
+    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any] | None, settings: Settings) -> None:
+        self._forward, self._backward, self._settings = forward, backward, settings
+        self._buffers, self._tracer = Buffers(settings), LineTracer()
+        self._process = os.getpid()
 
     @classmethod
-    def of(
-        cls, forward: object, backward: object, tensors: str, device: str | None, timeout: float | None
-    ) -> "Function":
-        """From keywords as users give them."""
-        tensors = notation.choice("tensors", tensors, TENSORS)
-        if timeout is not None and not notation.real(timeout) > 0:
-            raise PoolError(f"{option('timeout')} must be a positive number of seconds, not {quote(timeout)}")
-        if not callable(forward):
-            raise PoolError(f"the subject must be a function of (x, case), not {quote(forward)}")
-        if backward and not callable(backward) and tensors != "torch":
-            function = "--python-backward, a function" if on_command_line.get() else "backward= a function"
-            raise PoolError(f"NumPy has no autograd; give {function} of (x, dy, case), or {option('tensors', 'torch')}")
-        if device and tensors != "torch":
-            raise PoolError(f"{option('tensor_device')} moves torch tensors; add {option('tensors', 'torch')}")
-        if tensors == "torch":
-            frameworks.to_torch(np.zeros(1), device)
-        return cls(forward, backward if callable(backward) else None, tensors, device, timeout)
+    def of(cls, forward: Any, backward: Any, tensors: str, device: str | None, timeout: float | None) -> Any:
+        if backward is True and tensors != "torch":
+            raise PoolError("NumPy has no autograd")
+        settings = Settings(tensors=tensors, tensor_device=device, timeout=timeout)
+        function = cls(forward, backward if callable(backward) else None, settings)
+        return SimpleNamespace(words=[], answer=lambda case: function.observe(case, traced=False).answer)
 
-    def answer(self, case: Case) -> Answer:
-        given = {"x": case.x} if case.dy is None else {"x": case.x, "dy": case.dy}
-        inputs = {name: self._copy(array) for name, array in given.items()}
-        own = replace(case, x=case.x.copy(), dy=None if case.dy is None else case.dy.copy())
-        results: dict[str, Source] = {}
+    def observe(self, case: Case, traced: bool, owns_process: bool = False) -> Observed:
+        """If the function does not own the process, then what stops the caller, such as Ctrl-C, passes through."""
+        tensors: dict[str, Source] = {}
         seconds: dict[str, float] = {}
+        self._tracer.begin(traced)
         try:
-            with _limited(self.timeout):
-                for name, call in self._calls(own, inputs):
-                    start = time.perf_counter()
-                    returned = call()
-                    self._synchronise()
-                    seconds[name] = time.perf_counter() - start
-                    results |= _read(name, returned, case)
+            for earlier in case.earlier:
+                with contextlib.suppress(NotImplementedError):
+                    self._run(earlier, {}, {})
+            self._run(case, tensors, seconds)
+            answer = Answer()
         except NotImplementedError:
-            return Answer(results, "unsupported")
+            answer = Answer(trouble="unsupported")
         except _Late:
-            return timed_out(self.timeout or 0)
-        except (Exception, SystemExit) as error:
-            return Answer(trouble="crashed", detail=_story(error))
-        for name, array in given.items():
-            if np.asarray(frameworks.on_host(inputs[name])).tobytes() != array.tobytes():
-                return Answer(results, "crashed", f"the function changed its input {name}; write to a new tensor")
-        return Answer(results, seconds=seconds)
+            answer = timed_out(self._settings.timeout or 0)
+        except _Strayed as stray:
+            answer = stray.answer
+        except BaseException as error:
+            if not (owns_process or _is_failure(error)):
+                raise
+            answer = _raised(error)
+        answer = replace(answer, tensors=tensors, seconds=seconds, poison=POISON_BYTES[case.placement.poison])
+        return self._tracer.end(answer)
 
-    def _copy(self, array: Array) -> Any:
-        return frameworks.to_torch(array, self.device) if self.tensors == "torch" else array.copy()
-
-    def _calls(self, case: Case, inputs: dict[str, Any]) -> Iterator[tuple[str, Callable[[], Any]]]:
-        x, outputs = inputs["x"], []
-
-        def forward() -> Any:
-            outputs.append(self.forward(x, case))
-            return outputs[0]
-
-        if "dy" not in inputs or self.backward:
-            yield "y", forward
-            if "dy" in inputs and (backward := self.backward):
-                yield "dx", lambda: backward(x, inputs["dy"], case)
+    def _run(self, case: Case, tensors: dict[str, Source], seconds: dict[str, float]) -> None:
+        """Fills `tensors` and `seconds` as far as it gets."""
+        if case.dy is not None and self._backward is None and self._settings.tensors == "torch":
+            self._run_autograd(case, tensors, seconds)
             return
-        torch = frameworks.import_torch()
+        x = self._buffers.input("x", case.x, case)
+        self._run_forward(case, x, tensors, seconds)
+        if case.dy is None:
+            return
+        if (backward := self._backward) is None:
+            raise NotImplementedError
+        self._interpose(case)
+        dy, dx = self._buffers.input("dy", case.dy, case), self._buffers.output("dx", case.x.shape, case)
+        arguments = x.placed.tensor, dy.placed.tensor, _own_copy(case, dx)
+        returned, seconds["dx"] = self._call("the backward function", backward, arguments, [x, dy, dx])
+        tensors |= _read("dx", returned, case)
+
+    def _run_forward(self, case: Case, x: Buffer, tensors: dict[str, Source], seconds: dict[str, float]) -> Any:
+        """Gives y as the function returned it."""
+        y = self._buffers.output("y", case.plan.output_shape, case)
+        returned, seconds["y"] = self._call(
+            "the function", self._forward, (x.placed.tensor, _own_copy(case, y)), [x, y]
+        )
+        tensors |= _read("y", returned, case)
+        return returned[0] if isinstance(returned, tuple) else returned
+
+    def _run_autograd(self, case: Case, tensors: dict[str, Source], seconds: dict[str, float]) -> None:
+        assert case.dy is not None
+        torch, x = frameworks.import_torch(), self._buffers.input("x", case.x, case)
         with torch.enable_grad():
-            x.requires_grad_()
-            yield "y", forward
-            y = outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0]
-            if y.shape == inputs["dy"].shape:  # else the shape is the finding
-                yield "dx", lambda: torch.autograd.grad(y, x, inputs["dy"])[0]
+            try:
+                x.placed.tensor.requires_grad_()
+                y = self._run_forward(case, x, tensors, seconds)
+            except RuntimeError as error:
+                if self._settings.backward or not re.search("requires? grad|automatic differentiation", str(error)):
+                    raise
+                # Code that calls x.numpy(), or passes out=, takes no x that needs a gradient. It is forward only.
+                self._run(replace(case, dy=None), tensors, seconds)
+                raise NotImplementedError from None
+            if tensors["y"].shape != case.dy.shape:  # Then the shape is the finding.
+                return
+            if not getattr(y, "requires_grad", False):
+                raise NotImplementedError
+            self._interpose(case)
+            dy = self._buffers.input("dy", case.dy, case)
+            arguments = y, x.placed.tensor, dy.placed.tensor
+            dx, seconds["dx"] = self._call("the backward function", _gradient, arguments, [x, dy])
+        tensors |= _read("dx", dx, case)
 
-    def _synchronise(self) -> None:
-        if self.device and self.device != "cpu" and (torch := frameworks.import_torch()).accelerator.is_available():
-            torch.accelerator.synchronize()
+    def _interpose(self, case: Case) -> None:
+        if other := case.interposed:
+            with contextlib.suppress(NotImplementedError):
+                self._run_forward(other, self._buffers.input("x", other.x, other), {}, {})
+
+    def _call(
+        self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...], buffers: list[Buffer]
+    ) -> tuple[Any, float]:
+        """Gives what the function returned, and its time."""
+        with _limited(self._settings.timeout):
+            start = time.perf_counter()
+            try:
+                returned = self._tracer.call(function, arguments)
+            finally:
+                if os.getpid() != self._process:  # The function forked, and only one of the two may go on.
+                    os._exit(0)
+            self._buffers.synchronise()
+            seconds = time.perf_counter() - start
+        for buffer in buffers:
+            if stray := buffer.stray(name):
+                raise _Strayed(stray)
+        return returned, seconds
 
 
-def load(spec: str) -> Callable[..., Any]:
-    """The function that FILE_OR_MODULE:NAME names. Its neighbours can be imported, as when it is run."""
-    place, _, name = spec.rpartition(":")
-    if not place or not name:
-        raise PoolError(f"a Python subject is FILE_OR_MODULE:NAME, as in my_pool.py:forward, not {quote(spec)}")
-    is_file = place.endswith(".py") or Path(place).is_file()
-    if is_file and not Path(place).is_file():
-        raise PoolError(f"cannot read {place}: there is no such file; check the path")
-    sys.path.insert(0, str(Path(place).resolve().parent if is_file else Path.cwd()))
+def _gradient(y: Any, x: Any, dy: Any) -> Any:
     try:
-        found: Any = _run_file(Path(place).resolve()) if is_file else importlib.import_module(place)
-    except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
-        raise PoolError(f"importing {place} failed{where}: {type(error).__name__}: {error}") from None
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    if not callable(found):
-        raise PoolError(f"{place} has no function {quote(name)}; check the name after the colon")
-    function: Callable[..., Any] = found
-    return function
+        (dx,) = frameworks.import_torch().autograd.grad(y, x, dy, allow_unused=True)
+    except RuntimeError as error:
+        if _NO_DERIVATIVE.search(str(error)):
+            raise NotImplementedError from None
+        raise
+    if dx is None:
+        raise NotImplementedError
+    return dx
 
 
-def _run_file(path: Path) -> Any:
-    """Once, so that forward and backward share the module."""
-    name = path.stem if path.stem not in sys.modules else f"poolcli_subject_{path.stem}"
-    for known in (path.stem, name):
-        if getattr(sys.modules.get(known), "__file__", None) == str(path):
-            return sys.modules[known]
-    loader = importlib.machinery.SourceFileLoader(name, str(path))
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
-    return module
+def _own_copy(case: Case, out: Buffer) -> Case:
+    """The function may change the arrays of the case that it is given."""
+    return replace(case, x=case.x.copy(), dy=None if case.dy is None else case.dy.copy(), out=out.placed.tensor)
 
 
 def _read(name: str, returned: Any, case: Case) -> dict[str, Source]:
@@ -162,14 +175,26 @@ def _read(name: str, returned: Any, case: Case) -> dict[str, Source]:
     return {key: replace(s, array=s.array.copy()) for key, s in sources.items() if key == name or case.plan.selects}
 
 
-def _story(error: BaseException) -> str:
-    """The traceback from the function's own frame on."""
+def _is_failure(error: BaseException) -> bool:
+    """As opposed to a request to stop, from the keyboard, a signal or a test runner."""
+    asyncio = sys.modules.get("asyncio")
+    is_cancelled = asyncio is not None and isinstance(error, asyncio.CancelledError)
+    is_group = type(error).__name__ == "BaseExceptionGroup"  # Python 3.10 does not have the class.
+    return isinstance(error, Exception | SystemExit | GeneratorExit) or is_cancelled or is_group
+
+
+def _raised(error: BaseException) -> Answer:
+    """The traceback starts at the function's own frame. The origin is the innermost line of the user's."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").partition(".")[0] == "poolcli":
         frames = frames.tb_next
     if isinstance(error, PoolError) and frames is None:
-        return str(error)
-    return "".join(traceback.format_exception(type(error), error, frames)).strip()
+        return crashed(str(error), "no readable result")
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(frames)]
+    own = [place for place in places if LineTracer.is_users(place[0])] or places
+    message = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
+    story = "".join(traceback.format_exception(type(error), error, frames)).strip()
+    return Answer(trouble="crashed", detail=story, headline=message, origin=(type(error).__qualname__, *own[-1:]))
 
 
 @contextlib.contextmanager

@@ -1,13 +1,18 @@
-/* Calls the functions of poolcli.h in a shared library, for as long as poolcli sends cases.
+/* The worker for C subjects: it calls the functions of poolcli.h for as long as poolcli sends requests.
 
-       host LIBRARY REQUESTS REPLIES    (the last two are file descriptors)
+       host [LIBRARY] REQUESTS REPLIES    (the last two are file descriptors; worker.py describes the frames)
 
-   Every buffer lies between pages that cannot be touched. Each call is made twice: with the buffers against the
-   pages before them, and then, as far as their alignment allows, against the pages after them. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
-#include <dlfcn.h>
+   It is linked with the code under test, or with HOST_LOADS_LIBRARY it opens a shared library.
+
+   Each buffer lies in an arena between guard pages, which cannot be touched. A buffer can be flush with only one of
+   them, so a request lists several placements, and the function is called once for each:
+
+       guard | x x x x . . . . . . . | guard      shows an access before the start
+       guard | . . . . . . . x x x x | guard      shows an access past the end
+
+   The dots next to a buffer hold poison, and are checked for writes. Inputs are read-only during a call.
+   Every number in a frame is little-endian. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,132 +23,302 @@
 
 #include "poolcli.h"
 
-enum { FORWARD, BACKWARD, INDICES, TASKS };
+enum { FORWARD, BACKWARD, INDICES, FUNCTIONS };
 enum { X, DY, RESULT, BUFFERS };
-enum { GUARD = 1 << 24, ALIGNMENT = 16, POISON = 0x7B };
+enum { GUARD_BYTES = 1 << 24, MARGIN_BYTES = 1024, MOST_PLACEMENTS = 3, AT_END = -1 };
+enum { RETURNED, STRAYED };
 
-typedef struct { int64_t task, bytes[BUFFERS]; poolcli_case c; } Request;
-/* `stray` is the buffer that was missed, or -1; `offset` counts from its start. */
-typedef struct { int64_t status, nanoseconds, stray, offset, wrote; } Reply;
-typedef struct { char *pages, *data, *given; size_t room, mapped, given_room; } Buffer;
+/* `offset` counts elements from the start of the arena, or is AT_END. */
+typedef struct { int64_t offset, poison; } Placement;
+/* The fields of the case follow it, then x, and then dy. */
+typedef struct {
+    int64_t function, alignment, bytes[BUFFERS], element_bytes[BUFFERS], placement_count;
+    Placement placements[MOST_PLACEMENTS];
+} Request;
+
+typedef struct { char *bytes; size_t size, room; } Frame;
+typedef struct { char *arena, *low, *data, *end, *high; size_t room; } Buffer; /* low to high is data and margins */
 
 static Buffer buffers[BUFFERS];
-static Reply reply;
+static Frame received, reply;
+static int requests, replies;
 static size_t page;
-static FILE *replies;
-static struct sigaction earlier[2];
 
-static void send(const void *data, size_t bytes) {
-    if (fwrite(data, 1, bytes, replies) != bytes || fflush(replies)) _exit(1);
-}
+/* Frames */
 
-static void note_stray(int buffer, const char *address, int wrote) {
-    if (reply.stray >= 0 && reply.wrote >= wrote) return;
-    reply.stray = buffer;
-    reply.offset = address - buffers[buffer].data;
-    reply.wrote = wrote;
-}
-
-/* A guard page is first made readable, so a second fault at the same address tells a write from a read. */
-static void on_fault(int number, siginfo_t *info, void *context) {
-    static char *readable;
-    char *address = (char *)info->si_addr;
-    (void)context;
-    for (int b = 0; b < BUFFERS; b++) {
-        const Buffer *buffer = &buffers[b];
-        if (!buffer->pages || address < buffer->pages - GUARD || address >= buffer->pages + buffer->room + GUARD)
-            continue;
-        const int wrote = address == readable || (address >= buffer->pages && address < buffer->pages + buffer->room);
-        note_stray(b, address, wrote);
-        if (wrote) {
-            send(&reply, sizeof reply);
-            _exit(1);
+static void swap_if_big_endian(void *numbers, size_t bytes, size_t width) {
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+    for (char *number = numbers; number < (char *)numbers + bytes; number += width)
+        for (char *low = number, *high = number + width - 1; low < high; low++, high--) {
+            const char kept = *low;
+            *low = *high;
+            *high = kept;
         }
-        readable = address;
-        mprotect(address - (size_t)address % page, page, PROT_READ);
+#endif
+}
+
+static char *extend(Frame *frame, size_t bytes) {
+    if (frame->size + bytes > frame->room) {
+        frame->room = 2 * frame->size + bytes;
+        if (!(frame->bytes = realloc(frame->bytes, frame->room))) abort();
+    }
+    frame->size += bytes;
+    return frame->bytes + frame->size - bytes;
+}
+
+static void add_number(int64_t number) {
+    swap_if_big_endian(&number, sizeof number, sizeof number);
+    memcpy(extend(&reply, sizeof number), &number, sizeof number);
+}
+
+static void write_all(const char *bytes, size_t size) {
+    for (ssize_t done; size; bytes += done, size -= done)
+        if ((done = write(replies, bytes, size)) <= 0) _exit(1);
+}
+
+static int read_all(char *bytes, size_t size) {
+    for (ssize_t done; size; bytes += done, size -= done)
+        if ((done = read(requests, bytes, size)) <= 0) return 0;
+    return 1;
+}
+
+static void begin_reply(void) {
+    reply.size = 0;
+    add_number(0); /* This becomes the length. */
+}
+
+static void send_reply(void) {
+    int64_t length = reply.size - sizeof length;
+    swap_if_big_endian(&length, sizeof length, sizeof length);
+    memcpy(reply.bytes, &length, sizeof length);
+    write_all(reply.bytes, reply.size);
+}
+
+static int receive(void) {
+    int64_t length;
+    if (!read_all((char *)&length, sizeof length)) return 0;
+    swap_if_big_endian(&length, sizeof length, sizeof length);
+    received.size = 0;
+    return read_all(extend(&received, length), length);
+}
+
+/* Copies numbers out of the received frame, and gives the place after them. */
+static char *take(void *into, char *from, size_t bytes, size_t width) {
+    swap_if_big_endian(from, bytes, width);
+    if (into) memcpy(into, from, bytes);
+    return from + bytes;
+}
+
+/* The frame has no padding between the fields, whereas machines differ in how they align a double. */
+static char *take_case(poolcli_case *c, char *from) {
+    memset(c, 0, sizeof *c);
+    from = take(c, from, offsetof(poolcli_case, output_zero_point) + sizeof(int32_t), sizeof(int32_t));
+    from = take((char *)c + offsetof(poolcli_case, scale), from, 5 * sizeof(double), sizeof(double));
+    return take(&c->windows, from, sizeof(int32_t), sizeof(int32_t));
+}
+
+#ifdef HOST_TRACES
+#include "trace.h"
+#endif
+#include "leaks.h"
+
+/* Stray accesses */
+
+static struct { int buffer; char *address; } stray_read;
+static struct sigaction earlier_actions[2];
+
+/* It runs in a signal handler too, so it does not allocate. */
+static void report_stray(int buffer, const char *address, int wrote) {
+    int64_t frame[] = {4 * sizeof(int64_t), STRAYED, buffer, address - buffers[buffer].data, wrote};
+    swap_if_big_endian(frame, sizeof frame, sizeof *frame);
+    write_all((char *)frame, sizeof frame);
+    _exit(1);
+}
+
+static char *page_of(const char *address) { return (char *)((uintptr_t)address / page * page); }
+
+/* A guard page is first made readable, so that a second fault on it tells a write from a read. */
+static void on_fault(int number, siginfo_t *info, void *context) {
+    char *address = info->si_addr;
+    if (stray_read.address)
+        report_stray(stray_read.buffer, stray_read.address, page_of(address) == page_of(stray_read.address));
+    for (int b = 0; b < BUFFERS; b++) {
+        const char *start = buffers[b].arena, *end = start + buffers[b].room;
+        if (!start || address < start - GUARD_BYTES || address >= end + GUARD_BYTES) continue;
+        if (address >= start && address < end) report_stray(b, address, 1);
+        stray_read.buffer = b;
+        stray_read.address = address;
+        mprotect(page_of(address), page, PROT_READ);
         return;
     }
-    sigaction(number, &earlier[number == SIGBUS], NULL); /* it faults again, for a sanitizer or the system to tell */
-}
-
-static void place(Buffer *buffer, size_t bytes, int at_end) {
-    const size_t room = (bytes + page - 1) / page * page + page;
-    if (room < buffer->room) mprotect(buffer->pages + room, buffer->room - room, PROT_NONE);
-    if (room > buffer->mapped) { /* it never shrinks, since fresh pages cost more than most kernels do */
-        if (buffer->pages) munmap(buffer->pages - GUARD, buffer->mapped + 2 * GUARD);
-        char *all = (char *)mmap(NULL, room + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
-        if (all == MAP_FAILED) abort();
-        buffer->pages = all + GUARD;
-        buffer->mapped = room;
-    }
-    buffer->room = room;
-    mprotect(buffer->pages, room, PROT_READ | PROT_WRITE);
-    memset(buffer->pages, POISON, room);
-    buffer->data = buffer->pages + (at_end ? (room - bytes) / ALIGNMENT * ALIGNMENT : 0);
-    if (!buffer->given) return;
-    memcpy(buffer->data, buffer->given, bytes);
-    mprotect(buffer->pages, room, PROT_READ);
-}
-
-static void call(void *function, const Request *request, int at_end) {
-    for (int b = 0; b < BUFFERS; b++) place(&buffers[b], request->bytes[b], at_end);
-    const poolcli_case c = request->c;
-    const Buffer *result = &buffers[RESULT];
-    struct timespec start, stop;
-    clock_gettime(CLOCK_MONOTONIC, &start);
-    if (request->task == BACKWARD)
-        reply.status = ((int (*)(const poolcli_case *, const void *, const void *, void *))function)(
-            &c, buffers[X].data, buffers[DY].data, result->data);
-    else
-        reply.status = ((int (*)(const poolcli_case *, const void *, void *))function)(
-            &c, buffers[X].data, result->data);
-    clock_gettime(CLOCK_MONOTONIC, &stop);
-    reply.nanoseconds = (stop.tv_sec - start.tv_sec) * 1000000000LL + stop.tv_nsec - start.tv_nsec;
-    for (const char *at = result->data + request->bytes[RESULT]; at < result->pages + result->room; at++)
-        if (*at != POISON) note_stray(RESULT, at, 1);
-    for (const char *at = result->pages; at < result->data; at++)
-        if (*at != POISON) note_stray(RESULT, at, 1);
+    /* The fault is not at a buffer. It happens again on return, for a sanitizer or the system to tell of. */
+    sigaction(number, &earlier_actions[number == SIGBUS], NULL);
+    if (info->si_code <= 0) raise(number); /* It was sent, so it would not happen again by itself. */
 }
 
 static void catch_faults(void) {
     struct sigaction action;
     memset(&action, 0, sizeof action);
     action.sa_sigaction = on_fault;
-    action.sa_flags = SA_SIGINFO;
-    sigaction(SIGSEGV, &action, &earlier[0]);
-    sigaction(SIGBUS, &action, &earlier[1]);
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK; /* A sanitizer has a second stack, on which it reports overflows. */
+    sigaction(SIGSEGV, &action, &earlier_actions[0]);
+    sigaction(SIGBUS, &action, &earlier_actions[1]);
 }
 
-int main(int count, char **words) {
-    static const char *const names[TASKS] = {"pool_forward", "pool_backward", "pool_indices"};
-    if (count != 4) return 2;
-    FILE *requests = fdopen(atoi(words[2]), "rb");
-    replies = fdopen(atoi(words[3]), "wb");
-    page = sysconf(_SC_PAGESIZE);
-    setvbuf(stdout, NULL, _IONBF, 0);
-    void *library = dlopen(words[1], RTLD_NOW), *functions[TASKS];
+static void check_margin(int buffer, const char *from, const char *to, char poison) {
+    if (from == to || (*from == poison && !memcmp(from, from + 1, to - from - 1))) return;
+    while (*from == poison) from++;
+    report_stray(buffer, from, 1);
+}
+
+/* Buffers */
+
+static size_t round_up(size_t number, size_t step) { return (number + step - 1) / step * step; }
+
+/* An arena never shrinks, since fresh pages cost more than most kernels do. */
+static void reserve(Buffer *buffer, size_t bytes) {
+    if (bytes <= buffer->room) return;
+    if (buffer->arena) munmap(buffer->arena - GUARD_BYTES, buffer->room + 2 * GUARD_BYTES);
+    buffer->room = round_up(bytes + bytes / 2, page);
+    char *all = mmap(NULL, buffer->room + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (all == MAP_FAILED || mprotect(all + GUARD_BYTES, buffer->room, PROT_READ | PROT_WRITE)) abort();
+    buffer->arena = all + GUARD_BYTES;
+}
+
+static void place(Buffer *buffer, size_t bytes, size_t element_bytes, size_t alignment, Placement placement) {
+    size_t start = placement.offset == AT_END ? 0 : round_up(placement.offset * element_bytes, alignment);
+    reserve(buffer, start + bytes + alignment + MARGIN_BYTES);
+    if (placement.offset == AT_END) start = (buffer->room - bytes) / alignment * alignment;
+    buffer->data = buffer->arena + start;
+    buffer->end = buffer->data + bytes;
+    buffer->low = start > MARGIN_BYTES ? buffer->data - MARGIN_BYTES : buffer->arena;
+    buffer->high = placement.offset == AT_END ? buffer->arena + buffer->room : buffer->end + MARGIN_BYTES;
+    memset(buffer->low, placement.poison, buffer->data - buffer->low);
+    memset(buffer->end, placement.poison, buffer->high - buffer->end);
+}
+
+static void protect(const Buffer *buffer, int access) {
+    mprotect(page_of(buffer->low), buffer->high - page_of(buffer->low), access);
+}
+
+/* Calls */
+
+typedef int Forward(const poolcli_case *, const void *, void *);
+typedef int Backward(const poolcli_case *, const void *, const void *, void *);
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* Gives the function's status, and leaves its result in the buffer. */
+static int call(void *function, const Request *request, poolcli_case c, char *const inputs[], Placement placement,
+                int64_t *duration) {
+    const Buffer *result = &buffers[RESULT];
+    const int input_count = request->function == BACKWARD ? 2 : 1;
+    for (int b = 0; b < BUFFERS; b++)
+        if (b < input_count || b == RESULT)
+            place(&buffers[b], request->bytes[b], request->element_bytes[b], request->alignment, placement);
+    memset(result->data, placement.poison, request->bytes[RESULT]);
+    for (int b = 0; b < input_count; b++) {
+        memcpy(buffers[b].data, inputs[b], request->bytes[b]);
+        protect(&buffers[b], PROT_READ);
+    }
+
+    const pid_t self = getpid();
+    const size_t allocated = allocated_bytes();
+    const int64_t start = nanoseconds();
+    const int status = request->function == BACKWARD
+                           ? ((Backward *)function)(&c, buffers[X].data, buffers[DY].data, result->data)
+                           : ((Forward *)function)(&c, buffers[X].data, result->data);
+    *duration = nanoseconds() - start;
+    if (getpid() != self) _exit(0); /* The function forked, and only one of the two may reply. */
+
+    if (stray_read.address) report_stray(stray_read.buffer, stray_read.address, 0);
+    check_margin(RESULT, result->end, result->high, placement.poison);
+    check_margin(RESULT, result->low, result->data, placement.poison);
+    for (int b = 0; b < input_count; b++) protect(&buffers[b], PROT_READ | PROT_WRITE);
+    if (allocated_bytes() > allocated) report_leaks();
+    return status;
+}
+
+/* The reply has, for each placement: the status, the time, and whether a result follows. One that equals the
+   first result is left out. A traced call replies with its trace instead of its results. */
+static void serve(void *const functions[]) {
+    Request request;
+    poolcli_case c;
+    char *inputs[2];
+    inputs[X] = take_case(&c, take(&request, received.bytes, sizeof request, sizeof(int64_t)));
+    inputs[DY] = take(NULL, inputs[X], request.bytes[X], request.element_bytes[X]);
+    take(NULL, inputs[DY], request.bytes[DY], request.element_bytes[DY]);
+
+    begin_reply();
+    add_number(RETURNED);
+    size_t first_result = 0;
+    for (int p = 0; p < request.placement_count; p++) {
+        int64_t duration;
+        const int status = call(functions[request.function], &request, c, inputs, request.placements[p], &duration);
+        add_number(status);
+        add_number(duration);
+#ifdef HOST_TRACES
+        add_trace();
+#else
+        const size_t bytes = request.bytes[RESULT];
+        char *result = buffers[RESULT].data;
+        swap_if_big_endian(result, bytes, request.element_bytes[RESULT]);
+        const int is_new = !status && (!first_result || memcmp(reply.bytes + first_result, result, bytes));
+        add_number(is_new);
+        if (!is_new) continue;
+        if (!first_result) first_result = reply.size;
+        memcpy(extend(&reply, bytes), result, bytes);
+        const size_t padding = -bytes % sizeof(int64_t);
+        memset(extend(&reply, padding), 0, padding);
+#endif
+    }
+    send_reply();
+}
+
+#ifdef HOST_LOADS_LIBRARY
+#include <dlfcn.h>
+
+static void find_functions(void *functions[], const char *path) {
+    void *library = dlopen(path, RTLD_NOW);
     if (!library) {
         puts(dlerror());
-        return 2;
+        exit(2);
     }
-    char present[TASKS];
-    for (int task = 0; task < TASKS; task++) present[task] = (functions[task] = dlsym(library, names[task])) != NULL;
-    send(present, sizeof present);
+    functions[FORWARD] = dlsym(library, "pool_forward");
+    functions[BACKWARD] = dlsym(library, "pool_backward");
+    functions[INDICES] = dlsym(library, "pool_indices");
+}
+#else
+#pragma weak pool_forward
+#pragma weak pool_backward
+#pragma weak pool_indices
+
+static void find_functions(void *functions[], const char *unused) {
+    functions[FORWARD] = (void *)pool_forward;
+    functions[BACKWARD] = (void *)pool_backward;
+    functions[INDICES] = (void *)pool_indices;
+}
+#endif
+
+/* The linker starts the program here, so the code under test may have a main of its own. */
+int __wrap_main(int count, char **words) {
+    requests = atoi(words[count - 2]);
+    replies = atoi(words[count - 1]);
+    fcntl(requests, F_SETFD, FD_CLOEXEC);
+    fcntl(replies, F_SETFD, FD_CLOEXEC);
+    page = sysconf(_SC_PAGESIZE);
+    setvbuf(stdout, NULL, _IONBF, 0);
+
+    void *functions[FUNCTIONS];
+    find_functions(functions, words[1]);
     catch_faults();
-    Request request;
-    while (fread(&request, sizeof request, 1, requests) == 1) {
-        for (int b = X; b < RESULT; b++) {
-            if ((size_t)request.bytes[b] >= buffers[b].given_room)
-                buffers[b].given = (char *)realloc(buffers[b].given, buffers[b].given_room = request.bytes[b] + 1);
-            if (fread(buffers[b].given, 1, request.bytes[b], requests) != (size_t)request.bytes[b]) return 1;
-        }
-        const Reply clean = {0, 0, -1, 0, 0};
-        reply = clean;
-        for (int at_end = 0; at_end < 2 && reply.stray < 0 && !reply.status; at_end++)
-            call(functions[request.task], &request, at_end);
-        send(&reply, sizeof reply);
-        if (reply.stray >= 0) _exit(1);
-        if (!reply.status) send(buffers[RESULT].data, request.bytes[RESULT]);
-    }
-    _exit(0);
+    begin_reply();
+    for (int f = 0; f < FUNCTIONS; f++) add_number(functions[f] != NULL);
+    send_reply();
+    while (receive()) serve(functions);
+    return 0;
 }

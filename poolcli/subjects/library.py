@@ -1,162 +1,185 @@
-"""C functions as a subject, called in one long-lived child process."""
+"""The functions of poolcli.h as a subject, from source files or a shared library."""
 
 import contextlib
-import fcntl
-import math
 import os
-import select
-import shlex
 import struct
-import subprocess
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from poolcli.casefiles import c_case
 from poolcli.casefiles.case import Case
+from poolcli.core.spelling import option
 from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
-from poolcli.subjects.children import Child
-from poolcli.subjects.subject import UNSUPPORTED_STATUS, Answer, timed_out
+from poolcli.subjects.c_calls import FUNCTIONS, STRAYED, Call, Position, calls_of, positions_of
+from poolcli.subjects.c_tracing import TracedBuild
+from poolcli.subjects.compiling import Build
+from poolcli.subjects.settings import Settings
+from poolcli.subjects.subject import (
+    UNSUPPORTED_STATUS,
+    Answer,
+    Replay,
+    Trace,
+    Unreached,
+    crashed,
+    strayed,
+    words_of,
+)
+from poolcli.subjects.worker import Failed, Worker
 from poolcli.tensors.blocks import Source
 
-_FUNCTIONS = {"y": "pool_forward", "dx": "pool_backward", "indices": "pool_indices"}  # in host.c's order
-_REQUEST, _REPLY = struct.Struct("4q"), struct.Struct("5q")
-_LOAD_SECONDS = 60
+_NUMBER, _TRIPLE = struct.Struct("<q"), struct.Struct("<3q")
+
+
+class _Returned(NamedTuple):
+    """What one call that did not decline gave. Calls with equal results share one tensor."""
+
+    tensor: Source
+    seconds: float
+    poison: int
 
 
 @contextlib.contextmanager
-def compiled(sources: Sequence[str], library: str | None, backward: bool, timeout: float) -> Iterator["Library"]:
-    """The subject in these C files, or else in a shared library."""
-    for path in [*sources] or [library or ""]:
-        if not Path(path).is_file():
-            raise PoolError(f"cannot read {path}: there is no such file; check the path")
-    with tempfile.TemporaryDirectory(prefix="poolcli-c-") as folder:
-        host, built = os.path.join(folder, "host"), os.path.join(folder, "kernel.so")
+def opened_library(
+    sources: Sequence[str], library: str | None, flags: Sequence[str], settings: Settings, replay: Replay
+) -> Iterator["Library"]:
+    """The subject in these source files, built with these -I and -D flags, or else the one in a shared library."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="poolcli-c-")))
+        tracing = None
         if sources:
-            paths = [f"./{path}" if path[0] in "-@" else path for path in sources]
-            _compile(["-shared", "-fPIC", *paths, "-o", built], ["-lm"])
-        # With the same flags, so that a sanitizer's runtime comes first.
-        _compile([str(Path(__file__).with_name("host.c")), "-o", host], ["-w", "-Wno-error", "-ldl"], for_host=True)
-        words = [word for path in sources for word in ("--c", path)] or ["--lib", library or ""]
-        subject = Library([host, built if sources else os.path.abspath(library or "")], words, timeout)
-        try:
-            subject.require("y", *["dx"] * backward)
-            yield subject
-        finally:
-            subject.stop()
+            tracing = TracedBuild(Build(folder / "traced", sources, flags, traced=True), settings)
+            stack.callback(tracing.close)
+            if settings.traced:
+                tracing.begin()
+        build = Build(folder / "judged", sources, flags)
+        build.run()
+        stack.callback(build.keep_coverage_data)
+        command = [build.program, os.path.abspath(library)] if library else [build.program]
+        subject = Library(command, [library] if library else sources, settings, replay, tracing)
+        stack.callback(subject.restart)
+        subject.require("y")
+        if settings.backward:
+            subject.require("dx")
+        yield subject
+        subject.finish()
 
 
-def _compile(before: list[str], after: list[str], for_host: bool = False) -> None:
-    try:
-        compiler, flags = shlex.split(os.environ.get("CC") or "cc"), shlex.split(os.environ.get("CFLAGS", "-O2"))
-        flags = [flag for flag in flags if not for_host or flag.startswith(("-fsanitize", "-m32", "-m64", "-arch"))]
-        command = [*compiler, f"-I{c_case.HEADER.parent}", *before, *flags, *after]
-        run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    except (OSError, ValueError, IndexError) as error:
-        raise PoolError(f"cannot run the C compiler: {error}; install gcc or clang, or check CC and CFLAGS") from None
-    if run.returncode:
-        raise PoolError(f"{compiler[0]} failed:\n{(run.stdout + run.stderr).rstrip()}")
+def compiled(
+    sources: Sequence[str], library: str | None, backward: bool, timeout: float
+) -> contextlib.AbstractContextManager["Library"]:
+    return opened_library(sources, library, [], Settings(backward=backward, timeout=timeout), Replay())
 
 
 class Library:
-    def __init__(self, command: list[str], words: list[str], timeout: float) -> None:
-        self._command, self.words, self._timeout = command, words, timeout
-        self._child: Child | None = None
-        self._start()
+    stateless = False
 
-    def require(self, *names: str) -> None:
-        for name in set(names) - set(self._results):
+    def __init__(
+        self, command: list[str], files: Sequence[str], settings: Settings, replay: Replay, tracing: TracedBuild | None
+    ) -> None:
+        self.files, self.replay, self.words = files, replay, words_of(replay)
+        self._command, self._settings, self._tracing = command, settings, tracing
+        self._worker = Worker(settings.runner, command, self._refusal)
+        self._has_crashed, self._parting_report = False, ""
+        self._results = self._start()
+        self.has_backward = "dx" in self._results and settings.backward is not False
+
+    def require(self, result: str) -> None:
+        if result not in self._results:
             raise PoolError(
-                f"{self.words[1]} has no function {_FUNCTIONS[name]}; "
+                f"{', '.join(self.files)} has no function {FUNCTIONS[result]}; "
                 "define it as `poolcli header` declares it, not static, and with C linkage"
             )
 
     def answer(self, case: Case) -> Answer:
-        wanted = (
-            ["y"] + ["indices"] * (case.plan.selects and "indices" in self._results) + ["dx"] * (case.dy is not None)
-        )
-        whole = Answer()
-        for name in wanted:
-            part = self._call(name, case)
-            if part.trouble and (name, part.trouble) != ("indices", "unsupported"):
-                return replace(part, tensors=whole.tensors)
-            whole = Answer({**whole.tensors, **part.tensors}, seconds={**whole.seconds, **part.seconds})
-        return whole
+        if not self._worker.is_running:
+            self._start()
+        positions, returned = positions_of(case), dict[str, list[_Returned]]()
+        for call in calls_of(case, self._results):
+            try:
+                results = self._call(call, positions if call.is_judged else positions[:1])
+            except Failed as failure:
+                self._has_crashed = True
+                return replace(failure.answer, tensors=_gathered(returned).tensors)
+            if call.is_judged and results:
+                returned[call.result] = results
+            elif call.is_judged and call.result == "y":
+                return Answer(trouble="unsupported")
+        is_whole = case.dy is None or "dx" in returned
+        return _gathered(returned) if is_whole else replace(_gathered(returned), trouble="unsupported")
 
-    def stop(self) -> None:
-        if self._child:
-            self._child.end()
-            os.close(self._requests)
-            os.close(self._replies)
-        self._child = None
+    def restart(self) -> None:
+        if self._worker.is_running:
+            self._worker.stop()
+            self._parting_report = self._parting_report or self._worker.output.report
 
-    def _start(self) -> Child:
-        (theirs_in, self._requests), (self._replies, theirs_out) = os.pipe(), os.pipe()
-        child = self._child = Child([*self._command, str(theirs_in), str(theirs_out)], pass_fds=(theirs_in, theirs_out))
-        for pipe in (self._requests, self._replies):
-            with contextlib.suppress(AttributeError, OSError):  # only Linux lets a pipe hold a whole tensor
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
-        os.close(theirs_in)
-        os.close(theirs_out)
-        try:
-            present = self._receive(len(_FUNCTIONS), time.monotonic() + _LOAD_SECONDS)
-        except (EOFError, TimeoutError):
-            self.stop()
-            cause = child.output.removeprefix(f"{self._command[1]}: ") or child.last_words
-            raise PoolError(
-                f"cannot load {self.words[1]}: {cause}; it must be whole, and built for this machine"
-            ) from None
-        self._results = [name for name, is_there in zip(_FUNCTIONS, present, strict=True) if is_there]
-        return child
+    stop = restart
 
-    def _call(self, name: str, case: Case) -> Answer:
-        child, function = self._child or self._start(), _FUNCTIONS[name]
-        shape, dtype = RESULTS[name].shape(case.plan), RESULTS[name].dtype(case.plan)
-        dy = case.dy.tobytes() if name == "dx" and case.dy is not None else b""
-        sizes = {"x": case.x.nbytes, "dy": len(dy), name: math.prod(shape) * dtype.itemsize}
-        child.forget_output()
-        try:
-            with open(self._requests, "wb", closefd=False) as requests:
-                head = _REQUEST.pack(list(_FUNCTIONS).index(name), *sizes.values())
-                requests.writelines([head, c_case.packed(case), case.x.tobytes(), dy])
-            deadline = time.monotonic() + self._timeout
-            status, nanoseconds, stray, offset, wrote = _REPLY.unpack(self._receive(_REPLY.size, deadline))
-            if stray < 0 and status == 0:
-                result = np.frombuffer(self._receive(sizes[name], deadline + _LOAD_SECONDS), dtype).reshape(shape)
-                return Answer({name: Source(result, dtype)}, seconds={name: nanoseconds / 1e9})
-        except TimeoutError:
-            self.stop()
-            return timed_out(self._timeout)
-        except (EOFError, BrokenPipeError):
-            child.wait(self._timeout)
-            self.stop()
-            return Answer(trouble="crashed", detail=f"{function} ended with {child.last_words}")
-        if stray >= 0:
-            self.stop()
-            buffer = list(sizes)[stray]
-            return Answer(trouble="crashed", detail=_strayed(function, buffer, sizes[buffer], offset, wrote))
-        if status == UNSUPPORTED_STATUS:
-            return Answer(trouble="unsupported")
-        return Answer(trouble="crashed", detail=f"{function} returned {status}\n{child.output}".strip())
+    def finish(self) -> None:
+        """A report that came only as a worker ended belongs to no case, but the run must not pass."""
+        self.restart()
+        if self._parting_report and not self._has_crashed:
+            raise PoolError(f"a checker reported this as the code ended; mend it:\n{self._parting_report}")
 
-    def _receive(self, size: int, deadline: float) -> bytearray:
-        data = bytearray()
-        while len(data) < size:
-            if not select.select([self._replies], [], [], min(max(deadline - time.monotonic(), 0), 1e8))[0]:
-                raise TimeoutError
-            if not (chunk := os.read(self._replies, min(size - len(data), 2**20))):
-                raise EOFError
-            data += chunk
-        return data
+    def trace(self, case: Case) -> Trace | None:
+        return self._tracing.trace(case, self._results) if self._tracing else None
+
+    def unreached(self) -> list[Unreached]:
+        return self._tracing.unreached() if self._tracing else []
+
+    def _start(self) -> list[str]:
+        """Gives the results that it has functions for."""
+        present = _TRIPLE.unpack(self._worker.start())
+        if report := self._worker.output.report:
+            self._worker.kill()
+            raise PoolError(f"a checker reported this as the code was loaded; mend it:\n{report}")
+        return [name for name, is_there in zip(FUNCTIONS, present, strict=True) if is_there]
+
+    def _refusal(self, failure: Answer) -> str:
+        cause = str(self._worker.output).removeprefix(f"{self._command[-1]}: ") or failure.headline
+        mend = f"it must be whole, and built for this machine or for the emulator that {option('run_with')} names"
+        return f"cannot load {', '.join(self.files)}: {cause}; {mend}"
+
+    def _call(self, call: Call, positions: list[Position]) -> list[_Returned]:
+        worker, function, plan = self._worker, call.function, call.case.plan
+        reply = worker.call(function, call.request(positions, self._settings.align), self._settings.seconds)
+        if _NUMBER.unpack_from(reply)[0] == STRAYED:
+            worker.kill()
+            number, offset, wrote = _TRIPLE.unpack_from(reply, _NUMBER.size)
+            buffer, size = list(call.sizes.items())[number]
+            raise Failed(strayed(function, buffer, size, offset, bool(wrote), worker.output.report))
+        worker.raise_if_reported(function)
+
+        shape, dtype = RESULTS[call.result].shape(plan), RESULTS[call.result].dtype(plan)
+        results, at = list[_Returned](), _NUMBER.size
+        for position in positions:
+            status, nanoseconds, is_new = _TRIPLE.unpack_from(reply, at)
+            at += _TRIPLE.size
+            if status == UNSUPPORTED_STATUS:
+                continue
+            if status:
+                raise Failed(crashed(f"{function} returned {status}", (function, status), str(worker.output)))
+            tensor = Source(np.ndarray(shape, dtype, reply, at), dtype) if is_new else results[0].tensor
+            if is_new:
+                at += tensor.array.nbytes + -tensor.array.nbytes % _NUMBER.size
+            results.append(_Returned(tensor, nanoseconds / 1e9, position.poison))
+        return results
 
 
-def _strayed(function: str, buffer: str, size: int, offset: int, wrote: int) -> str:
-    if 0 <= offset < size:
-        return f"{function} changed its input {buffer}\nIt wrote to byte {offset}."
-    deed, where = "wrote" if wrote else "read", "before the start" if offset < 0 else "past the end"
-    return f"{function} {deed} {where} of {buffer}\nThat was at byte {offset}, and {buffer} has {size}."
+def _gathered(returned: dict[str, list[_Returned]]) -> Answer:
+    """Each function's first result, and a repeat for each result that differs from that."""
+    if not returned:
+        return Answer()
+    tensors = {name: results[0].tensor for name, results in returned.items()}
+    repeats = tuple(
+        Answer(tensors | {name: result.tensor}, poison=result.poison)
+        for name, results in returned.items()
+        for result in results
+        if result.tensor is not tensors[name]
+    )
+    seconds = {name: min(result.seconds for result in results) for name, results in returned.items()}
+    return Answer(tensors, seconds=seconds, poison=returned["y"][0].poison, repeats=repeats)

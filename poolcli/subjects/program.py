@@ -4,15 +4,17 @@ import errno
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from poolcli.casefiles.case import Case
 from poolcli.casefiles.folders import write_case
 from poolcli.core import dtypes
+from poolcli.core.spelling import option
 from poolcli.errors import PoolError
 from poolcli.subjects.children import Child
-from poolcli.subjects.subject import UNSUPPORTED_STATUS, Answer, timed_out
+from poolcli.subjects.settings import Settings
+from poolcli.subjects.subject import UNSUPPORTED_STATUS, Answer, Replay, Trace, Unreached, crashed, timed_out, words_of
 from poolcli.tensors import reading
 from poolcli.tensors.blocks import Source
 
@@ -24,44 +26,68 @@ _START_MENDS: dict[int | None, str] = {
 
 @dataclass(frozen=True)
 class Program:
+    """It is started anew for each case, so a case's earlier calls could not affect it, and are not made."""
+
     command: Sequence[str]
-    timeout: float
+    settings: Settings
+    replay: Replay
+    stateless = True
+
+    @property
+    def has_backward(self) -> bool:
+        return self.settings.backward is not False
 
     @property
     def words(self) -> list[str]:
-        return ["--", *self.command]
+        return words_of(self.replay)
+
+    @property
+    def files(self) -> list[str]:
+        return [word for word in self.command if os.path.isfile(word)]
 
     def answer(self, case: Case) -> Answer:
         with tempfile.TemporaryDirectory(prefix="poolcli-case-", ignore_cleanup_errors=True) as scratch:
             write_case(Path(scratch), case, answers=False)
             return self._execute(scratch) or left_in(Path(scratch), case)
 
+    def restart(self) -> None:
+        """It has nothing to forget."""
+
+    def trace(self, case: Case) -> Trace | None:
+        return None
+
+    def unreached(self) -> list[Unreached]:
+        return []
+
     def _execute(self, folder: str) -> Answer | None:
         """None if the program ended well."""
+        command = [*self.settings.runner, *self.command, folder]
         try:
-            child = Child([*self.command, folder])
+            child = Child(command)
         except OSError as error:
             mend = _START_MENDS.get(error.errno, "give the program and its arguments as separate words after --")
-            raise PoolError(f"cannot run {self.command[0]}: {error.strerror}; {mend}") from None
+            mend = f"install it, or check {option('run_with')}" if self.settings.runner else mend
+            raise PoolError(f"cannot run {command[0]}: {error.strerror}; {mend}") from None
         try:
-            status = child.wait(self.timeout)
+            status = child.wait(self.settings.seconds)
         finally:
             child.end()
+        if child.output.report or status not in (None, 0, UNSUPPORTED_STATUS):
+            return child.crash()
         if status is None:
-            late = timed_out(self.timeout)
-            return replace(late, detail=f"{late.detail}\n{child.output}".strip())
-        if status in (0, UNSUPPORTED_STATUS):
-            return Answer(trouble="unsupported") if status else None
-        return Answer(trouble="crashed", detail=child.last_words)
+            return timed_out(self.settings.seconds, str(child.output))
+        return Answer(trouble="unsupported") if status else None
 
 
 def left_in(folder: Path, case: Case) -> Answer:
-    """The results that a program wrote into a case folder."""
-    names = ["y"] + ["indices"] * (case.plan.selects and (folder / "indices.npy").exists())
+    """The results that a program wrote into a case folder. One that wrote no dx.npy has declined the gradient."""
+    wanted = {"indices": case.plan.selects, "dx": case.dy is not None}
+    names = ["y", *(name for name, is_wanted in wanted.items() if is_wanted and (folder / f"{name}.npy").exists())]
     try:
-        return Answer({name: _result(folder, name, case) for name in names + ["dx"] * (case.dy is not None)})
+        tensors = {name: _result(folder, name, case) for name in names}
     except PoolError as error:
-        return Answer(trouble="crashed", detail=str(error).replace(f"{folder}{os.sep}", ""))
+        return crashed(str(error).replace(f"{folder}{os.sep}", ""), "no readable result")
+    return Answer(tensors, "unsupported" if wanted["dx"] and "dx" not in tensors else None)
 
 
 def _result(folder: Path, name: str, case: Case) -> Source:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poolcli.core import dtypes
-from poolcli.core.dtypes import Array
+from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.spelling import option
 from poolcli.errors import PoolError
 
@@ -38,10 +38,21 @@ def import_torch() -> Any:
 
 def to_torch(array: Array, device: str | None) -> Any:
     """A copy."""
-    torch, is_opaque = import_torch(), dtypes.is_opaque(array.dtype)
-    tensor = torch.from_numpy(np.array(array.view(np.int16) if is_opaque else array))
+    dense = np.array(array, order="C")
+    strides = tuple(stride // dense.itemsize for stride in dense.strides)
+    return torch_view(torch_bytes(dense.reshape(-1).view(np.uint8), device), 0, dense.shape, strides, dense.dtype)
+
+
+def torch_bytes(block: Array, device: str | None) -> Any:
+    """On the CPU it shares the block's memory."""
     try:
-        return (tensor.view(torch.bfloat16) if is_opaque else tensor).to(device or "cpu")
+        return import_torch().from_numpy(block).to(device or "cpu")
     except (RuntimeError, AssertionError) as error:
         cause = str(error).partition("\n")[0]
         raise PoolError(f"PyTorch cannot use {option('tensor_device', device)}: {cause}; choose another") from None
+
+
+def torch_view(memory: Any, start: int, shape: Shape, strides: Shape, dtype: DType) -> Any:
+    """The tensor at byte `start` of `memory`, with strides in elements. Autograd takes it for a tensor of its own."""
+    elements = memory.view(getattr(import_torch(), dtype.name))
+    return elements.as_strided(shape, strides, start // dtype.itemsize).detach()

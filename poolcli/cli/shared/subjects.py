@@ -1,11 +1,9 @@
-"""The options that name someone's code, and those that say which cases it gets."""
+"""The options that name someone's code."""
 
 import contextlib
 import functools
-import math
-import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,20 +16,33 @@ if TYPE_CHECKING:
     from poolcli.subjects.subject import Subject
 
 WAYS = "--python FILE:NAME, --c FILE.c, --lib FILE.so or -- COMMAND"
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".s", ".o", ".a")
 _subject = functools.partial(option, section="Your code")
-_drawn = functools.partial(option, section="Cases")
 
 
 class TakesProgram(options.Command):
-    """What follows -- is a program to run."""
+    """What follows -- is a program to run, and all the source files that follow --c are its values."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:
             args, ctx.meta["program"] = args[: args.index("--")], args[args.index("--") + 1 :]
-        return super().parse_args(ctx, args)
+        # Flags may be in any case, but a compiler's -D is not the -d of dilation.
+        ctx.token_normalize_func = lambda token: token if token in ("D", "I") else token.lower()
+        return super().parse_args(ctx, list(_with_flag_for_each_source(args)))
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+def _with_flag_for_each_source(words: list[str]) -> Iterator[str]:
+    """A shell turns `--c src/*.c` into `--c src/a.c src/b.c`."""
+    follows_source = False
+    for before, word in zip(["", *words], words, strict=False):
+        is_another = follows_source and not word.startswith("-") and word.lower().endswith(_SOURCE_SUFFIXES)
+        if is_another:
+            yield "--c"
+        yield word
+        follows_source = is_another or before == "--c"
 
 
 @dataclass(frozen=True)
@@ -43,46 +54,61 @@ class Named:
     python_backward: str | None
     tensors: str | None
     tensor_device: str | None
+    no_views: bool
+    in_process: bool
     sources: tuple[str, ...]
+    include: tuple[str, ...]
+    define: tuple[str, ...]
     library: str | None
-    timeout: float
-    backward: bool
+    run_with: str | None
+    align: int | None
+    timeout: float | None
+    backward_choice: bool | None  # None if neither --backward nor --no-backward is given.
 
     def __post_init__(self) -> None:
-        if not 0 < self.timeout < math.inf:
-            raise PoolError(f"--timeout must be a positive number of seconds, not {self.timeout}")
-        if sum(map(bool, (self.program, self.python, self.sources, self.library))) > 1:
+        if sum(map(bool, self._ways)) > 1:
             raise PoolError(f"more than one subject is named; give one of {WAYS}")
-        if not self.python and (self.python_backward or self.tensors or self.tensor_device):
-            raise PoolError(
-                "--python-backward, --tensors and --tensor-device are for a function; add --python FILE:NAME"
-            )
+        if not self.python and (self.python_backward or self.tensors or self.tensor_device or self.in_process):
+            flags = "--python-backward, --tensors, --tensor-device and --in-process"
+            raise PoolError(f"{flags} are for a function; add --python FILE:NAME")
+        if not self and (self.include or self.define or self.run_with or self.align):
+            raise PoolError(f"-I, -D, --run-with and --align are for your code; give {WAYS}")
 
     def __bool__(self) -> bool:
-        return any((self.program, self.python, self.sources, self.library))
+        return any(self._ways)
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator["Subject"]:
-        """While it is open, what a Python subject prints goes to standard error."""
-        from poolcli.subjects import function, library, program
+    @property
+    def _ways(self) -> tuple[object, ...]:
+        return self.program, self.python, self.sources, self.library
 
-        if self.program:
-            yield program.Program(self.program, self.timeout)
-        elif self.python:
-            with contextlib.redirect_stdout(sys.stderr):
-                forward = function.load(self.python)
-                backward = function.load(self.python_backward) if self.python_backward else self.backward
-                made = function.Function.of(
-                    forward, backward, self.tensors or "numpy", self.tensor_device, self.timeout
-                )
-                named = {"python": self.python, "python-backward": self.python_backward}
-                named |= {"tensors": self.tensors, "tensor-device": self.tensor_device}
-                yield replace(made, words=[w for flag, value in named.items() if value for w in (f"--{flag}", value)])
-        elif self:
-            with library.compiled(self.sources, self.library, self.backward, self.timeout) as subject:
-                yield subject
-        else:
+    @property
+    def backward(self) -> bool:
+        """Whether the gradient is asked for, by the flag or by naming a function for it."""
+        return bool(self.python_backward) if self.backward_choice is None else self.backward_choice
+
+    def opened(self, traced: bool = False) -> contextlib.AbstractContextManager["Subject"]:
+        """`traced` prepares it for being asked for traces."""
+        from poolcli.subjects.opening import opened
+
+        if not self:
             raise PoolError(f"there is no code to test; give {WAYS}")
+        return opened(
+            self.python or None,
+            backward=self.python_backward if self.python_backward and self.backward else self.backward_choice,
+            tensors=self.tensors,
+            tensor_device=self.tensor_device,
+            in_process=self.in_process,
+            views=not self.no_views,
+            c=self.sources,
+            include=self.include,
+            define=self.define,
+            lib=self.library or None,
+            program=self.program,
+            run_with=self.run_with,
+            align=self.align,
+            timeout=self.timeout,
+            traced=traced,
+        )
 
 
 def subject(backward_help: str) -> Decorator:
@@ -92,47 +118,35 @@ def subject(backward_help: str) -> Decorator:
         @functools.wraps(function)
         def gather(**arguments: Any) -> Any:
             program = click.get_current_context().meta.get("program", ())
-            given = {name: arguments.pop(name) for name in list(Named.__dataclass_fields__)[1:]}
-            given["backward"] |= bool(given["python_backward"])
+            given = {field.name: arguments.pop(field.name) for field in fields(Named) if field.name != "program"}
             return function(named=Named(tuple(program), **given), **arguments)
 
         return options.stack(
             _subject("--python", metavar="FILE_OR_MODULE:NAME", help="A function of (x, case) that gives y."),
             _subject("--python-backward", metavar="FILE_OR_MODULE:NAME", help="One of (x, dy, case) that gives dx."),
-            _subject("--tensors", type=options.one_of(["numpy", "torch"]), help="What it takes. torch has autograd."),
-            _subject("--tensor-device", metavar="NAME", help="Where its torch tensors lie, such as cuda."),
-            _subject("--c", "sources", type=PATH, metavar="FILE", multiple=True, help="See `poolcli header`; repeats."),
+            _subject(
+                "--tensors",
+                type=options.one_of(["numpy", "torch", "opencl"]),
+                help="What it takes. torch has autograd.",
+            ),
+            _subject("--tensor-device", metavar="NAME", help="Where its torch or OpenCL tensors lie, such as cuda."),
+            _subject("--no-views", is_flag=True, help="Give it only C-contiguous input."),
+            _subject("--in-process", is_flag=True, help="Call it in poolcli's own process, for a debugger."),
+            _subject(
+                "--c",
+                "sources",
+                type=PATH,
+                metavar="FILE...",
+                multiple=True,
+                help="C or C++ files with the functions of `poolcli header`; repeats.",
+            ),
+            _subject("-I", "--include", type=PATH, metavar="DIR", multiple=True, help="A folder of headers; repeats."),
+            _subject("-D", "--define", metavar="NAME[=VALUE]", multiple=True, help="A macro; repeats."),
             _subject("--lib", "library", type=PATH, metavar="FILE", help="The same functions in a shared library."),
-            _subject("--timeout", type=float, default=10.0, metavar="T", help="Seconds for each case. Default: 10."),
-            option("--backward", is_flag=True, help=backward_help),
+            _subject("--run-with", metavar="COMMAND", help="Start your code under this, such as qemu-arm or valgrind."),
+            _subject("--align", type=int, metavar="N", help="The alignment it may assume. Default: one element's."),
+            _subject("--timeout", type=float, metavar="T", help="Seconds for each call. Default: 10."),
+            option("--backward/--no-backward", "backward_choice", default=None, help=backward_help),
         )(gather)
 
     return decorate
-
-
-def drawing(function: Function) -> Function:
-    """Adds the options that pin cases, and passes them with the operation's as one mapping, `pins`."""
-
-    @functools.wraps(function)
-    def gather(given: dict[str, Any], **arguments: Any) -> Any:
-        pins = {name: arguments.pop(name) for name in ("seed", "dtype", "finite", "windows", "shape")}
-        return function(pins=given | pins, **arguments)
-
-    return options.stack(
-        _drawn(
-            "--seed", type=click.IntRange(min=0), default=0, metavar="S", help="The same seed gives the same cases."
-        ),
-        options.dtype_option(
-            "--dtype", default="float32", section="Cases", help="The tensors' type. Default: float32."
-        ),
-        _drawn("--finite", is_flag=True, help="Leave NaN and infinity out of the inputs."),
-        _drawn("--windows", metavar="LIST", help="Any of sliding, global, adaptive. Default: sliding."),
-        _drawn("--shape", metavar="SIZES", help="A size, a range or _ for each axis, as in 1..4,64,_,8..512."),
-        options.operation,
-    )(gather)
-
-
-count = _drawn("--count", type=click.IntRange(min=1), metavar="N", help="How many. Default: enough to cover all pairs.")
-min_passed = option(
-    "--min-passed", type=click.IntRange(min=0), metavar="N", help="Fail if fewer cases pass. Default: 1."
-)

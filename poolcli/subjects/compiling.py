@@ -1,0 +1,161 @@
+"""Builds someone's C and C++ files, together with host.c, into a worker."""
+
+import glob
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from poolcli.casefiles import c_case
+from poolcli.errors import PoolError
+from poolcli.subjects.children import Child
+
+CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
+LINKED_SUFFIXES = (".o", ".a", ".so", ".dylib")
+SUFFIXES = (".c", ".s", ".S", *CPP_SUFFIXES, *LINKED_SUFFIXES)
+VARIABLES = ("CC", "CFLAGS", "CXX", "CXXFLAGS")
+
+_HOST = str(Path(__file__).with_name("host.c"))
+_HOST_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-w", "-fno-lto")
+_PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-include")
+_TRACE_FLAGS = ("-O0", "-g", "-w", "-fno-lto", "-fsanitize-coverage=trace-pc,trace-cmp")
+_NOT_FOR_TRACING = ("-fsanitize", "--coverage", "-coverage", "-fprofile", "-ftest-coverage", "-fcoverage")
+# These start the program in host.c, and on macOS let the optional functions be missing.
+_LINK_FLAGS = ["-Wl,-e,___wrap_main,-undefined,dynamic_lookup"] if sys.platform == "darwin" else ["-Wl,--wrap=main"]
+
+
+def source_files(patterns: Sequence[str]) -> list[str]:
+    """Each file once. A name that is no file may be a pattern which no shell has expanded."""
+    files: dict[Path, str] = {}
+    for pattern in patterns:
+        found = [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern, recursive=True))
+        if not found or not all(map(os.path.isfile, found)):
+            raise PoolError(f"cannot read {pattern}: there is no such file; check the path")
+        files |= {Path(file).resolve(): file for file in found}
+    return list(files.values())
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    flags: tuple[str, ...]
+
+    @classmethod
+    def from_environment(cls, is_cpp: bool = False) -> "Compiler":
+        """Without CXX, the C compiler takes C++ too, so a cross compiler needs naming only once."""
+        command, flags = os.environ.get("CC") or "cc", os.environ.get("CFLAGS", "-O2")
+        if is_cpp:
+            command, flags = os.environ.get("CXX") or command, os.environ.get("CXXFLAGS", flags)
+        try:
+            words = tuple(shlex.split(command)) or ("cc",)
+            return cls(words, tuple(flag for flag in shlex.split(flags) if flag != "-shared"))
+        except ValueError as error:
+            raise PoolError(f"cannot run the C compiler: {error}; check CC and CFLAGS") from None
+
+
+class Build:
+    """One worker, built in a folder of its own. Without sources it is a worker that opens a shared library.
+
+    `flags` are the user's -I and -D. A `traced` build reports its blocks and comparisons, and is not optimised, so
+    that these are still the source's own.
+    """
+
+    def __init__(self, folder: Path, sources: Sequence[str], flags: Sequence[str], traced: bool = False) -> None:
+        self.folder, self.sources, self._flags, self._traced = folder, sources, flags, traced
+        self.program = str(folder / "worker")
+        self._c, self._cpp = self._compiler(is_cpp=False), self._compiler(is_cpp=True)
+        self._cancelled = Event()
+
+    def run(self) -> None:
+        (self.folder / "objects").mkdir(parents=True)
+        objects, commands = [str(self.folder / "host.o")], [self._host_command()]
+        for source in self.sources:
+            path = f"./{source}" if source[0] in "-@" else source
+            if source.endswith(LINKED_SUFFIXES):
+                objects.append(os.path.abspath(path))
+                continue
+            target = str(self.folder / "objects" / f"{Path(source).stem}.o")
+            objects.append(f"{target[:-2]}-{len(objects)}.o" if target in objects else target)
+            commands.append(self._compile_command(path, objects[-1]))
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            try:
+                list(threads.map(self._execute, commands))
+            except BaseException:
+                self.cancel()
+                raise
+        self._execute(self._link_command(objects))
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def keep_coverage_data(self) -> None:
+        """Leaves gcov's files in the working folder, where `cc --coverage -c FILE` would have put them."""
+        for path in sorted(self.folder.glob("objects/*.gc[dn][ao]")):
+            shutil.copyfile(path, path.name)
+
+    def _compiler(self, is_cpp: bool) -> Compiler:
+        compiler = Compiler.from_environment(is_cpp)
+        flags = [flag for flag in compiler.flags if not (self._traced and flag.startswith(_NOT_FOR_TRACING))]
+        # Each step gets all the flags, and Clang would warn of those that are for another step.
+        quiet = ["-Qunused-arguments"] if self._is_clang(compiler) else []
+        return Compiler(compiler.command, (*flags, *quiet))
+
+    @staticmethod
+    def _is_clang(compiler: Compiler) -> bool:
+        programs = (os.path.realpath(shutil.which(word) or word) for word in compiler.command)
+        return sys.platform == "darwin" or any("clang" in os.path.basename(program) for program in programs)
+
+    def _compile_command(self, source: str, target: str) -> list[str]:
+        compiler = self._cpp if source.endswith(CPP_SUFFIXES) else self._c
+        command = [*compiler.command, f"-I{c_case.HEADER.parent}", "-c", source, *compiler.flags, *self._flags]
+        if self._traced:
+            command += _TRACE_FLAGS
+            if self._is_clang(compiler):  # It would leave out the blocks that it can infer from others.
+                command.append("-fsanitize-coverage=no-prune")
+        return [*command, "-o", target]
+
+    def _host_command(self) -> list[str]:
+        """With the user's flags, which choose the machine and the sanitizers, but without the user's macros."""
+        flags, words = [], iter(self._c.flags)
+        for flag in words:
+            if flag in _PREPROCESSOR_FLAGS:
+                next(words, None)
+            elif not flag.startswith(_PREPROCESSOR_FLAGS):
+                flags.append(flag)
+        flags += ["-O2", "-DHOST_TRACES"] if self._traced else ["-O1"]
+        if not self.sources:
+            flags.append("-DHOST_LOADS_LIBRARY")
+        source = [f"-I{c_case.HEADER.parent}", "-c", "-x", "c", _HOST]
+        return [*self._c.command, *source, *flags, *_HOST_FLAGS, "-o", str(self.folder / "host.o")]
+
+    def _link_command(self, objects: Sequence[str]) -> list[str]:
+        compiler, flags, libraries = self._c, list(self._c.flags), ["-lm"] if self.sources else ["-ldl"]
+        if any(source.endswith(CPP_SUFFIXES) for source in self.sources):
+            compiler = self._cpp
+            if compiler.flags != self._c.flags:
+                flags += compiler.flags
+            if not os.environ.get("CXX"):
+                libraries.insert(0, "-lstdc++")
+        return [*compiler.command, *objects, *flags, *_LINK_FLAGS, *libraries, "-o", self.program]
+
+    def _execute(self, command: Sequence[str]) -> None:
+        if self._cancelled.is_set():
+            raise PoolError("the build was cancelled")
+        try:
+            child = Child(command, env=os.environ | {"TMPDIR": str(self.folder)})
+        except OSError as error:
+            raise PoolError(
+                f"cannot run the C compiler {command[0]}: {error.strerror}; install gcc or clang, or check CC"
+            ) from None
+        try:
+            while (status := child.wait(0.05)) is None and not self._cancelled.is_set():
+                pass
+        finally:
+            child.end()
+        if status != 0:
+            raise PoolError(f"{command[0]} failed:\n{child.output}")

@@ -1,0 +1,159 @@
+"""A Python function as a subject: in a worker, or in this process."""
+
+import contextlib
+import os
+import pickle
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from poolcli.casefiles.case import Case
+from poolcli.core.spelling import on_command_line
+from poolcli.errors import PoolError
+from poolcli.subjects.function import Function
+from poolcli.subjects.loading import Loader
+from poolcli.subjects.python_tracing import LineCoverage, Observed
+from poolcli.subjects.settings import Settings
+from poolcli.subjects.sharing import Witness, printing_to_standard_error
+from poolcli.subjects.subject import Answer, Replay, Trace, Unreached, words_of
+from poolcli.subjects.worker import Failed, Worker
+
+# The worker sees the modules that this process sees. Without -u, what a function printed before it died would be lost.
+_START = "import sys; sys.path[:] = sys.argv[1:-2]; from poolcli.subjects.serving import main; main()"
+# A worker interrupts Python code by itself, and then lives on. It is killed only if it overruns by this much more.
+_GRACE_SECONDS = 2
+
+
+class PythonSubject(ABC):
+    """With `settings.traced`, every call is traced as it is answered, so a trace needs no second call."""
+
+    stateless = False
+
+    def __init__(self, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None) -> None:
+        self.has_backward, self.files, self.replay, self.words = has_backward, files, replay, words_of(replay)
+        self._settings, self._coverage = settings, LineCoverage()
+        self._last_traced: tuple[Case, Trace | None] | None = None
+
+    def answer(self, case: Case) -> Answer:
+        return self._recorded(case, self._settings.traced).answer
+
+    def trace(self, case: Case) -> Trace | None:
+        if self._last_traced and self._last_traced[0] is case:
+            return self._last_traced[1]
+        return self._recorded(case, traced=True).trace
+
+    def unreached(self) -> list[Unreached]:
+        return self._coverage.unreached()
+
+    @abstractmethod
+    def restart(self) -> None: ...
+
+    @abstractmethod
+    def _observe(self, case: Case, traced: bool) -> Observed: ...
+
+    def _recorded(self, case: Case, traced: bool) -> Observed:
+        observed = self._observe(case, traced)
+        self._coverage.add(observed)
+        self._last_traced = (case, observed.trace) if traced else None
+        return observed
+
+
+class InWorker(PythonSubject):
+    def __init__(
+        self, loader: Loader, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None
+    ) -> None:
+        super().__init__(settings, has_backward, files, replay)
+        greeting = pickle.dumps((loader, replace(settings, timeout=settings.seconds), on_command_line.get()))
+        command = [sys.executable, "-u", "-c", _START, *map(os.path.abspath, sys.path)]
+        self._worker = Worker(settings.runner, command, lambda failure: f"the subject's {failure.detail}", greeting)
+        self._has_lost_lines = False
+        self._start()
+
+    def restart(self) -> None:
+        if self._worker.is_running:
+            self._worker.stop()
+            self._echo()
+
+    def close(self) -> None:
+        self.restart()
+
+    def unreached(self) -> list[Unreached]:
+        return [] if self._has_lost_lines else super().unreached()
+
+    def _start(self) -> None:
+        error: PoolError | None = pickle.loads(self._worker.start())
+        self._echo()
+        if error:
+            self._worker.kill()
+            raise error
+
+    def _observe(self, case: Case, traced: bool) -> Observed:
+        if not self._worker.is_running:
+            self._start()
+        request = pickle.dumps((_bare(case), traced), pickle.HIGHEST_PROTOCOL)
+        limit = self._settings.seconds
+        try:
+            reply = self._worker.call("the function", [request], limit, limit * (_calls(case) - 1) + _GRACE_SECONDS)
+            self._worker.raise_if_reported("the function")
+        except Failed as failure:
+            self._has_lost_lines = True  # The lines that this call ran have gone with the worker.
+            return Observed(failure.answer)
+        self._echo()
+        observed: Observed = pickle.loads(reply)
+        return observed
+
+    def _echo(self) -> None:
+        """What the user's code prints is shown, but never among poolcli's results."""
+        if (text := str(self._worker.output)) and sys.stderr is not None:
+            with contextlib.suppress(OSError, ValueError):
+                print(text, file=sys.stderr)
+
+
+class InProcess(PythonSubject):
+    """For a function object, or a debugger."""
+
+    def __init__(
+        self, loader: Loader, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None
+    ) -> None:
+        super().__init__(settings, has_backward, files, replay)
+        self._folder = os.getcwd()
+        with self._in_its_surroundings():
+            self._function = Function(*loader(), settings)
+        self._witness = Witness()
+
+    def restart(self) -> None:
+        """A function cannot be made to forget without a process of its own."""
+
+    def close(self) -> None:
+        self._witness.dismiss()
+
+    def _observe(self, case: Case, traced: bool) -> Observed:
+        with self._in_its_surroundings():
+            return self._witness.watch(case, lambda: self._function.observe(case, traced))
+
+    @contextlib.contextmanager
+    def _in_its_surroundings(self) -> Iterator[None]:
+        """The function keeps a working folder of its own. On the command line it prints to standard error."""
+        home = os.getcwd()
+        if home != self._folder:
+            os.chdir(self._folder)
+        try:
+            with printing_to_standard_error() if on_command_line.get() else contextlib.nullcontext():
+                yield
+        finally:
+            self._folder = home
+            with contextlib.suppress(OSError):  # The function may have removed the folder that it went to.
+                self._folder = os.getcwd()
+            os.chdir(home)
+
+
+def _bare(case: Case) -> Case:
+    """A copy without all that a case has cached, which would cost more to send than to work out."""
+    interposed = case.interposed and _bare(case.interposed)
+    return replace(case, earlier=tuple(map(_bare, case.earlier)), interposed=interposed)
+
+
+def _calls(case: Case) -> int:
+    own = 1 if case.dy is None else 2 if case.interposed is None else 3
+    return own + sum(map(_calls, case.earlier))

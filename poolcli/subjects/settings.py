@@ -1,0 +1,25 @@
+"""How a subject is to be called."""
+
+from dataclasses import dataclass
+
+DEFAULT_TIMEOUT = 10.0
+MOST_ALIGNMENT = 4096  # This is the smallest page.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keywords of `opening.opened` that outlast the opening, once they have been checked."""
+
+    backward: bool | None = None
+    tensors: str = "numpy"
+    tensor_device: str | None = None
+    timeout: float | None = None
+    views: bool = True
+    align: int = 1
+    runner: tuple[str, ...] = ()
+    traced: bool = False
+
+    @property
+    def seconds(self) -> float:
+        """How long a child process may take over one call."""
+        return self.timeout or DEFAULT_TIMEOUT

@@ -1,0 +1,163 @@
+"""A long-lived child process that runs someone's code, so that nothing which that code does can take poolcli down.
+
+The worker gets two pipes, whose numbers are its last two arguments. All that crosses them is frames: a length in eight
+little-endian bytes, and then that many bytes. The worker sends one frame when it has loaded the code, and then one for
+each frame that it receives. It ends when its input does. Nothing else is shared, so it can run under an emulator.
+
+A worker that dies, hangs or is reported by a checker is ended, and the next call starts another.
+"""
+
+import errno
+import os
+import select
+import struct
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from poolcli.core.spelling import option
+from poolcli.errors import PoolError
+from poolcli.subjects import checkers
+from poolcli.subjects.children import Child, Output, pipe
+from poolcli.subjects.subject import Answer, timed_out
+
+LENGTH = struct.Struct("<Q")
+_LOAD_SECONDS = 120  # A large framework under valgrind takes long.
+_EXIT_SECONDS = 5
+_FIRST_READ_BYTES = 2**16
+
+
+class Failed(Exception):
+    """The worker gave no reply that can be used, and has been ended."""
+
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
+
+
+class Worker:
+    """`refusal` words the error for a worker that ends before it has loaded the code.
+
+    `greeting` is a frame that each new worker gets first.
+    """
+
+    def __init__(
+        self,
+        runner: Sequence[str],
+        command: Sequence[str],
+        refusal: Callable[[Answer], str],
+        greeting: bytes | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self._runner, self._command, self._refusal = runner, command, refusal
+        self._greeting, self._environment = greeting, environment or {}
+        self._child: Child | None = None
+        self.output = Output()  # What it printed during the last call, or as it loaded or ended.
+
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None
+
+    def start(self) -> memoryview:
+        """Gives the frame in which the worker says what it has loaded."""
+        (its_input, self._requests), (self._replies, its_output) = pipe(), pipe()
+        command = [*self._runner, *self._command, str(its_input), str(its_output)]
+        try:
+            self._child = Child(command, pass_fds=(its_input, its_output), env=os.environ | dict(self._environment))
+        except OSError as error:
+            self._close_pipes()
+            raise PoolError(self._cannot_run(error)) from None
+        finally:
+            os.close(its_input)
+            os.close(its_output)
+        os.set_blocking(self._requests, False)
+        try:
+            return self._exchange("loading", None if self._greeting is None else [self._greeting], _LOAD_SECONDS)
+        except Failed as failure:
+            raise PoolError(self._refusal(failure.answer)) from None
+
+    def call(self, function: str, request: Sequence[bytes], seconds: float, grace: float = 0) -> memoryview:
+        """Sends the parts of one frame to a running worker, and gives its reply.
+
+        `function` and `seconds` appear in messages. The worker is killed `grace` seconds after its time is up.
+        """
+        assert self._child is not None
+        self._child.output = Output()
+        return self._exchange(function, request, seconds, grace)
+
+    def raise_if_reported(self, function: str) -> None:
+        """Checkers tell of each fault only once, so it takes a new worker for the next case to show it too."""
+        if self.output.report:
+            self.kill()
+            raise Failed(checkers.reported(function, self.output.report))
+
+    def stop(self) -> None:
+        """Lets it end by itself, so that it writes out its files and its coverage data."""
+        if child := self._child:
+            self._child = None
+            self.output = child.output = Output()
+            self._close_pipes()
+            try:
+                child.wait(_EXIT_SECONDS)
+            finally:
+                child.end()
+
+    def kill(self) -> None:
+        if child := self._child:
+            self._child = None
+            child.end()
+            self._close_pipes()
+
+    def _exchange(self, function: str, request: Sequence[bytes] | None, seconds: float, grace: float = 0) -> memoryview:
+        child, deadline = self._child, time.monotonic() + seconds + grace
+        assert child is not None
+        self.output = child.output
+        try:
+            if request is not None:
+                self._send(child, request, deadline)
+            reply = self._receive(child, deadline)
+        except TimeoutError:
+            self.kill()
+            self.raise_if_reported(function)
+            raise Failed(timed_out(seconds, str(child.output))) from None
+        except (EOFError, BrokenPipeError):
+            try:
+                child.wait(_EXIT_SECONDS)
+            finally:
+                self.kill()
+            raise Failed(child.crash(function)) from None
+        except BaseException:  # After an interruption the worker is still busy, and the pipes are out of step.
+            self.kill()
+            raise
+        child.collect()
+        return reply
+
+    def _send(self, child: Child, parts: Sequence[bytes], deadline: float) -> None:
+        rest = memoryview(b"".join([LENGTH.pack(sum(map(len, parts))), *parts]))
+        while rest:
+            try:
+                rest = rest[os.write(self._requests, rest) :]
+            except BlockingIOError:
+                child.await_pipe(self._requests, select.POLLOUT, deadline)
+
+    def _receive(self, child: Child, deadline: float) -> memoryview:
+        frame, size = bytearray(), None
+        while size is None or len(frame) < size:
+            child.await_pipe(self._replies, select.POLLIN, deadline)
+            chunk = os.read(self._replies, _FIRST_READ_BYTES if size is None else min(size - len(frame), 2**20))
+            if not chunk:
+                raise EOFError
+            frame += chunk
+            if len(frame) >= LENGTH.size:
+                size = LENGTH.size + LENGTH.unpack_from(frame)[0]
+        return memoryview(frame)[LENGTH.size :]
+
+    def _close_pipes(self) -> None:
+        os.close(self._requests)
+        os.close(self._replies)
+
+    def _cannot_run(self, error: OSError) -> str:
+        if self._runner:
+            return f"cannot run {self._runner[0]}: {error.strerror}; install it, or check {option('run_with')}"
+        if error.errno in (errno.ENOEXEC, errno.ENOENT):  # The second is for a program whose loader is missing.
+            example = "qemu-arm -L /usr/arm-linux-gnueabihf"
+            return f'the code was built for another machine; name an emulator, as in {option("run_with")} "{example}"'
+        return f"cannot run {self._command[0]}: {error.strerror}; set TMPDIR to a folder where programs may run"
