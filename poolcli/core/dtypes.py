@@ -106,6 +106,8 @@ def native(dtype: DType, what: str) -> DType:
         return named("bfloat16")
     if dtype.name in TYPES:
         return element(dtype).dtype
+    if dtype.itemsize == 1 and dtype.kind in "fV" and not dtype.names:  # A .npy file has float8 as opaque bytes.
+        raise narrow_float(what)
     if dtype.kind in "bf":
         wider = option("dtype", "uint8" if dtype.kind == "b" else "float64")
         raise PoolError(f"{what} has dtype {dtype.name}, which cannot be pooled; convert it with {wider}")
@@ -114,6 +116,10 @@ def native(dtype: DType, what: str) -> DType:
         f"{what} has the {kinds.get(dtype.kind, 'unsupported')} dtype {dtype}; "
         "pooling needs a plain array of real numbers, so save one"
     )
+
+
+def narrow_float(what: str) -> PoolError:
+    return PoolError(f"{what} holds float8 or a narrower type, which cannot be pooled; convert it to float16 or wider")
 
 
 def numbers(array: Array) -> Array:

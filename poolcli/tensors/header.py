@@ -2,6 +2,7 @@
 
 import ast
 import io
+import json
 import math
 import re
 import warnings
@@ -18,12 +19,13 @@ from poolcli.errors import PoolError
 
 MAGIC = npy_format.MAGIC_PREFIX
 MAX_HEADER = 2**20
+SAMPLE_BYTES = 64  # from a file's start, by which its format is told
 _MAX_FIELDS_TEXT = 2**16
 _SAVE_AS_NPY = "load it with its own library and write the array with numpy.save"
 _OTHER_FORMATS = {
-    b"versio": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
+    b"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
     b"\x89HDF": f"is an HDF5 file; {_SAVE_AS_NPY}",
-    b"MATLAB": f"is a MATLAB .mat file; {_SAVE_AS_NPY}",
+    **dict.fromkeys((b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"), f"is a MATLAB .mat file; {_SAVE_AS_NPY}"),
     b"\x1f\x8b": "is compressed with gzip; unpack it, or pipe it through zcat",
     b"\xef\xbf\xbdNUM": "is a .npy file damaged by being saved as text; copy it again in binary mode",
     **dict.fromkeys(
@@ -47,7 +49,7 @@ class Header:
 def read(start: bytes, rest: IO[bytes], name: str) -> Header:
     """Parses a header whose first bytes, as many as MAGIC has, were already read."""
     if start != MAGIC:
-        raise PoolError(f"{name} {_what_instead(start, rest, name)}")
+        raise not_npy(start + rest.read(SAMPLE_BYTES), name)
 
     def take(count: int) -> bytes:
         data = rest.read(count)
@@ -82,20 +84,35 @@ def untyped(size: int) -> DType:
     return np.dtype([("?", f"V{size}")])
 
 
-def _what_instead(start: bytes, rest: IO[bytes], name: str) -> str:
-    if not start:
+def is_text(sample: bytes) -> bool:
+    """Whether a file that starts so is text, and not of a known format."""
+    start = sample.decode(json.detect_encoding(sample), "replace")
+    is_cut_short = len(sample) >= SAMPLE_BYTES  # Its last character may then be incomplete.
+    return not other_format(sample) and not re.search(r"[\0-\x08\ufffd]", start[:-1] if is_cut_short else start)
+
+
+def not_npy(sample: bytes, name: str) -> PoolError:
+    """Says what a file that starts so is instead."""
+    return PoolError(f"{name} {_what_instead(sample, name)}")
+
+
+def other_format(sample: bytes) -> str | None:
+    """What to say of a file that is empty, or of a known format that holds no tensor to read."""
+    if not sample:
         return "is empty; check the step that wrote it"
-    if MAGIC.startswith(start):
+    return next((story for signature, story in _OTHER_FORMATS.items() if sample.startswith(signature)), None)
+
+
+def _what_instead(sample: bytes, name: str) -> str:
+    if story := other_format(sample):
+        return story
+    if MAGIC.startswith(sample):
         return "is truncated inside its header; write or copy it again"
-    sample = start + rest.read(58)
-    for signature, story in _OTHER_FORMATS.items():
-        if sample.startswith(signature) and (signature != b"versio" or b"git-lfs" in sample):
-            return story
     if name.lower().endswith(".onnx"):
         return "is an ONNX model, not a tensor; give a tensor as .pb or .npy, or the model to `poolcli audit`"
     if sample[5:10] == b'\0\0\0{"':
         return "is a safetensors file; give it as a file whose name ends in .safetensors"
-    if re.fullmatch(rb"(\xef\xbb\xbf)?[\t\n\r -~]+|\xff\xfe([\t\n\r -~]\0)+", sample):
+    if is_text(sample):
         return "is text, not a .npy file; give it as a file whose name ends in .txt"
     return (
         "is not a .npy file: it has no header; if it is a raw dump, name it .bin and add --read-as and "
@@ -125,6 +142,8 @@ def _fields(text: str, name: str) -> dict[str, Any]:
 def _dtype(descr: object, name: str) -> DType:
     if isinstance(descr, list):
         raise PoolError(f"{name} has a structured dtype; save the one field to pool as a plain array")
+    if descr in ("<f1", "|f1") or str(descr).startswith("float8"):
+        raise dtypes.narrow_float(name)
     if isinstance(descr, str) and re.fullmatch(r"[<|]\?[1248]", descr):
         return untyped(int(descr[2]))
     if isinstance(descr, str) and re.fullmatch(r"[<>|=]?[A-Za-z?][a-z]*\d{0,4}(\[\w+\])?", descr, re.ASCII):

@@ -21,6 +21,7 @@ from poolcli.tensors import header
 from poolcli.tensors.stored import Assumed, Stored
 
 _IN_MEMORY_BYTES = 2**24  # larger data is mapped; from a pipe, by way of a temporary file
+_TEXT_SUFFIXES = (".txt", ".json", ".csv", ".tsv", ".h", ".log")
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 
 
@@ -33,7 +34,7 @@ def open_tensor(path: str, assumed: Assumed | None = None) -> Stored:
             with open(path, "rb") as file:
                 return _open(file, path, name, member, assumed)
         if sys.stdin is None or sys.stdin.isatty():
-            raise PoolError("standard input is not a pipe or a file; pipe a .npy file in, or give its path")
+            raise PoolError("standard input is not a pipe or a file; pipe a tensor in, or give its path")
         return _open(sys.stdin.buffer, path, name, member, assumed)
     except OSError as error:
         raise PoolError(f"cannot read {name}: {error.strerror or error}; check the path") from None
@@ -56,7 +57,7 @@ def split_member(path: str) -> tuple[str, str | None]:
 
 
 def _open(file: IO[bytes], path: str, name: str, member: str | None, assumed: Assumed) -> Stored:
-    """A .npy or .npz file is known by its content, and any other by its suffix. Rarer readers are imported late."""
+    """A .npy file, an archive or text is known by its content, and any other by its suffix. Rare readers load late."""
     status = os.fstat(file.fileno())
     size = status.st_size if stat.S_ISREG(status.st_mode) and file.tell() == 0 else None
     start = file.read(len(header.MAGIC))
@@ -70,10 +71,6 @@ def _open(file: IO[bytes], path: str, name: str, member: str | None, assumed: As
         return Stored(name, containers.safetensor(path, member))
     if member is not None:
         raise PoolError(f"{name} names an array in an archive, but the file is no .npz; drop the :{member}")
-    if suffix in (".txt", ".json"):
-        from poolcli.tensors.text import reader
-
-        return reader.read(start + file.read(reader.MAX_BYTES), name, assumed)
     if suffix == ".pb":
         from poolcli.tensors import containers
 
@@ -81,12 +78,24 @@ def _open(file: IO[bytes], path: str, name: str, member: str | None, assumed: As
     if suffix in (".bin", ".raw"):
         with _seekable(file, start, size) as whole:
             return _open_raw(whole, name, assumed)
+    if start != header.MAGIC:
+        return _open_text(file, start + file.read(header.SAMPLE_BYTES), suffix, name, assumed)
     layout = header.read(start, file, name)
     if size is not None:
         _require_size(layout, size - layout.length, name)
         if layout.data_bytes > _IN_MEMORY_BYTES:
             return mapped(file, layout, name, layout.length)
     return _drain(file, layout, name)
+
+
+def _open_text(file: IO[bytes], sample: bytes, suffix: str, name: str, assumed: Assumed) -> Stored:
+    """A file that is named as text goes to the reader even if it is not, since that can say which line is at fault."""
+    is_text = header.is_text(sample) or (suffix in _TEXT_SUFFIXES and not header.other_format(sample))
+    if not is_text or suffix in (".npy", ".npz", ".onnx"):
+        raise header.not_npy(sample, name)
+    from poolcli.tensors.text import reader
+
+    return reader.read(sample + file.read(reader.MAX_BYTES), name, assumed)
 
 
 @contextmanager
@@ -133,23 +142,23 @@ def _open_member(file: IO[bytes], name: str, member: str | None) -> Stored:
             info = arrays.get(member) or arrays.get(member.removesuffix(".npy"))
             if info is None:
                 raise PoolError(f"{name} names no array of the archive; choose from {', '.join(arrays)}")
-            with archive.open(info) as stream:
-                layout = header.read(stream.read(len(header.MAGIC)), stream, name)
+            with archive.open(info) as source:
+                layout = header.read(source.read(len(header.MAGIC)), source, name)
                 _require_size(layout, info.file_size - layout.length, name)
-                return _drain(stream, layout, name)
+                return _drain(source, layout, name)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise PoolError(f"{name} is a damaged or truncated .npz archive ({error}); write or copy it again") from None
 
 
-def _drain(stream: IO[bytes], layout: header.Header, name: str) -> Stored:
+def _drain(source: IO[bytes], layout: header.Header, name: str) -> Stored:
     """Reads what follows the header. Memory and disk grow with what arrives, not with what it claims."""
     if layout.data_bytes <= _IN_MEMORY_BYTES:
-        data = stream.read(layout.data_bytes)
-        _require_size(layout, len(data) + len(stream.read(_IN_MEMORY_BYTES)), name)
+        data = source.read(layout.data_bytes)
+        _require_size(layout, len(data) + len(source.read(_IN_MEMORY_BYTES)), name)
         return Stored(name, _array(data, layout, 0))
     try:
         with tempfile.TemporaryFile() as spool:
-            while spool.tell() <= layout.data_bytes and (chunk := stream.read(_IN_MEMORY_BYTES)):
+            while spool.tell() <= layout.data_bytes and (chunk := source.read(_IN_MEMORY_BYTES)):
                 spool.write(chunk)
             spool.flush()
             _require_size(layout, spool.tell(), name)

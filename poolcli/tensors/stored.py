@@ -32,15 +32,13 @@ class Stored:
     digits: Digits | None = None  # if printing rounded it
     names_type: bool = True
     is_flat: bool = False  # text or bytes that take any shape with as many elements
-    ragged: str | None = None  # why it has no shape of its own
+    is_text: bool = False
+    doubt: str | None = None  # why its text may mean other values, unless a shape confirms their count
 
     def source(self, read_as: DType | None = None, dtype: DType | None = None) -> Source:
         """`read_as` reinterprets the bytes; `dtype` then converts the values."""
-        if self.ragged:
-            raise PoolError(
-                f"{self.name} is ragged: {self.ragged}; give every row the same length, "
-                "or if the lines are only wrapped, add --input-shape"
-            )
+        if self.doubt:
+            raise PoolError(f"{self.name} {self.doubt}, or add --input-shape to read all {self.array.size} values")
         array = self.array
         if read_as is not None:
             if read_as.itemsize != array.itemsize:
@@ -72,21 +70,22 @@ class Stored:
 
     def expecting(self, shape: Shape) -> "Stored":
         """In this shape, if it is flat and has that many elements. Another count is for the caller to judge."""
-        if self.is_flat and self.array.size == math.prod(shape):
-            return self._reshaped(shape)
-        if self.ragged:
+        if self.array.size == math.prod(shape):
+            return self._reshaped(shape if self.is_flat else self.array.shape)
+        if self.doubt:
             raise PoolError(
-                f"{self.name} is ragged ({self.ragged}) and holds {counted(self.array.size, 'value')}, where "
-                f"{spell_shape(shape)} needs {math.prod(shape)}; check the options, and that every value was copied"
+                f"{self.name} holds {counted(self.array.size, 'value')}, where {spell_shape(shape)} needs "
+                f"{math.prod(shape)}, and {self.doubt}"
             )
         return self
 
     def shaped(self, shape: Shape) -> "Stored":
         """In the shape that the user gave."""
         if self.array.size != math.prod(shape):
+            advice = "; check the shape" if self.names_type else "; check the shape and the type"
             raise PoolError(
                 f"{self.name} holds {counted(self.array.size, 'value')}, but --input-shape {spell_shape(shape)} "
-                f"needs {math.prod(shape)}; check the shape{'' if self.names_type else ' and the type'}"
+                f"needs {math.prod(shape)}{f', and it {self.doubt}' if self.doubt else advice}"
             )
         own, given = ([size for size in sizes if size != 1] for sizes in (self.array.shape, shape))
         if not (self.is_flat or len(own) <= 1 or own == given):
@@ -97,4 +96,4 @@ class Stored:
         return self._reshaped(shape)
 
     def _reshaped(self, shape: Shape) -> "Stored":
-        return replace(self, array=self.array.reshape(shape), ragged=None)
+        return replace(self, array=self.array.reshape(shape), doubt=None)

@@ -5,10 +5,12 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from poolcli.cli.shared import output
 from poolcli.cli.shared.options import Function, dtype_option, option, stack
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import DType, Shape
 from poolcli.core.plan import Plan
+from poolcli.core.spelling import spell_shape
 from poolcli.core.tasks import Task
 from poolcli.errors import PoolError
 from poolcli.pool import Pool
@@ -27,6 +29,7 @@ class Reader:
     input_shape: Shape | None = None
     label: DType | None = None  # how results are labelled: bfloat16 goes back in the type it came in
     paths: list[str] = field(default_factory=list)  # of all that it has opened
+    notes: list[str] = field(default_factory=list)  # the shape and the type that each text was read as
     _lacks_shape: bool = False
 
     def input(self, path: str) -> Source:
@@ -36,7 +39,7 @@ class Reader:
         source = stored.source(self.read_as, self.dtype)
         if dtypes.is_opaque(source.dtype) and dtypes.is_opaque(self.read_as) and stored.array.dtype.kind in "iu":
             self.label = stored.array.dtype
-        return source
+        return self._noted(stored, source)
 
     def plan(self, op: Pool, x: Source, task: Task) -> Plan:
         try:
@@ -56,9 +59,10 @@ class Reader:
         stored = self._open(path, Assumed(self.read_as, dtype, beside_input=True)).expecting(shape)
         found = stored.array.dtype
         if found == dtypes.OPAQUE and dtypes.is_opaque(self.dtype):
-            return stored.source(self.dtype)
+            return self._noted(stored, stored.source(self.dtype))
         opaque = self.read_as is not None and found.kind != "f" and found.itemsize == self.read_as.itemsize
-        return stored.source(self.read_as if opaque and stored.names_type and not dtypes.is_opaque(found) else None)
+        read_as = self.read_as if opaque and stored.names_type and not dtypes.is_opaque(found) else None
+        return self._noted(stored, stored.source(read_as))
 
     def indices(self, path: str | None, shape: Shape) -> Source | None:
         if path is None:
@@ -66,7 +70,12 @@ class Reader:
         stored = self._open(path, Assumed(dtype=dtypes.INDEX, beside_input=True)).expecting(shape)
         if stored.is_flat and 0 < 2 * stored.array.size == math.prod(shape) and stored.array.max() >= 2**32:
             raise PoolError(f"{stored.name} seems to hold int32 indices; raw indices must be int64, so widen them")
-        return stored.source()
+        return self._noted(stored, stored.source())
+
+    def _noted(self, stored: Stored, source: Source) -> Source:
+        if stored.is_text:
+            self.notes.append(f"read {stored.name} as {spell_shape(source.shape)} {source.dtype.name}")
+        return source
 
     def _open(self, path: str, assumed: Assumed) -> Stored:
         if path == "-" and path in self.paths:
@@ -81,7 +90,12 @@ def reading(function: Function) -> Function:
     @functools.wraps(function)
     def gather(read_as: DType | None, dtype: DType | None, input_shape: str | None, **arguments: Any) -> Any:
         shape = None if input_shape is None else notation.shape(input_shape)
-        return function(reader=Reader(read_as, dtype, shape), **arguments)
+        reader = Reader(read_as, dtype, shape)
+        status = function(reader=reader, **arguments)
+        if not arguments.get("quiet"):  # The notes come last, so that a refusal stays one line.
+            for note in reader.notes:
+                output.note(note)
+        return status
 
     return stack(
         dtype_option("--dtype", section="Input", help="Convert the input: float16/32/64, bfloat16, [u]int8/16/32/64."),

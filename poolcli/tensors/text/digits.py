@@ -1,4 +1,10 @@
-"""How finely a tensor was printed, and so how far its values may be from those that were read."""
+"""How finely a tensor was printed, and so how far its values may be from those that were read.
+
+A printer keeps a fixed number of decimals or of significant digits, but many drop trailing zeros, so one number does
+not tell which. The whole text does: `0.1235 2.0000` has 4 decimals throughout, and `12.3457 0.123457 2` has at most 6
+significant digits. Text with enough digits to identify each value of its type is exact, and so is text that looks
+typed, such as `0.1 0.25 3`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +19,7 @@ _FLOAT64_DIGITS = 16
 _FEWEST_SIGNIFICANT = 3
 _FEWEST_DECIMALS = 2
 _NEAR_ZERO = 10  # units of the last decimal
+_PART = 2**16  # values at a time, which bounds the memory for temporary arrays
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,8 @@ def inferred(spelling: Spelling, array: Array, element: ElementType, marks_whole
     unit = 10.0**-decimals
     near_zero = np.count_nonzero(np.abs(values) <= _NEAR_ZERO * unit)
     digits = Digits(element, decimals, significant, bool(np.count_nonzero(array == 0) > near_zero))
-    return digits if digits.radius(values).any() else None
+    parts = np.array_split(values, values.size // _PART + 1)
+    return digits if any(digits.radius(part).any() for part in parts) else None
 
 
 def _precision(spelling: Spelling, element: ElementType) -> tuple[float, float]:

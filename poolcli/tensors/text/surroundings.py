@@ -1,21 +1,32 @@
-"""What the text around a list of values says about them: a label, a call with keywords, or a C declaration."""
+"""The text around a tensor's brackets: headings, a label, a constructor with its keywords, or a C declaration."""
 
 import math
 import re
-from dataclasses import dataclass
 
 from poolcli.core import dtypes
-from poolcli.core.dtypes import DType
 from poolcli.core.spelling import quote
 from poolcli.errors import PoolError
+from poolcli.tensors.text import labels
+from poolcli.tensors.text.page import Page, blanked
+from poolcli.tensors.text.stated import Stated
 
 _LONGEST = 1000  # characters on either side
-_KEYWORD = re.compile(r"\b(\w+) ?= ?(\([^()]*\)|\[[^][]*\]|<[^<>]*>|'[^']*'|\"[^\"]*\"|[\w.:+-]+(?:\([^()]*\))?)")
-_CALL = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*\(|<tf\.\w+")
-_OWN_HEADING = re.compile(r"\Ashape (\([\d, ]*\)), (\w+)\s*\Z")  # as poolcli prints a result
+# Any other function could change the values.
+_CONSTRUCTOR = re.compile(
+    r"(?:\[\s*)?(?<![\w.])(?:\w+\.)*"
+    r"(?P<name>\w*(?:[Aa]rray|[Tt]ensor)|constant|Var|Variable|Parameter|matrix|print|(?:float|u?int)\d+)\("
+    r"|<tf\.\w+:?(?: '[^']*')?"
+)
+# Its value may have digits only inside a name, as in device='cuda:0'.
+_KEYWORD = re.compile(r"""\bnumpy=|\b\w+ ?= ?(?:<[^<>]*>|'[^']*'|"[^"]*"|[A-Za-z][\w.:]*(?:\([^()]*\))?)""")
+_POSITIONAL_TYPE = re.compile(r"\A(?:\s*,\s*)((?:np|numpy|tf)\.\w+)")
+_TORCH_CLASS = re.compile(r"(Float|Double|Half|Long|Int|Short|Char|Byte)Tensor")
+
+_C_CONSTANT = re.compile(r"\b\w[\w ]* \*?\w+ ?=[^;{}]*;")
+_C_ATTRIBUTE = re.compile(
+    r'\b(?:__attribute__|__declspec|(?i:_*align\w*)) ?\(.*?\)+|extern "C"\s*\{|namespace \w+\s*\{'
+)
 _DECLARATOR = re.compile(r"\b\w+\s*((?:\[[^][]*\]\s*)+)")
-_PYTHON_TYPES = {"half": "float16", "double": "float64", "short": "int16", "long": "int64", "uchar": "uint8"}
-_BARE_TYPES = {"torch.float": "float32", "torch.int": "int32", "float": "float64", "int": "int64"}
 _C_WORDS = {  # in the order in which they settle a declaration, as in `long int`
     "float16": "half _Float16 __fp16 __half cl_half",
     "bfloat16": "__bf16 __nv_bfloat16",
@@ -32,85 +43,77 @@ _C_TYPES = {f"{name}_t": name for name in dtypes.TYPES} | {
 }
 
 
-@dataclass(frozen=True)
-class Stated:
-    dtype: DType | None = None
-    sizes: tuple[int | None, ...] = ()
-    call: str = ""
+def read(page: Page, start: int, end: int, stated: Stated) -> None:
+    """Adds to `stated` what the text around the brackets says. Refuses whatever could be values, or change them."""
+    before, after = _condensed(page.text[:start], page), _condensed(page.text[end:], page)
+    if page.text[start] == "{":
+        before, after = (_C_ATTRIBUTE.sub(blanked, _C_CONSTANT.sub(blanked, side)) for side in (before, after))
+        before, after = _declaration(page, before, stated), after.replace("}", " ")
+    else:
+        before, after = _constructor(page, before, after, stated)
+    if re.search(r"(?<![\w\]])\[|\{", after):
+        raise PoolError(f"{page.name} holds more than one tensor, or lacks its outer brackets; keep one in each file")
+    *above, label = before.split("\n")
+    rest, *below = after.split("\n")
+    for line, text in enumerate(above, 1):
+        if text.strip() and not labels.is_heading(text):
+            raise page.unaccounted(line)
+    if label.strip() and not (re.search(r"[:=]\s*\Z|\w,? +\Z", label) and labels.is_label(f"{label.rstrip(' :=')}:")):
+        raise _stray(page, label, "before", len(above) + 1)
+    if rest.strip(" ,;)>]"):
+        raise _stray(page, rest.strip(" ,;)>]"), "after", page.line_at(end))
+    for line, text in enumerate(below, page.line_at(end) + 1):
+        if text.strip(" ,;)>]") and not labels.is_closing_remark(text):
+            raise page.unaccounted(line)
 
 
-def read(before: str, after: str, is_c: bool, name: str) -> Stated:
-    """Refuses whatever could be more values, or could change them."""
-    before, after = _near(before, name), _near(after, name)
-    if heading := _OWN_HEADING.match(before):
-        before = f"array(shape={heading[1]}, dtype={heading[2]},"
-    if found := re.search(r"^ ?[-+]?\.?\d.*", before, re.MULTILINE):
-        raise _stray(found[0], "before", name)
-    if is_c:
-        _require_nothing(re.sub(r"(?:const )?(?:unsigned int|int|size_t) \w+ ?= ?\d+;", "", after), name)
-        return _declaration(before, name)
-    call = _CALL.search(before, before.rfind("]:") + 1)
-    label, opening = (before[: call.start()], before[call.start() :]) if call else (before, "")
-    if not re.search(r"(?:\A|[\n:=]|\w )\s*\Z", label):
-        raise _stray(label, "before", name)
-    opening = re.sub(r"numpy=|'[^']*'(?= shape)", "", opening)  # TensorFlow's lead-in, and a variable's name
-    if re.search(r"[^\s,:]", _CALL.sub("", _KEYWORD.sub("", opening))):
-        raise _stray(opening, "before", name)
-    _require_nothing(_KEYWORD.sub("", after) if call else after, name)
-    keywords = dict(_KEYWORD.findall(f"{opening}, {after}"))
-    shape = keywords.get("shape", keywords.get("size", ""))
-    return Stated(
-        _python_type(keywords["dtype"], name) if "dtype" in keywords else None,
-        tuple(_size(size) for size in shape[1:-1].split(",") if size.strip()),
-        call[0].rstrip("(") if call else "",
-    )
-
-
-def _near(side: str, name: str) -> str:
-    """With single spaces and no empty lines, and short enough to bound the work of the patterns here."""
-    side = re.sub(r"\s+", lambda space: "\n" if "\n" in space[0] else " ", side)
-    if len(side) > _LONGEST:
-        raise PoolError(f"{name} has over {_LONGEST} characters beside its tensor; keep one tensor in each file")
+def _condensed(side: str, page: Page) -> str:
+    """With single spaces, and short enough to bound the work of the patterns here."""
+    side = re.sub(r"[^\S\n]+", " ", side)
+    if len(side) - side.count("\n") - side.count("\n ") > _LONGEST:
+        raise PoolError(f"{page.name} has over {_LONGEST} characters beside its tensor; keep one tensor in each file")
     return side
 
 
-def _require_nothing(after: str, name: str) -> None:
-    if re.search(r"[\[{]", after):
-        raise PoolError(f"{name} holds more than one tensor, or lacks its outer brackets; keep one in each file")
-    if rest := after.strip(" \n,;)>"):
-        raise _stray(rest, "after", name)
+def _stray(page: Page, text: str, side: str, line: int) -> PoolError:
+    return page.error(f"has {quote(text.strip())} {side} its values", line, "keep only the tensor, as it was printed")
 
 
-def _stray(text: str, side: str, name: str) -> PoolError:
-    return PoolError(f"{name} has {quote(text.strip())} {side} its values; keep only the tensor, as it was printed")
+def _constructor(page: Page, before: str, after: str, stated: Stated) -> tuple[str, str]:
+    """Both sides without the calls that make the tensor, and without their keywords."""
+    calls = list(_CONSTRUCTOR.finditer(before))
+    if not calls:
+        return before, after
+    label, opening = before[: calls[0].start()], before[calls[0].start() :]
+    opening = _KEYWORD.sub(blanked, _CONSTRUCTOR.sub(blanked, opening))
+    if opening.strip(" \n,"):
+        raise _stray(page, opening.strip(" \n,"), "before", label.count("\n") + 1)
+    stated.call = calls[-1]["name"] or ""
+    if torch_class := _TORCH_CLASS.fullmatch(stated.call):
+        stated.types.add(f"torch.{torch_class[1].lower()}")
+    elif stated.call in dtypes.TYPES:
+        stated.types.add(stated.call)
+    stated.types.update(_POSITIONAL_TYPE.findall(after))
+    return label.removesuffix("("), _KEYWORD.sub(blanked, _POSITIONAL_TYPE.sub(blanked, after))
 
 
-def _declaration(before: str, name: str) -> Stated:
-    before = before.rpartition(";")[2]
-    if "[" in before.partition("=")[2]:
-        raise PoolError(f"{name} mixes [] and {{}}; use one kind")
-    declarators = list(_DECLARATOR.finditer(before))
-    sizes = re.findall(r"\[([^][]*)\]", declarators[-1][1]) if declarators else []
-    words = re.findall(r"\w+", before[: declarators[-1].start()] if declarators else before)
-    found = next((dtype for word, dtype in _C_TYPES.items() if word in words), None)
-    if found and "unsigned" in words and found.startswith("int"):
-        found = f"u{found}"
-    return Stated(dtypes.named(found) if found else None, tuple(map(_size, sizes)))
+def _declaration(page: Page, before: str, stated: Stated) -> str:
+    """The text before the statement that declares the array."""
+    earlier, _, statement = before.rpartition(";")
+    line = before.rstrip().count("\n") + 1
+    if "[" in statement.partition("=")[2]:
+        raise page.error("mixes [] and {}", line, "use one kind")
+    declarators = list(_DECLARATOR.finditer(statement))
+    if declarators:
+        stated.shapes[tuple(map(_size, re.findall(r"\[([^][]*)\]", declarators[-1][1])))] = line
+    words = re.findall(r"\w+", statement[: declarators[-1].start()] if declarators else statement)
+    if found := next((dtype for word, dtype in _C_TYPES.items() if word in words), None):
+        stated.types.add(f"u{found}" if "unsigned" in words and found.startswith("int") else found)
+    # What is left of it must be a label: without its sizes, its template's arguments, or the number that gdb gives it.
+    return earlier + re.sub(r"\[[^][]*\]|<.*>|\$\d+|\($", blanked, statement) + " "
 
 
 def _size(text: str) -> int | None:
     """A number or a product of numbers."""
     factors = [factor.strip() for factor in text.split("*")]
     return math.prod(map(int, factors)) if all(re.fullmatch(r"[0-9]{1,18}", each) for each in factors) else None
-
-
-def _python_type(text: str, name: str) -> DType:
-    text = text.strip("'\"")
-    word = text.rpartition(".")[2]
-    if code := re.fullmatch(r"[<>|=]?([fiu])([1248])", text):
-        word = {"f": "float", "i": "int", "u": "uint"}[code[1]] + str(8 * int(code[2]))
-    word = _BARE_TYPES.get(text) or _PYTHON_TYPES.get(word, word)
-    if word not in dtypes.TYPES:
-        mend = "print its int_repr()" if word.startswith("q") else "print it as floats or integers"
-        raise PoolError(f"{name} has the dtype {quote(text)}, which cannot be pooled; {mend}")
-    return dtypes.named(word)
