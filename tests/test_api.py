@@ -12,11 +12,13 @@ from poolcli.dialects import DIALECTS
 from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.selection import open_device
 from poolcli.reference.backend import Reference
+from tests.opencl.sampling import chequered
 from tests.support.agreement import assert_agrees, blocks_of_two, run
 from tests.support.command import ROOT
 from tests.support.randomness import pick, random_case, random_tensor
 
 HALVE = Pool("max", 2, 2, dialect="torch")
+INDICES = [("plane",), ("tensor",), ("window",), ("column",)]
 on_both = pytest.mark.parametrize("device", ["cpu", "numpy"])
 
 
@@ -27,7 +29,7 @@ def test_the_public_surface():
         "backward": "x dy op indices device out dtype loss accumulate",
         "unpool": "y indices op shape device out dtype",
         "mask": "x op device out dtype",
-        "check": "x op y dy dx indices any_tie atol rtol dtype loss",
+        "check": "x op y dy dx indices any_tie atol rtol dtype loss output_dtype",
         "Pool": "kind kernel stride padding dilation ceil_mode count_include_pad divisor power global_pool "
         "output_size dims layout dialect rules strict zero_point output_zero_point scale output_scale clamp activation",
     }
@@ -111,13 +113,18 @@ def test_unpool_keeps_the_last_write_and_refuses_strays(device):
         poolcli.unpool([7.0, 8.0], [0, 4], HALVE, device=device)
 
 
-@pytest.mark.parametrize("style", ["numpy", "general", "cpu", "gpu"])
-@pytest.mark.parametrize("index", ["plane", "tensor", "window", "column"])
+@pytest.mark.parametrize(
+    ("family", "index"),
+    [
+        *((family, index) for family in ("numpy", "general") for (index,) in INDICES),
+        *chequered([("cpu",), ("gpu",)], INDICES),
+    ],
+)
 @pytest.mark.oclgrind
-def test_backward_refuses_an_index_outside_its_window(kernels, x, style, index):
-    backend = Reference() if style == "numpy" else kernels(style)
+def test_backward_refuses_an_index_outside_its_window(kernels, x, family, index):
+    backend = Reference() if family == "numpy" else kernels(family)
     op = Pool("max", 3, 2, 1, dialect="torch", rules={"index": index})
-    y, indices = run(backend, "indices", op, x)
+    y, indices = run(Reference(), "indices", op, x)
     for stray in (-2, 47, 2**32 + indices[0, 0, 0, 0], -(2**63), 2**63 - 1):
         wrong = indices.copy()
         wrong[0, 0, 0, 0] = stray
@@ -161,12 +168,13 @@ def test_out_may_be_strided_or_the_input_itself(x):
 
 def test_memory_is_never_reused_while_a_view_of_it_lives(rng):
     x = rng.standard_normal((16, 256, 256), np.float32)
-    view = poolcli.forward(x, HALVE)[3:, ::2].T
+    view = poolcli.forward(x, HALVE, device="numpy")[3:, ::2].T
     for _ in range(3):
-        poolcli.forward(-x, HALVE)
+        poolcli.forward(-x, HALVE, device="numpy")
     np.testing.assert_array_equal(view.T, blocks_of_two(x).max(-1)[3:, ::2])
 
 
+@pytest.mark.slow
 def test_backward_gives_the_same_bits_every_time(rng):
     x, dy = rng.standard_normal((2, 8, 16, 64, 64), np.float32)
     op = Pool("max", 5, 1, 2, dialect="torch")

@@ -11,7 +11,7 @@ from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.plan import Plan
 from poolcli.errors import PoolError
-from poolcli.opencl.arrays import DeviceArray, Place
+from poolcli.opencl.arrays import DeviceArray, DeviceMemory
 from poolcli.tensors.blocks import Source
 from poolcli.tensors.frameworks import is_opencl_array
 
@@ -23,35 +23,35 @@ def outline(value: Any, name: str) -> Source:
 
 class Resident:
     def __init__(self, x: DeviceArray, out: DeviceArray | None) -> None:
-        self._x, self._out, self._place = x, out, Place(x)
+        self._x, self._out, self._memory = x, out, DeviceMemory(x)
         if out is not None and not is_opencl_array(out):
             raise PoolError("x lies on a device, so out must be a pyopencl array too")
 
     def forward(self, plan: Plan, with_indices: bool) -> DeviceArray:
         y, piece = self._result(plan.output_shape, [self._x]), pieces.whole(plan)
-        indices = self._place.new(plan.output_shape, dtypes.INDEX) if with_indices else None
+        indices = self._memory.new(plan.output_shape, dtypes.INDEX) if with_indices else None
         if y.size:
-            x = self._place.readable(self._x, "x").reshape(pieces.block_shape(plan, piece.cells))
-            self._place.backend.forward(plan, piece, x, y, indices)
+            x = self._memory.readable(self._x, "x").reshape(pieces.block_shape(plan, piece.cells))
+            self._memory.backend.forward(plan, piece, x, y, indices)
         return (self._delivered(y), indices) if with_indices else self._delivered(y)
 
     def backward(self, plan: Plan, gradient: Gradient, dy: Any, indices: Any) -> DeviceArray:
         """`gradient` holds the outlines of `dy` and `indices`, which may be host arrays too."""
         dx, piece = self._result(plan.input_shape, [self._x, dy, indices]), pieces.whole(plan)
         if dx.size:
-            x = self._place.readable(self._x, "x").reshape(pieces.block_shape(plan, piece.cells))
+            x = self._memory.readable(self._x, "x").reshape(pieces.block_shape(plan, piece.cells))
             if gradient.dy:
                 upstream = self._taken(dy, "dy", plan.element.dtype)
             else:
                 share = np.array([1 if gradient.loss == "sum" else 1 / math.prod(plan.output_shape)], np.float64)
-                upstream = self._place.filled(plan.output_shape, dtypes.convert(share, plan.element.dtype))
+                upstream = self._memory.filled(plan.output_shape, dtypes.convert(share, plan.element.dtype))
             winners = None if indices is None else self._taken(indices, "indices", dtypes.INDEX)
-            self._place.backend.backward(plan, piece, x, upstream, winners, dx)
+            self._memory.backend.backward(plan, piece, x, upstream, winners, dx)
         return self._delivered(dx)
 
     def by_way_of_the_host(self, function: Callable[..., Any], **arguments: Any) -> DeviceArray:
         """For what no kernel does: conversions, `accumulate`, the loss exp-mean, and the reference."""
-        place = self._place
+        place = self._memory
         fetched = {name: place.download(v, name) if is_opencl_array(v) else v for name, v in arguments.items()}
         results = function(**fetched)
         first, *rest = map(place.upload, results if isinstance(results, tuple) else [results])
@@ -60,9 +60,9 @@ class Resident:
 
     def _taken(self, value: Any, name: str, dtype: DType) -> DeviceArray:
         if is_opencl_array(value) and outline(value, name).array.dtype == dtype:
-            return self._place.readable(value, name)
-        host: Array = self._place.download(value, name) if is_opencl_array(value) else value
-        return self._place.upload(Source.of(host, name, dtype).whole())
+            return self._memory.readable(value, name)
+        host: Array = self._memory.download(value, name) if is_opencl_array(value) else value
+        return self._memory.upload(Source.of(host, name, dtype).whole())
 
     def _result(self, shape: Shape, inputs: list[Any]) -> DeviceArray:
         out = self._out
@@ -72,14 +72,14 @@ class Resident:
             or out.offset
             or any(is_opencl_array(each) and each.base_data == out.base_data for each in inputs)
         ):
-            return self._place.new(shape, self._x.dtype)
+            return self._memory.new(shape, self._x.dtype)
         return out
 
     def _require_out(self, shape: Shape, dtype: DType) -> None:
         if self._out is not None:
             if (self._out.shape, self._out.dtype) != (shape, dtype):
                 raise PoolError(f"out must be a {dtype.name} array of shape {shape}")
-            self._place.await_dense(self._out, "out")
+            self._memory.await_dense(self._out, "out")
 
     def _delivered(self, result: DeviceArray) -> DeviceArray:
-        return result if self._out is None or self._out is result else self._place.copy(result, self._out)
+        return result if self._out is None or self._out is result else self._memory.copy(result, self._out)

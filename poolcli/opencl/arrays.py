@@ -60,6 +60,3 @@ class DeviceMemory:
             offsets = {"src_offset": source.offset, "dst_offset": target.offset, "byte_count": source.nbytes}
             cl.enqueue_copy(self._queue, target.base_data, source.base_data, **offsets).wait()
         return target
-
-
-Place = DeviceMemory

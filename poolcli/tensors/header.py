@@ -87,8 +87,10 @@ def untyped(size: int) -> DType:
 def is_text(sample: bytes) -> bool:
     """Whether a file that starts so is text, and not of a known format."""
     start = sample.decode(json.detect_encoding(sample), "replace")
-    is_cut_short = len(sample) >= SAMPLE_BYTES  # Its last character may then be incomplete.
-    return not other_format(sample) and not re.search(r"[\0-\x08\ufffd]", start[:-1] if is_cut_short else start)
+    if len(sample) >= SAMPLE_BYTES:  # Its last character may be cut short.
+        start = start[:-1]
+    has_ascii = re.search(r"[\n -~]", start)  # Floats can decode as UTF-32, but then to no ASCII.
+    return bool(has_ascii) and not re.search(r"[\0-\x08\ufffd]", start) and not other_format(sample)
 
 
 def not_npy(sample: bytes, name: str) -> PoolError:

@@ -8,7 +8,8 @@ import pytest
 
 from poolcli import __version__
 from tests.support.agreement import blocks_of_two
-from tests.support.command import COMMAND, HALVE, environment, poolcli, refused
+from tests.support.command import COMMAND, HALVE, environment, invoked, poolcli, refused
+from tests.support.refusals import refusal
 
 
 def test_version_shape_and_help_load_no_opencl():
@@ -35,14 +36,14 @@ def test_a_later_flag_overrides_an_earlier_one_in_any_case():
         "--no-ceil-mode",
         "--json",
     )
-    assert poolcli(*words).json["output_shape"] == [3, 3]
+    assert invoked(*words).json["output_shape"] == [3, 3]
 
 
 def test_results_are_printed_whole_when_small_and_summed_up_when_not(x):
-    result = poolcli("forward", "x.npy", "--global", "--dims", 3)
+    result = invoked("forward", "x.npy", "--global", "--dims", 3)
     assert all(f"{value:.0f}." in result.out for value in x.max(axis=(1, 2, 3)))
     assert "2x3x6x8 -> 2x1x1x1" in result.err
-    result = poolcli("forward", "x.npy", "-k", 1, "-p", 5, "--rule", "pad=zero", "-q")
+    result = invoked("forward", "x.npy", "-k", 1, "-p", 5, "--rule", "pad=zero", "-q")
     assert ("shape (2, 3, 16, 18), float32" in result.out, "min -144.0, max 143.0" in result.out, result.err) == (
         True,
         True,
@@ -53,7 +54,20 @@ def test_results_are_printed_whole_when_small_and_summed_up_when_not(x):
 def test_layers_chain_through_a_pipe(x):
     first = poolcli("forward", "x.npy", *HALVE, "-o", "-")
     assert "stride 2x2" in first.err
-    poolcli("forward", "-", "--kind", "sum", "--global", "--dtype", "float64", "-o", "y.npy", input=first.raw)
+    poolcli(
+        "forward",
+        "-",
+        "--kind",
+        "sum",
+        "--global",
+        "--dtype",
+        "float64",
+        "-o",
+        "y.npy",
+        "--device",
+        "numpy",
+        input=first.raw,
+    )
     np.testing.assert_array_equal(
         np.load("y.npy"), blocks_of_two(x).max(-1).sum((2, 3), np.float64, keepdims=True), strict=True
     )
@@ -62,7 +76,7 @@ def test_layers_chain_through_a_pipe(x):
 @pytest.mark.parametrize("chunk", ["64M", "100"])
 def test_indices_backward_unpool_and_mask(x, chunk):
     op, winners = (*HALVE, "--dialect", "onnx", "--chunk-size", chunk), np.isin(x, blocks_of_two(x).max(-1))
-    poolcli("forward", "x.npy", *op, "-o", "y.npy", "--indices", "i.npy")
+    invoked("forward", "x.npy", *op, "-o", "y.npy", "--indices", "i.npy")
     np.testing.assert_array_equal(x.flat[np.load("i.npy")], np.load("y.npy"))
     runs = [
         (["unpool", "y.npy", "i.npy"], x * winners),
@@ -71,29 +85,29 @@ def test_indices_backward_unpool_and_mask(x, chunk):
         (["mask", "x.npy"], winners),
     ]
     for words, expected in runs:
-        poolcli(*words, *op, "-o", "result.npy")
+        invoked(*words, *op, "-o", "result.npy")
         np.testing.assert_allclose(np.load("result.npy"), expected, rtol=1e-6)
 
 
 def test_expect_compares_and_explains(x):
     np.save("theirs.npy", blocks_of_two(x).min(-1))
-    assert "PASS" in poolcli("forward", "x.npy", *HALVE, "--kind", "min", "--expect", "theirs.npy").out
-    assert "--kind min" in poolcli("forward", "x.npy", *HALVE, "--expect", "theirs.npy", status=1).out
+    assert "PASS" in invoked("forward", "x.npy", *HALVE, "--kind", "min", "--expect", "theirs.npy").out
+    assert "--kind min" in invoked("forward", "x.npy", *HALVE, "--expect", "theirs.npy", status=1).out
     np.save("theirs.npy", x + 0.25)
     backward = ("backward", "x.npy", *HALVE, "--kind", "avg", "--loss", "sum", "--expect", "theirs.npy", "--json")
-    assert poolcli(*backward, "--accumulate", "x.npy").json["verdict"] == "pass"
-    assert poolcli(*backward, status=1).json["verdict"] == "fail"
+    assert invoked(*backward, "--accumulate", "x.npy").json["verdict"] == "pass"
+    assert invoked(*backward, status=1).json["verdict"] == "fail"
 
 
 def test_recorded_runs_replay_on_the_reference(x):
     np.save("large.npy", np.tile(x, (40, 1, 1, 1)) / 50)
-    poolcli("forward", "x.npy", "-k", 3, "-p", "0:1", "--indices", "i.npy", "--record", "runs.jsonl")
-    poolcli(
+    invoked("forward", "x.npy", "-k", 3, "-p", "0:1", "--indices", "i.npy", "--record", "runs.jsonl")
+    invoked(
         "backward", "large.npy", "--kind", "avg", "--output-size", "_,3", "--loss", "exp-mean", "--record", "runs.jsonl"
     )
-    assert "would damage it" in refused("forward", "x.npy", "-k", 2, "--record", "x.npy", "-q")
+    assert "which is an input" in refusal("forward", "x.npy", "-k", 2, "--record", "x.npy", "-q")
     assert Path("runs.jsonl").stat().st_size < 10_000
-    assert poolcli("golden", "runs.jsonl", "--device", "numpy", "--json").json["passed"] == 2
+    assert invoked("golden", "runs.jsonl", "--device", "numpy", "--json").json["passed"] == 2
 
 
 @pytest.mark.parametrize(
@@ -104,7 +118,6 @@ def test_recorded_runs_replay_on_the_reference(x):
         ("forward x.npy -k 2 -p 1000000000", "above the limit"),
         ("forward x.npy -k 2 --global", "contradict"),
         ("forward x.npy -k 2 --rule ties", "NAME=VALUE"),
-        ("forward x.npy -k 2 --colour", "No such option"),
         ("forward x.npy -k 2 --kind sum --dtype int16", "--dtype float32"),
         ("forward x.npy -k 2 --dtype uint8", "do not fit uint8"),
         ("backward x.npy x.npy -k 2", "DY has shape 2x3x6x8, but the output has 2x3x5x7"),
@@ -112,19 +125,23 @@ def test_recorded_runs_replay_on_the_reference(x):
     ],
 )
 def test_bad_usage_gets_one_line_and_writes_nothing(x, words, message):
-    assert message in refused(*words.split(), "-o", "y.npy")
+    assert message in refusal(*words.split(), "-o", "y.npy")
     assert os.listdir() == ["x.npy"]
+
+
+def test_an_unknown_option_gets_one_line(x):
+    assert "No such option" in refused("forward", "x.npy", "-k", 2, "--colour")
 
 
 def test_a_terminal_shows_progress(x):
     leader, follower = pty.openpty()
-    command = [*COMMAND, "forward", "x.npy", "-k", "2", "-o", "y.npy", "--chunk-size", "1K"]
+    command = [*COMMAND, "forward", "x.npy", "-k", "2", "-o", "y.npy", "--chunk-size", "1K", "--device", "numpy"]
     subprocess.run(command, stderr=follower, env=environment(TERM="xterm"), check=True)
     assert b"pooling" in os.read(leader, 65536)
 
 
 def test_bench_reports_a_rate_and_the_limit():
-    report = poolcli("bench", "2,8,64,64", *HALVE, "--repeat", 2, "--json").json
+    report = invoked("bench", "2,8,64,64", *HALVE, "--repeat", 2, "--json").json
     assert report["bytes"] == 5 * 2 * 8 * 64 * 64
     assert report["gb_per_s"] == pytest.approx(report["bytes"] / report["milliseconds"] / 1e6)
     assert report["share_of_stream"] > 0

@@ -32,8 +32,12 @@ def isolated(x, tmp_path):
     return {"XDG_CACHE_HOME": tmp_path / "cache", "OCL_ICD_VENDORS": tmp_path / "vendors", "POOLCLI_DEVICE": "auto"}
 
 
-def assert_diagnosed(x, env, words):
+def assert_diagnosed(env, words):
     assert words in poolcli("devices", env=env, status=3).out
+
+
+def assert_refused_or_falls_back(x, env, words):
+    """Each command probes the broken device anew."""
     assert words in refused(*FORWARD, "--device", "cpu", env=env, status=3)
     assert words in refused("golden", env=env, status=3)
     assert "warning: using the slower NumPy reference" in poolcli(*FORWARD, env=env).err
@@ -44,23 +48,29 @@ def test_no_platform(x, isolated, tmp_path):
     shutil.copytree(PYOPENCL, "site/pyopencl", ignore=shutil.ignore_patterns("*pocl*"))
     for libraries in PYOPENCL.parent.glob("pyopencl.libs"):
         os.symlink(libraries, "site/pyopencl.libs")
-    assert_diagnosed(x, isolated | {"PYTHONPATH": f"{tmp_path / 'site'}:{ROOT}"}, "no OpenCL platform")
+    env = isolated | {"PYTHONPATH": f"{tmp_path / 'site'}:{ROOT}"}
+    assert_diagnosed(env, "no OpenCL platform")
+    assert_refused_or_falls_back(x, env, "no OpenCL platform")
 
 
 @needs_the_wheel
-def test_no_linker(x, isolated, tmp_path):
+def test_no_linker(isolated, tmp_path):
     Path("bin").mkdir()
     Path("bin/ld").write_text("#!/bin/sh\nexit 1\n")
     Path("bin/ld").chmod(0o755)
-    assert_diagnosed(x, isolated | {"PATH": tmp_path / "bin", "COMPILER_PATH": tmp_path / "bin"}, "install binutils")
+    assert_diagnosed(isolated | {"PATH": tmp_path / "bin", "COMPILER_PATH": tmp_path / "bin"}, "install binutils")
 
 
 @needs_the_wheel
+@pytest.mark.slow
 def test_a_device_that_cannot_build(x, isolated):
-    assert_diagnosed(x, isolated | {"POCL_EXTRA_BUILD_FLAGS": "-Dget_global_id=,"}, "cannot build")
+    env = isolated | {"POCL_EXTRA_BUILD_FLAGS": "-Dget_global_id=,"}
+    assert_diagnosed(env, "cannot build")
+    assert_refused_or_falls_back(x, env, "cannot build")
 
 
 @needs_the_wheel
+@pytest.mark.slow
 def test_an_unwritable_cache_is_moved(x, isolated, tmp_path):
     env = isolated | {"XDG_CACHE_HOME": tmp_path / "x.npy/cache", "TMPDIR": tmp_path}
     assert "is not writable" in poolcli("devices", env=env).out

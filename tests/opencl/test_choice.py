@@ -61,8 +61,8 @@ def test_a_sum_keeps_its_bits_from_call_to_call(fresh, rng):
     [
         ("indices", "max", "last"),
         slow("forward", "avg", "all"),
-        ("backward", "max", "split"),
-        slow("backward", "min", "first"),
+        slow("backward", "max", "split"),
+        ("backward", "min", "first"),
     ],
 )
 def test_the_kernels_for_any_shape_agree_with_the_reference(kernels, rng, monkeypatch, task, kind, ties):
@@ -85,7 +85,8 @@ def test_one_build_serves_wide_windows_on_every_shape(fresh, tmp_path):
 
 
 def test_a_plan_from_another_process_finds_its_cached_kernels():
-    code = "import pickle, sys, poolcli.request.resolve as r; p = r.resolve(r.Options(kernel=2), (4, 4)); hash(p); "
+    code = "import pickle, sys, poolcli, poolcli.request.resolve as r; "
+    code += "p = r.resolve(poolcli.Pool(kernel=2), (4, 4)); hash(p); "
     env = {**os.environ, "PYTHONHASHSEED": "1"}
     sent = subprocess.check_output([sys.executable, "-c", code + "pickle.dump(p, sys.stdout.buffer)"], env=env)
     assert pickle.loads(sent) in {resolve(Pool("max", 2), (4, 4))}

@@ -22,6 +22,7 @@ from tests.support.randomness import FLOATS, INTEGERS, pick, quantised, random_c
 ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 1))
 GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))  # these need no build of their own
 EXTREMES, SUMS, ALL = ("max", "min"), ("avg", "sum"), ("max", "min", "avg", "sum", "lp")
+NARROW = ["int8", "uint8", "int16"]
 FIRST, LAST = "channels-first", "channels-last"
 
 FORWARD_TASKS = [("forward", ALL), ("indices", EXTREMES)]
@@ -218,18 +219,16 @@ def test_every_float16_is_read_exactly_and_sums_round_to_nearest_even(kernels, f
 
 @pytest.mark.oclgrind
 @pytest.mark.parametrize(
-    ("scaling", "family"),
+    ("scaling", "family", "dtypes"),
     [
-        *((scaling, "general") for scaling in CHOICES["scaling"]),
-        *chequered([(scaling,) for scaling in CHOICES["scaling"]], [("cpu",), ("gpu",)]),
+        *((scaling, "general", ["int8", "uint8", "int32", "int64"]) for scaling in CHOICES["scaling"]),
+        *(slow(scaling, "general", ["int16", "uint16", "uint32", "uint64"]) for scaling in CHOICES["scaling"]),
+        *chequered([(scaling,) for scaling in CHOICES["scaling"]], [("cpu", NARROW), ("gpu", NARROW)]),
     ],
 )
-def test_integer_averages_agree_with_the_reference(kernels, rng, family, scaling):
+def test_integer_averages_agree_with_the_reference(kernels, rng, scaling, family, dtypes):
     for _ in range(GENERAL_ROUNDS // 2 if family == "general" else max(ROUNDS // 2, 1)):
-        (op, shape), dtype = (
-            random_case(rng, ["avg"]),
-            pick(rng, INTEGERS if family == "general" else ["int8", "uint8", "int16"]),
-        )
+        (op, shape), dtype = random_case(rng, ["avg"]), pick(rng, dtypes)
         assert_agrees(
             kernels(family),
             "forward",

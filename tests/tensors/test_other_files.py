@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from poolcli import PoolError
 from poolcli.core import dtypes
 from poolcli.tensors.reading import open_tensor
 from poolcli.tensors.stored import Assumed
+from tests.support import refusals
 from tests.support.agreement import blocks_of_two
 from tests.support.command import HALVE, invoked
 from tests.tensors.test_reading import claiming, npy
@@ -23,10 +23,8 @@ def pooled(*arguments):
     return np.load("y.npy")
 
 
-def refusal(*arguments):
-    with pytest.raises(PoolError) as caught:
-        invoked(*arguments, *ON_HOST)
-    return str(caught.value)
+def refusal(command, *arguments):
+    return refusals.refusal(command, *arguments, *(TORCH if command == "check" else ON_HOST))
 
 
 def dump(array, path):
@@ -103,7 +101,7 @@ def test_safetensors(x):
     save_file({"input:0": x, "narrow": x.astype(dtypes.named("bfloat16"))}, "two.safetensors")
     save_file({"y": blocks_of_two(x).max(-1)}, "one.safetensors")
     for name in ("input:0", "narrow"):
-        invoked("check", f"two.safetensors:{name}", *TORCH, "--y", "one.safetensors")
+        invoked("check", f"two.safetensors:{name}", *TORCH, "--y", "one.safetensors", "--output-dtype", "float32")
     assert "input:0, narrow" in refusal("forward", "two.safetensors")
     assert "input:0, narrow" in refusal("forward", "two.safetensors:other")
     data = Path("one.safetensors").read_bytes()

@@ -118,6 +118,7 @@ FORMS = {
     ",a,b\n0,1,2\n1,3,-4": "float32",
     "   0  1\n0  1  2\n1  3 -4": "float32",
     "   a  b\n0  1  2\n1  3 -4": "float32",
+    "Results,\n,\na,b\n1,2\n3,-4": "float32",
     "time series\n1 2\n3 -4": "float32",
     "time,a,b\n2025-03-01T12:00:00Z,1,2\n2025-03-01T12:00:01Z,3,-4": "float32",
     "t=100ms 1 2\nt=120ms 3 -4": "float32",
@@ -329,6 +330,7 @@ BAD = {
     "lacks a value between separators on line 2, '\"\"'": '1\n""\n2',
     "lacks a value between separators on line 2, ''": "1\t2\n\t\n3\t4",
     "label or time on line 1, 'y.0. = 1 ref: 2'": "y[0] = 1 ref: 2\ny[1] = 1 ref: 4",
+    "lacks a value between separators on line 1, ','": ",\n1.5,2",
     "a row has 1 item instead of 2": "[1 2; 3]",
     "states the shape 1x1x2x2, but holds 2x4": "shape: 1 1 2 2\n1 2 3 4\n5 6 7 8",
     "states the shape 3x2, but holds 2x3": "torch.Size([3, 2])\n1 2 3\n4 5 6",
@@ -360,7 +362,9 @@ def test_bad_text_is_named(words):
         read(BAD[words])
 
 
-@pytest.mark.parametrize("unit", ["[", "{", "/*", "9", "a(", "dtype=", "x[", ";a", '"', "a=(", "1,", "a:", "[1]", "1 e", ">>> "])
+@pytest.mark.parametrize(
+    "unit", ["[", "{", "/*", "9", "a(", "dtype=", "x[", ";a", '"', "a=(", "1,", "a:", "[1]", "1 e", ">>> "]
+)
 def test_long_nonsense_is_refused(unit):
     """A pattern that backtracks would take minutes over these."""
     for content in (unit * 50_000 + " 2 ?", unit * 50_000 + " [1]", "[1]" + unit * 50_000):

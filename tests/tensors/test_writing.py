@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from tests.support.agreement import blocks_of_two
-from tests.support.command import COMMAND, HALVE, environment, poolcli, refused
+from tests.support.command import COMMAND, HALVE, environment, invoked, refused
+from tests.support.refusals import refusal
 
 
 def bytes_written(process):
@@ -49,7 +50,7 @@ def test_a_failed_write_replaces_neither_output(x):
 
 
 def test_a_full_disk(x):
-    assert "No space left" in refused("forward", "x.npy", *HALVE, "-o", "/dev/full")
+    assert "No space left" in refusal("forward", "x.npy", *HALVE, "-o", "/dev/full")
     with open("/dev/full", "wb") as full:
         assert "No space left" in refused("shape", "4,4", *HALVE, stdout=full)
 
@@ -58,41 +59,43 @@ def test_a_full_disk(x):
 def test_a_closed_pipe(x, output):
     reader, writer = os.pipe()
     os.close(reader)
-    assert "closed the pipe" in refused("forward", "x.npy", *HALVE, *output, stdout=writer)
+    assert "closed the pipe" in refused("forward", "x.npy", *HALVE, *output, "--device", "numpy", stdout=writer)
     os.close(writer)
 
 
 def test_unusable_output_paths(x):
-    assert "No such file" in refused("forward", "x.npy", *HALVE, "-o", "missing/y.npy")
-    assert "Is a directory" in refused("forward", "x.npy", *HALVE, "-o", ".")
-    assert "same place" in refused("forward", "x.npy", *HALVE, "-o", "y.npy", "--indices", "./y.npy")
+    assert "No such file" in refusal("forward", "x.npy", *HALVE, "-o", "missing/y.npy")
+    assert "Is a directory" in refusal("forward", "x.npy", *HALVE, "-o", ".")
+    assert "same place" in refusal("forward", "x.npy", *HALVE, "-o", "y.npy", "--indices", "./y.npy")
 
 
 def test_outputs_that_would_clash_are_refused_before_anything_is_written(x):
-    poolcli("forward", "x.npy", *HALVE, "-o", "y.npy", "--record", "cases.jsonl")
+    invoked("forward", "x.npy", *HALVE, "-o", "y.npy", "--record", "cases.jsonl")
     before = {name: Path(name).read_bytes() for name in os.listdir()}
     forward = ("forward", "x.npy", "-k", 3)
-    assert "would overwrite" in refused(*forward, "-o", "y.npy", "--expect", "y.npy")
-    assert "same place" in refused(*forward, "-o", "cases.jsonl", "--record", "cases.jsonl")
+    assert "would overwrite" in refusal(*forward, "-o", "y.npy", "--expect", "y.npy")
+    assert "same place" in refusal(*forward, "-o", "new.jsonl", "--record", "new.jsonl")
+    assert "would overwrite" in refusal(*forward, "-o", "cases.jsonl")
     assert "--json and -o" in refused(*forward, "-o", "/dev/stdout", "--json")
-    assert "cannot record" in refused(*forward, "-o", "y.npy", "--record", "missing/cases.jsonl")
-    assert "would damage" in refused(*forward, "-o", "y.npy", "--record", "x.npy")
-    assert "would overwrite" in refused("golden", ".", "--junit", "cases.jsonl")
-    assert "--json and --junit" in refused("golden", "cases.jsonl", "--junit", "-", "--json")
+    assert "cannot record" in refusal(*forward, "-o", "y.npy", "--record", "missing/cases.jsonl")
+    assert "which is an input" in refusal(*forward, "-o", "y.npy", "--record", "x.npy")
+    assert "would overwrite" in refusal("golden", ".", "--junit", "cases.jsonl")
+    assert "--json and --junit" in refusal("golden", "cases.jsonl", "--junit", "-", "--json")
     assert {name: Path(name).read_bytes() for name in os.listdir()} == before
 
 
 def test_the_output_may_replace_the_input_through_a_link_and_keeps_its_mode(x):
     os.chmod("x.npy", 0o640)
     os.symlink("x.npy", "link.npy")
-    poolcli("forward", "x.npy", *HALVE, "-o", "link.npy", "--chunk-size", 200)
+    invoked("forward", "x.npy", *HALVE, "-o", "link.npy", "--chunk-size", 200)
     np.testing.assert_array_equal(np.load("x.npy"), blocks_of_two(x).max(-1))
     assert os.path.islink("link.npy") and os.stat("x.npy").st_mode & 0o777 == 0o640
 
 
-def test_parallel_runs_share_an_output_a_record_and_a_cold_cache(x, tmp_path):
-    command = [*COMMAND, "forward", "x.npy", *HALVE, "-o", "y.npy", "--record", "runs.jsonl", "-q"]
+@pytest.mark.parametrize("device", ["numpy", pytest.param("auto", marks=pytest.mark.slow)])
+def test_parallel_runs_share_an_output_a_record_and_a_cold_cache(x, tmp_path, device):
+    command = [*COMMAND, "forward", "x.npy", *HALVE, "-o", "y.npy", "--record", "runs.jsonl", "-q", "--device", device]
     processes = [subprocess.Popen(command, env=environment(XDG_CACHE_HOME=tmp_path / "cache")) for _ in range(3)]
     assert [process.wait() for process in processes] == [0, 0, 0]
     np.testing.assert_array_equal(np.load("y.npy"), blocks_of_two(x).max(-1))
-    assert poolcli("golden", "runs.jsonl", "--json").json["passed"] == 3
+    assert invoked("golden", "runs.jsonl", "--json").json["passed"] == 3

@@ -148,7 +148,8 @@ class Numerals:
 
     def _no_number(self, word: str) -> PoolError:
         """The word may also be in a heading, so a line that has numbers is preferred."""
-        text, pattern = self._page.text, rf"(?<![^\s,;:=\[{{]){re.escape(word[:80])}"
+        end = r"(?![^\s,;\]}])" if len(word) <= _LONGEST else ""
+        text, pattern = self._page.text, rf"(?<![^\s,;:=\[{{]){re.escape(word[:_LONGEST])}{end}"
         found = re.search(rf"{pattern}(?=[^\n]{{0,80}}\d)", text) or re.search(pattern, text)
         line = self._page.line_at(found.start() if found else 0)
         if found and re.compile(r'"[-+]?[\d.]+,\d').match(text, found.start()):

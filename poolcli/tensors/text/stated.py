@@ -26,7 +26,9 @@ _SHAPE = re.compile(
 )
 _DTYPE = re.compile(r"""\bdtype ?[=:] ?(['"][^'"\n]{1,40}['"]|[\w.]{1,40})""")
 # One value in its type's constructor: np.float32(1.5), or tensor(1.5, device='cuda:0').
-_SCALAR = re.compile(rf"(?=[a-z])(?<![\w.])(?:({_TYPE})|tensor|array)\(([-+.\w]{{1,400}})(?:,[^()\[\]\d]{{0,80}}(?:\d[>'])?)?\)")
+_SCALAR = re.compile(
+    rf"(?=[a-z])(?<![\w.])(?:({_TYPE})|tensor|array)\(([-+.\w]{{1,400}})(?:,[^()\[\]\d]{{0,80}}(?:\d[>'])?)?\)"
+)
 _ALIASES = {
     "half": "float16",
     "double": "float64",

@@ -72,11 +72,13 @@ def _rows(page: Page) -> Iterator[_Row]:
         elif _is_gap(text, previous):
             gap += 1
             continue
-        elif labels.is_heading(text):
+        elif labels.is_heading(text) or (not previous and _is_empty_row(text)):
             headings.append((text, line))
             continue
         else:
             entries = [_labelled(page, entry, line) for entry in _NEXT_ELEMENT.split(text)]
+        if headings and _is_empty_row(headings[-1][0]):  # Only a header shows that such a row is above the values.
+            raise page.error("lacks a value between separators", headings[-1][1], "fill it in")
         for label, cells in entries:
             yield _Row(line, gap, headings, label, cells)
             gap, headings, previous = 0, [], cells
@@ -90,6 +92,10 @@ def _is_gap(text: str, previous: str) -> bool:
     if text.strip():
         return bool(_RULE.fullmatch(text))
     return not ("\t" in text and _delimiter(previous) == "\t")
+
+
+def _is_empty_row(text: str) -> bool:
+    return not text.strip(" ,;")
 
 
 def _labelled(page: Page, text: str, line: int) -> tuple[str, str]:
@@ -185,8 +191,8 @@ class _Table:
     def layout(self) -> Layout:
         shape = self._shape()
         if self._ragged:
-            doubt = f"is ragged: {self._ragged}; give every row the same length"
-            return Layout((self._numerals.count,), True, self._separator_doubt() or doubt)
+            ragged = f"is ragged: {self._ragged}; give every row the same length"
+            return Layout((self._numerals.count,), True, self._separator_doubt() or ragged)
         doubt = self._separator_doubt() or self._edge_doubt()
         return Layout(tuple(size for size in shape if size > 1) or (1,), True, doubt)
 
@@ -202,11 +208,9 @@ class _Table:
 
     def _add_values(self, cells: str, row: _Row) -> int:
         delimiter = _delimiter(cells)
-        lacks_cell = not cells.strip() or _EMPTY_CELL.search(cells)
+        lacks_cell = not cells.strip() or bool(_EMPTY_CELL.search(cells))
         if delimiter not in ",;" and "\t" in row.cells:
-            lacks_cell = (
-                lacks_cell or re.search(r"\t *\t", row.cells.lstrip()) or _leading_tabs(row.cells) != self._indent
-            )
+            lacks_cell |= bool(re.search(r"\t *\t", row.cells.lstrip())) or _leading_tabs(row.cells) != self._indent
         if lacks_cell:
             raise self._page.error("lacks a value between separators", row.line, "fill it in")
         width = self._numerals.add(cells.replace(",", " ").replace(";", " "))
@@ -218,7 +222,8 @@ class _Table:
         rows, gaps, starts = len(self._gaps), np.frombuffer(self._gaps, np.intc), np.frombuffer(self._starts, np.intc)
         grid = self._indices.grid(self._width * (rows // len(starts)))
         if not grid:  # In text that is double spaced, only a larger gap starts a plane.
-            later = np.flatnonzero(gaps[1:] > gaps[1:].min()) + 1 if rows > 1 and self._width > 1 else []
+            has_planes = rows > 1 and self._width > 1
+            later = np.flatnonzero(gaps[1:] > gaps[1:].min()) + 1 if has_planes else np.empty(0, np.intc)
             starts = np.array([0, *later])
             grid = (len(starts),)
         heights = np.diff(starts, append=rows)
