@@ -331,6 +331,7 @@ BAD = {
     "lacks a value between separators on line 2, ''": "1\t2\n\t\n3\t4",
     "label or time on line 1, 'y.0. = 1 ref: 2'": "y[0] = 1 ref: 2\ny[1] = 1 ref: 4",
     "lacks a value between separators on line 1, ','": ",\n1.5,2",
+    "'3' after": "[1, 2] 3",
     "a row has 1 item instead of 2": "[1 2; 3]",
     "states the shape 1x1x2x2, but holds 2x4": "shape: 1 1 2 2\n1 2 3 4\n5 6 7 8",
     "states the shape 3x2, but holds 2x3": "torch.Size([3, 2])\n1 2 3\n4 5 6",

@@ -15,7 +15,8 @@ from poolcli.tensors.text.stated import Stated
 _BRACE = re.compile(r'(extern "C"|namespace \w+)?\s{0,8}\{')
 _SQUARE = re.compile(
     r"""(?<![\w\]])\[  # not a subscript, as in Out[3]
-    (?![\d, ]{1,40}\](?:\[[\d ]{1,20}\]){0,32}(?:[ ]*[:=]|[ ]+[-\w]))  # not an index before a row
+    (?![\d, ]{1,40}\](?:\[[\d ]{1,20}\]){0,32}[ ]*[:=])  # not an index before a row, as in [0, 1] =
+    (?![ ]*\d{1,20}\](?:\[\d{1,20}\]){0,32}[ ]+[-\w])  # nor one without a colon
     (?!\s*[\w.]{1,40}\(\s*\[)  # not the list around onnxruntime's outputs""",
     re.VERBOSE,
 )

@@ -21,7 +21,7 @@ _COMMENT = re.compile(
       /\*.*?(?:\*/|(?P<unclosed>\Z))
     | ^[ \t]*\#define(?=[ ]+\w+[ ]*\{)  # The values that follow it are kept.
     | ^[ \t]*(?P<directive>\#[ \t]*(?:if|ifdef|ifndef|elif|else|endif|include)\b[^\n]*)
-    | (?://|```|\Asep=|(?<!\S)\#(?![A-Z]{1,5}[/!?]))[^\n]*  # A spreadsheet's #N/A is no comment, nor is 1.#INF.
+    | (?://|```|\Asep=[,;\t]$|(?<!\S)\#(?![A-Z]{1,5}[/!?]))[^\n]*  # A spreadsheet's #N/A is no comment, nor is 1.#INF.
     )""",
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )

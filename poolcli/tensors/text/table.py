@@ -20,12 +20,12 @@ from poolcli.tensors.text.page import Page, lines
 
 _PLAIN_ROW = re.compile(r"\s*-?\d[-+.,;\s\deE]*")  # the usual line, which needs no closer look
 _NEXT_ELEMENT = re.compile(r"(?<=[\w.])[,;]? +(?=\w+(?:\[\d+\])+ ?[:=])(?<=[\d.,;] )")  # as in y[0]=1 y[1]=2
-_LABEL = re.compile(rf"(?!\s*\d+:\d).{{0,{labels.LONGEST}}}[:=]|\s*(?:\[[\d, ]+\])+(?= +[-\w])")
+_LABEL = re.compile(rf"(?!\s*\d+:\d).{{0,{labels.LONGEST}}}[:=]|\s*(?:\[ *\d+\])+(?= +[-\w])")
 _RULE = re.compile(r"\s*[-=*_]{3,}\s*")
 _FIRST_CELL = re.compile(r'\s*"?([^\s,;"]*)"?\s*[,;]?')
 _EMPTY_CELL = re.compile(r'(?:^|[,;])\s*[,;]|""')
 _INDEX_NAME = re.compile(r"(?i)|index|idx|id|row|unnamed: 0")
-_TIME_NAME = re.compile(r"(?i)time(?:stamp)?(?:[ _(].*)?|millis")
+_TIME_NAME = re.compile(r"(?i)(?:up|date)?time.*|millis")
 _TENSOR_NAME = re.compile(r"(?i)(?:\b|_)(?:d?[xy]|in|out|input|output|result|data|values|tensor|ans)\s*[:=]")
 _LONGEST_HEADER = 2**16  # characters
 
