@@ -4,8 +4,8 @@ A tensor lies in a block of bytes, with a margin on both sides. As a strided vie
 
     margin | x . x . x . | x . x . x . | margin
 
-All that is not the tensor holds poison. So a stray read spoils the result, and a stray write is found by comparing the
-block with what it was. The same block is copied to wherever the tensor is to lie.
+Around an input lies poison, so a stray read spoils the result. A stray write is found by comparing the block with what
+it was. The same block is copied to wherever the tensor is to lie.
 """
 
 import math
@@ -23,6 +23,8 @@ from poolcli.subjects.subject import POISON_BYTES, Answer, strayed
 from poolcli.tensors import frameworks
 
 TENSORS = ("numpy", "torch", "opencl")
+# An output's margins hold this. It is not the poison, which a loop that runs too far may copy from an input's.
+_CANARY = 0xA5
 _HOST_MARGIN_BYTES = MOST_ALIGNMENT
 _DEVICE_MARGIN_BYTES = 2**16  # A launch that is rounded up to whole work-groups strays further than a loop does.
 
@@ -96,9 +98,11 @@ class Buffers:
         last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         stop = start + (last + 1) * width if math.prod(shape) else start
         block = _aligned_block(stop + self._margin)
-        block.fill(POISON_BYTES[case.placement.poison])
+        block.fill(_CANARY if values is None else POISON_BYTES[case.placement.poison])
         array: Array = np.ndarray(shape, dtype, block, start, tuple(stride * width for stride in strides))
-        if values is not None:
+        if values is None:
+            block[start:stop] = POISON_BYTES[case.placement.poison]
+        else:
             array[...] = values
         return Buffer(
             name, self._placed(block, start, array, strides), block.tobytes(), start, stop, values is not None

@@ -20,7 +20,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from poolcli.subjects.compiling import Compiler
+from poolcli.subjects.compiling import Build
 from poolcli.subjects.subject import Unreached
 
 _TRACER = "__sanitizer_cov_trace_pc"
@@ -36,9 +36,9 @@ class _Instruction(NamedTuple):
     target: int | None  # The address that it jumps to, calls or mentions.
 
 
-def unreached(program: str, sources: Sequence[str], blocks: Collection[int]) -> list[Unreached]:
+def unreached(build: Build, blocks: Collection[int]) -> list[Unreached]:
     """For the sources, and the headers in their folders. `blocks` are distances from the tracer, as in trace.h."""
-    functions, tracer = _functions(_disassembly(program))
+    functions, tracer = _functions(_disassembly(build))
     if tracer is None or not blocks:
         return []
     ran = {tracer + block for block in blocks}
@@ -49,7 +49,7 @@ def unreached(program: str, sources: Sequence[str], blocks: Collection[int]) -> 
                 may_have_run[instruction.line] |= is_possible
 
     lines = defaultdict(set)
-    names = {file: _users_name(file, sources) for file in {file for file, _ in may_have_run}}
+    names = {file: _users_name(file, build.sources) for file in {file for file, _ in may_have_run}}
     reached = {(names[file], number) for (file, number), is_possible in may_have_run.items() if is_possible}
     for file, number in may_have_run:
         if (name := names[file]) and number and (name, number) not in reached:
@@ -57,17 +57,16 @@ def unreached(program: str, sources: Sequence[str], blocks: Collection[int]) -> 
     return [Unreached(name, sorted(numbers)) for name, numbers in sorted(lines.items())]
 
 
-def _disassembly(program: str) -> str:
+def _disassembly(build: Build) -> str:
     """Nothing where binutils is missing. A cross compiler knows the objdump for its machine."""
-    compiler = Compiler.from_environment()
 
     def output(*command: str) -> str:
         english = os.environ | {"LC_ALL": "C"}
         return os.fsdecode(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=english).stdout)
 
     try:
-        objdump = output(*compiler.command, *compiler.flags, "-print-prog-name=objdump").strip()
-        return output(objdump, "-dl", "--no-show-raw-insn", program)
+        objdump = output(*build.c.command, *build.c.flags, "-print-prog-name=objdump").strip()
+        return output(objdump, "-dl", "--no-show-raw-insn", build.program)
     except OSError:
         return ""
 

@@ -62,7 +62,7 @@ class TracedBuild:
             return []
         marks = np.fromfile(self._blocks, np.uint8)
         blocks = set((np.flatnonzero(marks) - len(marks) // 2).tolist())
-        return c_lines.unreached(self._build.program, self._build.sources, blocks)
+        return c_lines.unreached(self._build, blocks)
 
     def close(self) -> None:
         self._build.cancel()

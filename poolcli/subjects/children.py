@@ -26,9 +26,9 @@ _alive: set[int] = set()
 class Output:
     """The head and the tail of what a child printed, and the first report of a checker, wherever that came."""
 
-    def __init__(self) -> None:
+    def __init__(self, head_bytes: int = _KEPT_BYTES) -> None:
         self._head = self._tail = self._report = ""
-        self._size = 0
+        self._size, self._head_bytes = 0, head_bytes
 
     def add(self, chunk: bytes) -> None:
         text = chunk.decode("latin-1")  # One character for each byte, since a chunk may end within a character.
@@ -38,7 +38,7 @@ class Output:
             recent = (self._head + self._tail)[-_OVERLAP_BYTES:] + text
             if (start := checkers.report_start(recent)) is not None:
                 self._report = recent[start:][:_KEPT_BYTES]
-        room = _KEPT_BYTES - len(self._head)
+        room = self._head_bytes - len(self._head)
         self._head, self._tail = self._head + text[:room], (self._tail + text[room:])[-_KEPT_BYTES:]
         self._size += len(text)
 

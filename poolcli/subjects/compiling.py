@@ -13,13 +13,13 @@ from threading import Event
 
 from poolcli.casefiles import c_case
 from poolcli.errors import PoolError
-from poolcli.subjects.children import Child
+from poolcli.subjects.children import Child, Output
 
 CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
 LINKED_SUFFIXES = (".o", ".a", ".so", ".dylib")
-SUFFIXES = (".c", ".s", ".S", *CPP_SUFFIXES, *LINKED_SUFFIXES)
 VARIABLES = ("CC", "CFLAGS", "CXX", "CXXFLAGS")
 
+_MESSAGE_BYTES = 2**20  # A compiler's errors are shown whole, within reason.
 _HOST = str(Path(__file__).with_name("host.c"))
 _HOST_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-w", "-fno-lto")
 _PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-include")
@@ -68,7 +68,7 @@ class Build:
     def __init__(self, folder: Path, sources: Sequence[str], flags: Sequence[str], traced: bool = False) -> None:
         self.folder, self.sources, self._flags, self._traced = folder, sources, flags, traced
         self.program = str(folder / "worker")
-        self._c, self._cpp = self._compiler(is_cpp=False), self._compiler(is_cpp=True)
+        self.c, self.cpp = self._compiler(is_cpp=False), self._compiler(is_cpp=True)
         self._cancelled = Event()
 
     def run(self) -> None:
@@ -111,7 +111,7 @@ class Build:
         return sys.platform == "darwin" or any("clang" in os.path.basename(program) for program in programs)
 
     def _compile_command(self, source: str, target: str) -> list[str]:
-        compiler = self._cpp if source.endswith(CPP_SUFFIXES) else self._c
+        compiler = self.cpp if source.endswith(CPP_SUFFIXES) else self.c
         command = [*compiler.command, f"-I{c_case.HEADER.parent}", "-c", source, *compiler.flags, *self._flags]
         if self._traced:
             command += _TRACE_FLAGS
@@ -120,24 +120,27 @@ class Build:
         return [*command, "-o", target]
 
     def _host_command(self) -> list[str]:
-        """With the user's flags, which choose the machine and the sanitizers, but without the user's macros."""
-        flags, words = [], iter(self._c.flags)
+        """With the user's flags, which choose the machine, but without the user's macros."""
+        flags, words = [], iter(self.c.flags)
         for flag in words:
             if flag in _PREPROCESSOR_FLAGS:
                 next(words, None)
             elif not flag.startswith(_PREPROCESSOR_FLAGS):
                 flags.append(flag)
         flags += ["-O2", "-DHOST_TRACES"] if self._traced else ["-O1"]
+        # The host is not under test, but MemorySanitizer must see all code that writes memory.
+        if not any(flag.startswith("-fsanitize=") and "memory" in flag for flag in flags):
+            flags.append("-fno-sanitize=all")
         if not self.sources:
             flags.append("-DHOST_LOADS_LIBRARY")
         source = [f"-I{c_case.HEADER.parent}", "-c", "-x", "c", _HOST]
-        return [*self._c.command, *source, *flags, *_HOST_FLAGS, "-o", str(self.folder / "host.o")]
+        return [*self.c.command, *source, *flags, *_HOST_FLAGS, "-o", str(self.folder / "host.o")]
 
     def _link_command(self, objects: Sequence[str]) -> list[str]:
-        compiler, flags, libraries = self._c, list(self._c.flags), ["-lm"] if self.sources else ["-ldl"]
+        compiler, flags, libraries = self.c, list(self.c.flags), ["-lm"] if self.sources else ["-ldl"]
         if any(source.endswith(CPP_SUFFIXES) for source in self.sources):
-            compiler = self._cpp
-            if compiler.flags != self._c.flags:
+            compiler = self.cpp
+            if compiler.flags != self.c.flags:
                 flags += compiler.flags
             if not os.environ.get("CXX"):
                 libraries.insert(0, "-lstdc++")
@@ -152,6 +155,7 @@ class Build:
             raise PoolError(
                 f"cannot run the C compiler {command[0]}: {error.strerror}; install gcc or clang, or check CC"
             ) from None
+        child.output = Output(_MESSAGE_BYTES)
         try:
             while (status := child.wait(0.05)) is None and not self._cancelled.is_set():
                 pass

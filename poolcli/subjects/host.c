@@ -10,7 +10,7 @@
        guard | x x x x . . . . . . . | guard      shows an access before the start
        guard | . . . . . . . x x x x | guard      shows an access past the end
 
-   The dots next to a buffer hold poison, and are checked for writes. Inputs are read-only during a call.
+   The dots next to an input hold poison, and those next to an output are checked for writes. Inputs are read-only.
    Every number in a frame is little-endian. */
 #include <fcntl.h>
 #include <signal.h>
@@ -27,6 +27,8 @@ enum { FORWARD, BACKWARD, INDICES, FUNCTIONS };
 enum { X, DY, RESULT, BUFFERS };
 enum { GUARD_BYTES = 1 << 24, MARGIN_BYTES = 1024, MOST_PLACEMENTS = 3, AT_END = -1 };
 enum { RETURNED, STRAYED };
+/* An output's margins hold this. It is not the poison, which a loop that runs too far may copy from an input's. */
+enum { CANARY = 0xA5 };
 
 /* `offset` counts elements from the start of the arena, or is AT_END. */
 typedef struct { int64_t offset, poison; } Placement;
@@ -71,14 +73,25 @@ static void add_number(int64_t number) {
     memcpy(extend(&reply, sizeof number), &number, sizeof number);
 }
 
+/* The code under test may use timers and signals. This does without <errno.h>, which -m32 often lacks. */
+static int was_interrupted(ssize_t done, int pipe) { return done < 0 && fcntl(pipe, F_GETFD) >= 0; }
+
 static void write_all(const char *bytes, size_t size) {
-    for (ssize_t done; size; bytes += done, size -= done)
-        if ((done = write(replies, bytes, size)) <= 0) _exit(1);
+    while (size) {
+        const ssize_t done = write(replies, bytes, size);
+        if (was_interrupted(done, replies)) continue;
+        if (done <= 0) _exit(1);
+        bytes += done, size -= done;
+    }
 }
 
 static int read_all(char *bytes, size_t size) {
-    for (ssize_t done; size; bytes += done, size -= done)
-        if ((done = read(requests, bytes, size)) <= 0) return 0;
+    while (size) {
+        const ssize_t done = read(requests, bytes, size);
+        if (was_interrupted(done, requests)) continue;
+        if (done <= 0) return 0;
+        bytes += done, size -= done;
+    }
     return 1;
 }
 
@@ -143,8 +156,9 @@ static void on_fault(int number, siginfo_t *info, void *context) {
     if (stray_read.address)
         report_stray(stray_read.buffer, stray_read.address, page_of(address) == page_of(stray_read.address));
     for (int b = 0; b < BUFFERS; b++) {
+        if (!buffers[b].arena) continue;
         const char *start = buffers[b].arena, *end = start + buffers[b].room;
-        if (!start || address < start - GUARD_BYTES || address >= end + GUARD_BYTES) continue;
+        if (address < start - GUARD_BYTES || address >= end + GUARD_BYTES) continue;
         if (address >= start && address < end) report_stray(b, address, 1);
         stray_read.buffer = b;
         stray_read.address = address;
@@ -165,10 +179,10 @@ static void catch_faults(void) {
     sigaction(SIGBUS, &action, &earlier_actions[1]);
 }
 
-static void check_margin(int buffer, const char *from, const char *to, char poison) {
-    if (from == to || (*from == poison && !memcmp(from, from + 1, to - from - 1))) return;
-    while (*from == poison) from++;
-    report_stray(buffer, from, 1);
+static void check_margin(const char *from, const char *to) {
+    if (from == to || (*from == (char)CANARY && !memcmp(from, from + 1, to - from - 1))) return;
+    while (*from == (char)CANARY) from++;
+    report_stray(RESULT, from, 1);
 }
 
 /* Buffers */
@@ -193,8 +207,9 @@ static void place(Buffer *buffer, size_t bytes, size_t element_bytes, size_t ali
     buffer->end = buffer->data + bytes;
     buffer->low = start > MARGIN_BYTES ? buffer->data - MARGIN_BYTES : buffer->arena;
     buffer->high = placement.offset == AT_END ? buffer->arena + buffer->room : buffer->end + MARGIN_BYTES;
-    memset(buffer->low, placement.poison, buffer->data - buffer->low);
-    memset(buffer->end, placement.poison, buffer->high - buffer->end);
+    const int filling = buffer == &buffers[RESULT] ? CANARY : placement.poison;
+    memset(buffer->low, filling, buffer->data - buffer->low);
+    memset(buffer->end, filling, buffer->high - buffer->end);
 }
 
 static void protect(const Buffer *buffer, int access) {
@@ -236,8 +251,8 @@ static int call(void *function, const Request *request, poolcli_case c, char *co
     if (getpid() != self) _exit(0); /* The function forked, and only one of the two may reply. */
 
     if (stray_read.address) report_stray(stray_read.buffer, stray_read.address, 0);
-    check_margin(RESULT, result->end, result->high, placement.poison);
-    check_margin(RESULT, result->low, result->data, placement.poison);
+    check_margin(result->end, result->high);
+    check_margin(result->low, result->data);
     for (int b = 0; b < input_count; b++) protect(&buffers[b], PROT_READ | PROT_WRITE);
     if (allocated_bytes() > allocated) report_leaks();
     return status;

@@ -77,6 +77,7 @@ def compiled(
 
 class Library:
     stateless = False
+    runtime = None
 
     def __init__(
         self, command: list[str], files: Sequence[str], settings: Settings, replay: Replay, tracing: TracedBuild | None

@@ -13,6 +13,7 @@ from typing import Any
 
 from poolcli.core.spelling import quote
 from poolcli.errors import PoolError
+from poolcli.subjects.runtimes import Runtime
 
 Functions = tuple[Callable[..., Any], Callable[..., Any] | None]
 # A loader gives the forward and the backward function. It is pickled, and called in the process that will run them.
@@ -42,6 +43,12 @@ class Names:
         home = Path.cwd()  # A file may change the working folder as it loads.
         forward = _find(self.forward, home, modules)
         return forward, _find(self.backward, home, modules) if self.backward else None
+
+
+def load_runtime(runtime: Runtime) -> Functions:
+    """It is imported here, so that no case's time limit has to cover that."""
+    runtime.load()
+    return runtime, runtime.backward
 
 
 def _split(name: str) -> tuple[str, str]:

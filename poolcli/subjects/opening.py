@@ -7,17 +7,18 @@ import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from poolcli.core import notation
 from poolcli.core.spelling import on_command_line, option, path_word, quote
 from poolcli.errors import PoolError
-from poolcli.subjects import compiling
+from poolcli.subjects import compiling, runtimes
 from poolcli.subjects.buffers import TENSORS
 from poolcli.subjects.library import opened_library
-from poolcli.subjects.loading import Functions, Loader, Names
+from poolcli.subjects.loading import Loader, Names, load_runtime
 from poolcli.subjects.program import Program
-from poolcli.subjects.python import InProcess, InWorker
+from poolcli.subjects.python import InProcess, InWorker, PythonSubject
 from poolcli.subjects.settings import MOST_ALIGNMENT, Settings
 from poolcli.subjects.subject import Replay, Subject
 
@@ -43,12 +44,13 @@ def opened(
     define: str | Sequence[str] = (),
     lib: Path | None = None,
     program: Sequence[Path] = (),
+    runtime: str | None = None,
     run_with: str | Sequence[str] | None = None,
     align: int | None = None,
     timeout: float | None = None,
     traced: bool = False,
 ) -> Iterator[Subject]:
-    """Someone's code, ready to be called. Exactly one of `subject`, `c`, `lib` and `program` names it.
+    """Someone's code, ready to be called. Exactly one of `subject`, `c`, `lib`, `program` and `runtime` names it.
 
     subject: A function of (x, case), which runs in this process; or "FILE_OR_MODULE:NAME", which runs in a worker.
     backward: A function of (x, dy, case), given as `subject` is. True insists on a gradient, False leaves it out, and
@@ -62,17 +64,18 @@ def opened(
     define: Macros for them, each NAME or NAME=VALUE.
     lib: A shared library with those functions.
     program: A command that takes a case folder.
+    runtime: NAME or NAME:PROVIDER of a real runtime, such as "openvino".
     run_with: A command that starts the worker or the program, such as an emulator or valgrind.
     align: The alignment that the code may assume, in bytes. By default one element's.
     timeout: Seconds for each call. By default 10, and no limit in this process.
     traced: Whether traces will be asked for, so that it is worth preparing for them.
     """
     sources, folders, macros, command = _listed(c), _listed(include), _listed(define), _listed(program)
-    if [subject is not None, bool(sources), lib is not None, bool(command)].count(True) != 1:
-        ways = f"a function, {option('c')}, {option('lib')} or {option('program')}"
+    if [subject is not None, bool(sources), lib is not None, bool(command), runtime is not None].count(True) != 1:
+        ways = f"a function, {option('c')}, {option('lib')}, {option('program')} or {option('runtime')}"
         raise PoolError(f"give the code to test in exactly one way: {ways}")
     has_function = callable(backward) or isinstance(backward, str)
-    if subject is None and (has_function or tensors or tensor_device or in_process):
+    if subject is None and (has_function or tensors or tensor_device or (in_process and runtime is None)):
         python_only = f"a backward function, {option('tensors')}, {option('tensor_device')} and {option('in_process')}"
         raise PoolError(f"{python_only} are for a Python subject")
     if (folders or macros) and not sources:
@@ -89,8 +92,11 @@ def opened(
     )
 
     if subject is not None:
-        with _opened_python(subject, backward if has_function else None, settings, in_process) as function:
-            yield function
+        with contextlib.closing(_python(subject, backward if has_function else None, settings, in_process)) as python:
+            yield python
+    elif runtime is not None:
+        with contextlib.closing(_runtime(runtimes.named(runtime), settings, in_process)) as python:
+            yield python
     elif command:
         yield Program(command, settings, replace(_replay([], settings), program=tuple(command)))
     else:
@@ -108,8 +114,7 @@ def opened(
 KEYWORDS = frozenset(inspect.signature(opened).parameters) - {"subject", "traced"}
 
 
-@contextlib.contextmanager
-def _opened_python(forward: object, backward: Any, settings: Settings, in_process: bool) -> Iterator[Subject]:
+def _python(forward: object, backward: Any, settings: Settings, in_process: bool) -> PythonSubject:
     has_autograd = settings.tensors == "torch"
     if settings.backward and not has_autograd:
         function = "--python-backward, a function" if on_command_line.get() else "backward= a function"
@@ -121,25 +126,35 @@ def _opened_python(forward: object, backward: Any, settings: Settings, in_proces
         raise PoolError('give forward and backward alike: both as functions, or both as "FILE:NAME"')
     has_backward = backward is not None or (has_autograd and settings.backward is not False)
 
-    loader: Loader
     if isinstance(forward, str):
         names = Names(forward, backward)
-        loader, files, replay = names, names.files, _replay(_python_flags(names, settings), settings)
-    elif callable(forward):
-        functions: Functions = (forward, backward)
-        loader, files, replay, in_process = (lambda: functions), [], None, True
-    else:
+        replay = _replay(_python_flags(names, settings), settings)
+        return _started(names, settings, has_backward, names.files, replay, in_process)
+    if not callable(forward):
         raise PoolError(f'the subject must be a function of (x, case) or "FILE:NAME", not {quote(forward)}')
+    return _started(lambda: (forward, backward), settings, has_backward, [], None, in_process=True)
 
-    if not in_process:
-        worker = InWorker(loader, settings, has_backward, files, replay)
-        with contextlib.closing(worker):
-            yield worker
-    elif settings.runner:
+
+def _runtime(runtime: runtimes.Runtime, settings: Settings, in_process: bool) -> PythonSubject:
+    if settings.backward and runtime.backward is None:
+        raise PoolError(f"the runtime {runtime.name} has no backward; drop {option('backward', True)}")
+    has_backward = runtime.backward is not None and settings.backward is not False
+    replay = _replay(["--runtime", runtime.spec], settings)
+    # A runtime copies its input, and has no lines of the user's.
+    settings = replace(settings, views=False, traced=False)
+    subject = _started(partial(load_runtime, runtime), settings, has_backward, [], replay, in_process)
+    subject.runtime = runtime
+    return subject
+
+
+def _started(
+    loader: Loader, settings: Settings, has_backward: bool, files: list[str], replay: Replay | None, in_process: bool
+) -> PythonSubject:
+    if in_process and settings.runner:
         raise PoolError(f"{option('run_with')} starts a worker, so it needs FILE:NAME, and no {option('in_process')}")
-    else:
-        with contextlib.closing(InProcess(loader, settings, has_backward, files, replay)) as here:
-            yield here
+    if in_process:
+        return InProcess(loader, settings, has_backward, files, replay)
+    return InWorker(loader, settings, has_backward, files, replay)
 
 
 def _python_flags(names: Names, settings: Settings) -> list[str]:

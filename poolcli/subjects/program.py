@@ -32,6 +32,7 @@ class Program:
     settings: Settings
     replay: Replay
     stateless = True
+    runtime = None
 
     @property
     def has_backward(self) -> bool:

@@ -14,6 +14,7 @@ from poolcli.errors import PoolError
 from poolcli.subjects.function import Function
 from poolcli.subjects.loading import Loader
 from poolcli.subjects.python_tracing import LineCoverage, Observed
+from poolcli.subjects.runtimes import Runtime
 from poolcli.subjects.settings import Settings
 from poolcli.subjects.sharing import Witness, printing_to_standard_error
 from poolcli.subjects.subject import Answer, Replay, Trace, Unreached, words_of
@@ -29,6 +30,7 @@ class PythonSubject(ABC):
     """With `settings.traced`, every call is traced as it is answered, so a trace needs no second call."""
 
     stateless = False
+    runtime: Runtime | None = None
 
     def __init__(self, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None) -> None:
         self.has_backward, self.files, self.replay, self.words = has_backward, files, replay, words_of(replay)
@@ -39,6 +41,8 @@ class PythonSubject(ABC):
         return self._recorded(case, self._settings.traced).answer
 
     def trace(self, case: Case) -> Trace | None:
+        if self.runtime:
+            return None
         if self._last_traced and self._last_traced[0] is case:
             return self._last_traced[1]
         return self._recorded(case, traced=True).trace
@@ -48,6 +52,9 @@ class PythonSubject(ABC):
 
     @abstractmethod
     def restart(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
 
     @abstractmethod
     def _observe(self, case: Case, traced: bool) -> Observed: ...

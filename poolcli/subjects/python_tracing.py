@@ -3,10 +3,11 @@
 An edge is two lines that ran one after the other. Python does not show the operands of a comparison, so the integer
 constants of each function that ran stand in for them: `if channels > 1024` yields (place, 1024, 1024).
 
-Tracing slows each line, so it stops after a fixed number of lines in one case. From then on every line of a function
-that is running, or is entered, counts as having run. So a line that ran is never called unreached.
+Tracing slows each line, so it stops after a fixed number of lines in one call. From then on, each line that a function
+could still get to counts as having run. So a line that ran is never called unreached.
 """
 
+import dis
 import os
 import site
 import sys
@@ -14,7 +15,7 @@ import sysconfig
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -64,11 +65,12 @@ class LineTracer:
         """Starts a case. A debugger or a coverage tool that is already tracing is left alone."""
         self._is_on = is_on and sys.gettrace() is None
         self._edges, self._entered = set[int](), dict[int, _Code]()
-        self._previous, self._lines_left = 0, _MOST_LINES
+        self._previous = self._lines_left = 0
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         if not self._is_on:
             return function(*arguments)
+        self._lines_left = _MOST_LINES
         sys.settrace(self._on_call)
         try:
             return function(*arguments)
@@ -99,7 +101,7 @@ class LineTracer:
             if event != "line":
                 return on_line
             if not self._lines_left:
-                code.run_lines.update(code.lines)
+                code.run_lines.update(_lines_ahead(frame.f_code, frame.f_lasti))
                 frame.f_trace = None
                 return None
             self._lines_left -= 1
@@ -135,6 +137,15 @@ def _examined(code: CodeType) -> _Code:
     place = base + code.co_firstlineno
     comparisons = frozenset((place, number, number) for number in _integers(code.co_consts))
     return _Code(code.co_filename, base, lines, comparisons, set())
+
+
+@lru_cache(maxsize=1024)
+def _lines_ahead(code: CodeType, offset: int) -> frozenset[int]:
+    """The lines from this instruction on, and those before it that a loop leads back to."""
+    for instruction in reversed(list(dis.get_instructions(code))):
+        if instruction.opcode in (*dis.hasjrel, *dis.hasjabs) and instruction.offset >= offset:
+            offset = min(offset, instruction.argval)
+    return frozenset(line for _, stop, line in code.co_lines() if line and stop > offset)
 
 
 def _integers(constants: Iterable[Any]) -> Iterator[int]:

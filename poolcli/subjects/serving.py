@@ -19,11 +19,14 @@ def main() -> None:
     for pipe in pipes:
         os.set_inheritable(pipe, False)
     faulthandler.enable()
+    process = os.getpid()
     with open(pipes[0], "rb") as requests, open(pipes[1], "wb") as replies:
         loader, settings, is_on_command_line = _receive(requests)
         on_command_line.set(is_on_command_line)
         try:
             forward, backward = loader()
+            if os.getpid() != process:  # The user's file forked, and only one of the two may reply.
+                os._exit(0)
             function = Function(forward, backward, settings)
         except PoolError as error:
             _send(replies, error)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import command_line
+from poolcli.subjects.runtimes import Runtime
 from poolcli.tensors.blocks import Source
 
 UNSUPPORTED_STATUS = 77
@@ -72,6 +73,10 @@ class Subject(Protocol):
     @property
     def words(self) -> list[str]:
         """How a command line names it, if it can."""
+
+    @property
+    def runtime(self) -> Runtime | None:
+        """The runtime, if it is one."""
 
     @property
     def files(self) -> Sequence[str]:

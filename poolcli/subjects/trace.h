@@ -4,7 +4,6 @@
    A place in the code is named by its distance from __sanitizer_cov_trace_pc, which is the same wherever the program
    is loaded. One call's edges and comparisons are collected in hash tables. Each block that ever ran is also marked in
    the file $POOLCLI_BLOCKS, which has a byte for each distance and outlives a crash. */
-#include <sys/stat.h>
 
 enum { SLOT_BITS = 16, SLOTS = 1 << SLOT_BITS, FIRST_PAIRS = 3, MOST_SWITCH_CASES = 64 };
 
@@ -44,12 +43,11 @@ static inline int slot_of(Table *table, uint64_t key, int *is_new) {
 static void mark_block(int32_t block) {
     static char *middle;
     if (!middle) { /* Constructors run blocks before the host starts. */
-        struct stat status;
         const int file = open(getenv("POOLCLI_BLOCKS"), O_RDWR);
-        if (file < 0 || fstat(file, &status)) abort();
-        char *marks = mmap(NULL, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        const off_t size = lseek(file, 0, SEEK_END);
+        char *marks = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         if (marks == MAP_FAILED) abort();
-        middle = marks + status.st_size / 2;
+        middle = marks + size / 2;
     }
     if (!middle[block]) middle[block] = 1;
 }

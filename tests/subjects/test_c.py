@@ -1,104 +1,116 @@
-"""C subjects, in a child process and on a board."""
+"""C subjects: what each fault becomes, and how their buffers lie."""
 
-import subprocess
-from pathlib import Path
+import re
 
+import numpy as np
 import pytest
 
-from poolcli import PoolError
-from tests.support.command import invoked, poolcli
+from poolcli import Pool
+from poolcli.casefiles.c_case import HEADER
+from tests.subjects.kernels import assert_copies, case, copying
+from tests.support.command import ROOT
 
-COPY = """
-#include "poolcli.h"
-#include <string.h>
-int pool_forward(const poolcli_case *c, const void *in, void *out) {
-    float *x = (float *)in, *y = out;
-    size_t n = (size_t)c->batch * c->channels * c->input[0];
-    memcpy(y, x, n * sizeof *y);
-    FAULT;
-    return 0;
-}
-"""
-IDENTITY = ("--dialect", "torch", "--kind", "max", "-k", "1,", "-s", 1, "--count", 12, "--shrink-time", 1)
+
+@pytest.fixture(scope="module")
+def planted():
+    with copying() as plant:
+        yield plant
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"),
+    ("fault", "headline"),
     [
-        ("y[n] = 1", "pool_forward wrote past the end of y"),
-        ("y[-1] = 1", "pool_forward wrote before the start of y"),
-        ("(void)((volatile float *)x)[n]", "pool_forward read past the end of x"),
-        ("(void)((volatile float *)x)[-1]", "pool_forward read before the start of x"),
-        ("x[0] = 1", "pool_forward changed its input x"),
-        ("if (n > 9) *(volatile int *)0 = 1", "signal 11"),
-        ("if (n > 9) return 5", "pool_forward returned 5"),
-        ("while (*(volatile size_t *)&n > 9) {}", "no result in 0.1 seconds"),
-        ("memset(y + n - 1, 0x7B, 4)", "unwritten"),
+        ("writes-after", "pool_forward wrote past the end of y"),
+        ("writes-far", "pool_forward wrote past the end of y"),
+        ("writes-before", "pool_forward wrote before the start of y"),
+        ("reads-after", "pool_forward read past the end of x"),
+        ("reads-before", "pool_forward read before the start of x"),
+        ("changes-x", "pool_forward changed its input x"),
+        ("backward-reads-after", "pool_backward read past the end of dy"),
+        ("null", "pool_forward ended with signal 11 (Segmentation fault)"),
+        ("raises", "pool_forward ended with signal 11 (Segmentation fault)"),
+        ("exits", "pool_forward ended with exit status 0"),
+        ("returns", "pool_forward returned 5"),
     ],
 )
-def test_a_fault_is_a_finding_and_the_run_goes_on(x, fault, words):
-    Path("kernel.c").write_text(COPY.replace("FAULT", fault))
-    limit = 0.1 if "while" in fault else 10
-    out = invoked("fuzz", *IDENTITY, "--timeout", limit, "--c", "kernel.c", status=1).out
-    assert words in out and ("12 cases" in out or "5 timed out" in out)
+def test_a_fault_is_named_alike_at_every_size_and_offset(planted, fault, headline):
+    subject = planted(fault)
+    cases = [case((1, 1, n), "int8", backward=True, offset=offset) for n, offset in ((1, 0), (7, 3), (4096, 1))]
+    answers = [subject.answer(each) for each in cases]
+    assert [(answer.trouble, answer.headline) for answer in answers] == [("crashed", headline)] * 3
+    assert len({answer.origin for answer in answers}) == 1
 
 
-def test_a_library_built_against_the_printed_header_passes_and_is_timed(x):
-    Path("poolcli.h").write_text(invoked("header").out)
-    Path("kernel.c").write_text(COPY.replace("FAULT", ""))
-    subprocess.run(["cc", "-shared", "-fPIC", "kernel.c", "-o", "libkernel.so"], check=True)
-    assert invoked("fuzz", *IDENTITY, "--lib", "libkernel.so", "--json").json["passed"] == 12
-    bench = ("bench", "2,8,500", "--lib", "libkernel.so", "--repeat", 2, "--json")
-    assert invoked(*bench, "-k", "1,").json["subject"]["milliseconds"] > 0
-    assert invoked(*bench, "-k", "2,", "-p", "0:1", status=1).json["outcome"] == "wrong"
-    with pytest.raises(PoolError, match="has no function pool_backward"):
-        invoked("fuzz", "--backward", "--lib", "libkernel.so")
-    with pytest.raises(PoolError, match=r"cannot load kernel\.c"):
-        invoked("fuzz", "--lib", "kernel.c")
+def test_different_faults_have_different_origins(planted):
+    faults = ("writes-after", "writes-before", "reads-after", "changes-x", "null", "exits", "returns")
+    assert len({planted(fault).answer(case()).origin for fault in faults}) == len(faults)
 
 
-def test_a_compiler_error_is_shown_whole(x):
-    Path("kernel.c").write_text(COPY.replace("FAULT", "first = 1; second = 2"))
-    err = poolcli("fuzz", "--c", "kernel.c", status=2).err
-    assert "first" in err and "second" in err
+def test_a_failure_shows_what_was_printed(planted):
+    assert planted("returns").answer(case()).detail.startswith("pool_forward returned 5\nmy reason")
 
 
-# TFLite's average, which the float types take without the rounding.
-AVERAGE = """
-#include "vectors.h"
-int pool_forward(const poolcli_case *c, const void *in, void *out) {
-    const poolcli_value *x = in;
-    poolcli_value *y = out;
-    if (c->kind != KIND) return POOLCLI_UNSUPPORTED;
-    for (int n = 0; n < c->batch; n++) for (int i = 0; i < c->output[0]; i++)
-    for (int j = 0; j < c->output[1]; j++) for (int k = 0; k < c->channels; k++) {
-        SUM sum = 0;
-        int count = 0, top = i * c->stride[0] - c->pad_lo[0], left = j * c->stride[1] - c->pad_lo[1];
-        for (int r = top; r < top + c->kernel[0]; r++) for (int s = left; s < left + c->kernel[1]; s++)
-            if (r >= 0 && r < c->input[0] && s >= 0 && s < c->input[1])
-                sum += x[((n * c->input[0] + r) * c->input[1] + s) * c->channels + k], count++;
-        sum = (sum + ROUNDING) / count;
-        *y++ = sum < c->clamp_low ? c->clamp_low : sum > c->clamp_high ? c->clamp_high : sum;
-    }
-    return 0;
-}
-"""
+@pytest.mark.parametrize("habit", ["none", "forks", "closes", "floods", "declines-unaligned"])
+def test_a_right_kernel_gives_its_tensors(planted, habit):
+    subject = planted(habit)
+    for given in (case(backward=True, offset=1), case((2, 3, 300, 300), "float64", True), case(dtype="bfloat16")):
+        assert_copies(subject.answer(given), given)
+
+
+def test_a_declined_gradient_keeps_the_forward_result(planted):
+    subject = planted("none")
+    declined, forward_only = (subject.answer(case(kind=kind, backward=True)) for kind in ("min", "max"))
+    assert (declined.trouble, list(declined.tensors)) == ("unsupported", [])
+    assert (forward_only.trouble, list(forward_only.tensors)) == ("unsupported", ["y"])
+
+
+def test_both_poisons_are_used_and_the_result_that_differs_is_kept(planted):
+    answer = planted("adds-to-junk").answer(case())
+    (repeat,) = answer.repeats
+    assert (answer.poison, answer.tensors["y"].array.tolist()) == (0x7B, [[[1, 2, 3, 4, 5]]])
+    assert repeat.poison == 0xFF and np.isnan(repeat.tensors["y"].array).all()
+
+
+def test_buffers_start_at_the_cases_offset(planted):
+    subject = planted("unaligned-writes-after")
+    assert [subject.answer(case(offset=offset)).trouble for offset in (2, 3)] == [None, "crashed"]
+
+
+def test_a_promised_alignment_is_kept_and_a_hang_is_ended(planted):
+    assert planted("needs-32").answer(case()).trouble == "crashed"
+    with copying(align=32, timeout=0.5) as plant:
+        assert_copies(plant("needs-32").answer(given := case(offset=3)), given)
+        assert plant("copies-too-much").answer(case()).headline == "pool_forward wrote past the end of y"
+        subject = plant("hangs")
+        assert [subject.answer(case((1, 1, n))).headline for n in (9, 8)] == ["no result in 0.5 seconds", ""]
+
+
+def test_earlier_and_interposed_calls_are_made(planted):
+    subject, short = planted("stale"), case((1, 1, 3))
+    assert_copies(subject.answer(given := case(backward=True)), given)
+    after = subject.answer(case(earlier=(short,)))
+    assert after.tensors["y"].array.tolist() != given.x.tolist() == after.repeats[0].tensors["y"].array.tolist()
+    assert subject.answer(case(backward=True, interposed=short)).tensors["dx"].array.tolist() != given.dy.tolist()
+    subject.restart()
+    assert_copies(subject.answer(given), given)
 
 
 @pytest.mark.parametrize(
-    ("dtype", "total", "right", "wrong"),
-    [("int8", "int", "(sum>0?1:-1)*(count/2)", "count/2"), ("float32", "float", "0", "1e-3f")],
+    ("options", "fields"),
+    [
+        ({"kernel": (6, 4)}, "0 000 0 1 2 6"),
+        ({"global_pool": True}, "1 000 0 1 2 6"),
+        ({"output_size": (3, 3)}, "2 110 0 1 2 2"),
+        ({"output_size": (1, None)}, "2 110 0 1 2 6"),
+        ({"output_size": (3, 3), "rules": {"adaptive": "fixed"}}, "2 100 0 1 2 2"),
+    ],
 )
-def test_a_board_header_is_strict_c_within_its_bytes_and_counts_wrong_cases(x, dtype, total, right, wrong):
-    invoked("cases", "--dialect", "tflite", "--dtype", dtype, "--format", "c", "--max-bytes", "16K", "-o", "vectors.h")
-    strict = ["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-ffreestanding", "-Os"]
-    subprocess.run([*strict, "-c", "-x", "c", "vectors.h", "-o", "vectors.o"], check=True)
-    assert 12_000 < int(subprocess.check_output(["size", "vectors.o"]).split()[9]) <= 16 * 1024
-    Path("main.c").write_text(AVERAGE + "int main(void) { return poolcli_selftest(); }")
+def test_the_struct_says_which_windows_were_asked_for(planted, options, fields):
+    given = case((1, 1, 6, 4), op=Pool("avg", dialect="torch", **options))
+    assert planted("describes").answer(given).detail.splitlines()[1] == fields
 
-    def selftest(kind, rounding):
-        subprocess.run(["cc", "main.c", f"-DKIND={kind}", f"-DSUM={total}", f"-DROUNDING={rounding}"], check=True)
-        return subprocess.run(["./a.out"]).returncode
 
-    assert (selftest("POOLCLI_AVG", right), selftest("POOLCLI_LP", right)) == (0, 255)
-    assert 0 < selftest("POOLCLI_AVG", wrong) < 100
+def test_the_reference_page_has_every_field_of_the_struct():
+    struct = re.sub(r"(?s)/\*.*?\*/", "", HEADER.read_text()).partition("typedef struct")[2].partition("}")[0]
+    rows = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/c-interface.md").read_text().partition("## poolcli_case")[2])
+    assert sorted(re.findall(r"\w+", " ".join(rows))) == sorted(re.findall(r"(\w+)(?:\[3\])?[,;]", struct))

@@ -13,9 +13,10 @@ from poolcli.cli.shared.options import PATH, Decorator, Function, option
 from poolcli.errors import PoolError
 
 if TYPE_CHECKING:
+    from poolcli.subjects.runtimes import Runtime
     from poolcli.subjects.subject import Subject
 
-WAYS = "--python FILE:NAME, --c FILE.c, --lib FILE.so or -- COMMAND"
+WAYS = "--python FILE:NAME, --c FILE.c, --lib FILE.so, --runtime NAME or -- COMMAND"
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".s", ".o", ".a")
 _subject = functools.partial(option, section="Your code")
 
@@ -60,6 +61,7 @@ class Named:
     include: tuple[str, ...]
     define: tuple[str, ...]
     library: str | None
+    runtime_name: str | None
     run_with: str | None
     align: int | None
     timeout: float | None
@@ -68,8 +70,8 @@ class Named:
     def __post_init__(self) -> None:
         if sum(map(bool, self._ways)) > 1:
             raise PoolError(f"more than one subject is named; give one of {WAYS}")
-        if not self.python and (self.python_backward or self.tensors or self.tensor_device or self.in_process):
-            flags = "--python-backward, --tensors, --tensor-device and --in-process"
+        if not self.python and (self.python_backward or self.tensors or self.tensor_device):
+            flags = "--python-backward, --tensors and --tensor-device"
             raise PoolError(f"{flags} are for a function; add --python FILE:NAME")
         if not self and (self.include or self.define or self.run_with or self.align):
             raise PoolError(f"-I, -D, --run-with and --align are for your code; give {WAYS}")
@@ -79,12 +81,18 @@ class Named:
 
     @property
     def _ways(self) -> tuple[object, ...]:
-        return self.program, self.python, self.sources, self.library
+        return self.program, self.python, self.sources, self.library, self.runtime_name
 
     @property
     def backward(self) -> bool:
         """Whether the gradient is asked for, by the flag or by naming a function for it."""
         return bool(self.python_backward) if self.backward_choice is None else self.backward_choice
+
+    @property
+    def runtime(self) -> "Runtime | None":
+        from poolcli.subjects import runtimes
+
+        return runtimes.named(self.runtime_name) if self.runtime_name else None
 
     def opened(self, traced: bool = False) -> contextlib.AbstractContextManager["Subject"]:
         """`traced` prepares it for being asked for traces."""
@@ -104,6 +112,7 @@ class Named:
             define=self.define,
             lib=self.library or None,
             program=self.program,
+            runtime=self.runtime_name or None,
             run_with=self.run_with,
             align=self.align,
             timeout=self.timeout,
@@ -143,6 +152,12 @@ def subject(backward_help: str) -> Decorator:
             _subject("-I", "--include", type=PATH, metavar="DIR", multiple=True, help="A folder of headers; repeats."),
             _subject("-D", "--define", metavar="NAME[=VALUE]", multiple=True, help="A macro; repeats."),
             _subject("--lib", "library", type=PATH, metavar="FILE", help="The same functions in a shared library."),
+            _subject(
+                "--runtime",
+                "runtime_name",
+                metavar="NAME[:PROVIDER]",
+                help="Test onnxruntime, onnx-reference, openvino, opencv, litert or torch.",
+            ),
             _subject("--run-with", metavar="COMMAND", help="Start your code under this, such as qemu-arm or valgrind."),
             _subject("--align", type=int, metavar="N", help="The alignment it may assume. Default: one element's."),
             _subject("--timeout", type=float, metavar="T", help="Seconds for each call. Default: 10."),

@@ -1,0 +1,98 @@
+"""The feedback that steers a search, and the lines that never ran."""
+
+from pathlib import Path
+
+import pytest
+
+from poolcli.subjects.opening import opened
+from tests.subjects.kernels import assert_copies, case
+
+# The tests never send a case that gets to a line which is marked "never".
+C = """
+#include "poolcli.h"
+static int unused(int n) { return n + 1; }  // never
+int pool_forward(const poolcli_case *c, const void *x, void *y) {
+    int sum = 0;
+    if (c->channels > 1024)
+        return unused(1);   // never
+    switch (c->batch) {
+    case 1: case 2: sum = 1; break;
+    case 70: sum = 2; break;   // never
+    case 71: sum = 3; break;   // never
+    case 900: sum = 4; break;  // never
+    }
+    for (int i = 0; i < c->input[0]; i++) {
+        if (i != -5)
+            continue;
+        sum += 2;           // never
+    }
+    if (c->input[0] == 13) sum = c->dims > 1 ? 4 : 5;
+    if (c->input[0] == 7)
+        *(volatile int *)0 = sum;
+    return 0;
+}
+"""
+PYTHON = """
+def forward(x, case):
+    if x.shape[1] > 1024:
+        return None  # never
+    if not built:
+        built.append(True)
+    if x.size == 7:
+        raise ValueError
+    for i in range(x.size):
+        if i == 50_000:
+            x = x.copy()
+    return x
+built = []
+"""
+
+
+def marked(text):
+    return [number for number, line in enumerate(text.splitlines(), 1) if line.endswith("never")]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "runner"),
+    [
+        ("cc", None),
+        pytest.param("clang", None, marks=pytest.mark.emulated),
+        pytest.param("arm-linux-gnueabihf-gcc", "qemu-arm -L /usr/arm-linux-gnueabihf", marks=pytest.mark.emulated),
+        pytest.param("riscv64-linux-gnu-gcc", "qemu-riscv64 -L /usr/riscv64-linux-gnu", marks=pytest.mark.emulated),
+    ],
+)
+def test_c_gives_stable_edges_its_comparisons_and_its_unreached_lines(x, monkeypatch, compiler, runner):
+    monkeypatch.setenv("CC", compiler)
+    Path("pool.c").write_text(C)
+    with opened(c="pool.c", run_with=runner, traced=True) as subject:
+        plain, long, special = (subject.trace(case((1, 3, n))) for n in (5, 5000, 13))
+        assert plain.edges == long.edges < special.edges | plain.edges
+        pairs = {frozenset(comparison[1:]) for comparison in long.comparisons}
+        assert {frozenset(pair) for pair in ((3, 1024), (1, 900), (13, 5000), (5000,), (-5, 0))} <= pairs
+        assert len(long.comparisons) < 30
+        assert subject.trace(case((1, 3, 7))) is None
+        assert subject.trace(case((1, 3, 5))) == plain  # This is in a new process, at new addresses.
+        assert subject.unreached() == [("pool.c", marked(C))]
+
+
+def test_code_that_cannot_be_traced_is_still_tested(x):
+    Path("pool.c").write_text(
+        "#include <string.h>\n#ifndef __OPTIMIZE__\n#error\n#endif\n"
+        "int pool_forward(void *c, void *x, void *y) { memcpy(y, x, 20); return 0; }"
+    )
+    with opened(c="pool.c", traced=True) as subject:
+        assert_copies(subject.answer(given := case()), given)
+        assert (subject.trace(given), subject.unreached()) == (None, [])
+
+
+@pytest.mark.parametrize("in_process", [False, True])
+def test_python_gives_edges_constants_and_unreached_lines(x, in_process):
+    Path("pool.py").write_text(PYTHON)
+    with opened("pool.py:forward", traced=True, in_process=in_process) as subject:
+        subject.answer(first := case())
+        assert subject.trace(first).edges != subject.trace(case()).edges  # The first trace came with its answer.
+        assert 1024 in {a for _, a, _ in subject.trace(case()).comparisons}
+        assert subject.trace(case((1, 1, 7))) is None
+        assert subject.unreached() == [("pool.py", [*marked(PYTHON), 11])]
+        subject.answer(case((1, 1, 50_001)))  # Line 11 runs after tracing has stopped.
+        assert subject.unreached() == [("pool.py", marked(PYTHON))]
