@@ -52,14 +52,9 @@ def torch_pooling(op, shape):
     elif op.kind == "max":
         arguments = [kernel, stride, padding, dilation, op.ceil_mode]
     elif op.kind == "avg":
-        arguments = [
-            kernel,
-            stride,
-            padding,
-            op.ceil_mode,
-            op.count_include_pad is not False,
-            *[op.divisor] * (dims > 1),
-        ]
+        arguments = [kernel, stride, padding, op.ceil_mode, op.count_include_pad is not False]
+        if dims > 1:  # avg_pool1d takes no divisor.
+            arguments.append(op.divisor)
     else:
         arguments = [plan.power, kernel if dims > 1 else kernel[0], stride, op.ceil_mode]
     pool = getattr(functional, name)

@@ -12,10 +12,10 @@ FILES = sorted(ROOT.glob("fixtures/*.jsonl"))
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["cpu", "gpu"])
-def test_a_sample_of_the_golden_cases_passes_on_the_tuned_kernels(kernels, rng, family):
+def test_one_golden_case_of_each_file_passes_on_the_tuned_kernels(kernels, rng, family):
     backend, kernels_run = kernels(family), set()
-    for number in rng.permutation(len(FILES))[:12]:
-        if with_values := [case for case in read_cases(FILES[number]) if "x" in case.fields]:
+    for file in FILES:
+        if with_values := [case for case in read_cases(file) if "x" in case.fields]:
             case = pick(rng, with_values)
             assert run_case(case, backend) == [], case.id
             kernels_run.update(backend.kernels_run)
