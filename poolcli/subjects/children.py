@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Sequence
 from functools import cache
@@ -21,6 +22,7 @@ _GLANCE_SECONDS = 0.02
 # It holds the groups that it is told of, and kills them when its input ends: also if poolcli is killed outright.
 _WATCHDOG = 'while read groups; do alive=$groups; done; for group in $alive; do kill -s KILL -- "-$group"; done'
 _alive: set[int] = set()
+_telling = threading.Lock()  # Compilers are started from several threads.
 
 
 class Output:
@@ -128,7 +130,7 @@ def _decoded(text: str) -> str:
 
 
 def _tell_watchdog() -> None:
-    with contextlib.suppress(OSError):
+    with _telling, contextlib.suppress(OSError):
         os.write(_watchdog(os.getpid())[0], " ".join(map(str, [*_alive, "\n"])).encode())
 
 

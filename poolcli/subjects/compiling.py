@@ -127,7 +127,7 @@ class Build:
                 next(words, None)
             elif not flag.startswith(_PREPROCESSOR_FLAGS):
                 flags.append(flag)
-        flags += ["-O2", "-DHOST_TRACES"] if self._traced else ["-O1"]
+        flags += ["-O2", "-DHOST_TRACES"] if self._traced else ["-O0"]
         # The host is not under test, but MemorySanitizer must see all code that writes memory.
         if not any(flag.startswith("-fsanitize=") and "memory" in flag for flag in flags):
             flags.append("-fno-sanitize=all")

@@ -3,8 +3,9 @@
 An edge is two lines that ran one after the other. Python does not show the operands of a comparison, so the integer
 constants of each function that ran stand in for them: `if channels > 1024` yields (place, 1024, 1024).
 
-Tracing slows each line, so it stops after a fixed number of lines in one call. From then on, each line that a function
-could still get to counts as having run. So a line that ran is never called unreached.
+Tracing slows the code, so each call has a budget, after which it runs untraced. Any function may then have run any of
+its lines, unseen. So from then on only the outermost function's lines can be called unreached, and only those that lie
+before the loop or the statement that it was in.
 """
 
 import dis
@@ -22,7 +23,8 @@ from typing import Any, NamedTuple
 
 from poolcli.subjects.subject import Answer, Trace, Unreached
 
-_MOST_LINES = 20_000
+_BUDGET = 200_000  # Each function call spends 1 of this, in a library too.
+_LINE_COST = 10
 _NOT_THE_USERS = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     *site.getsitepackages(),
@@ -31,13 +33,18 @@ _NOT_THE_USERS = (
 )
 
 
+Line = tuple[str, int]  # This is a file, and a line's number.
+
+
 class Observed(NamedTuple):
-    """An answer, with what tracing saw. The lines, as (file, number), are only those that it had not told of before."""
+    """An answer, with what tracing saw. The lines are only those that it had not told of before."""
 
     answer: Answer
     trace: Trace | None = None
-    found_lines: frozenset[tuple[str, int]] = frozenset()
-    run_lines: frozenset[tuple[str, int]] = frozenset()
+    found_lines: frozenset[Line] = frozenset()
+    run_lines: frozenset[Line] = frozenset()
+    # If tracing was cut short, these are the lines of the functions that poolcli calls itself.
+    outermost_lines: frozenset[Line] | None = None
 
 
 class _Code(NamedTuple):
@@ -53,82 +60,102 @@ class _Code(NamedTuple):
 class LineTracer:
     def __init__(self) -> None:
         self._codes: dict[tuple[str, CodeType], _Code] = {}
-        self._told_found, self._told_run = set[tuple[str, int]](), set[tuple[str, int]]()
+        self._told_found, self._told_run, self._outermost_lines = set[Line](), set[Line](), set[Line]()
         self.begin(False)
 
     @staticmethod
     @cache
     def is_users(file: str) -> bool:
-        return not file.startswith(("<frozen", *(folder + os.sep for folder in _NOT_THE_USERS)))
+        return not file.startswith(("<", *(folder + os.sep for folder in _NOT_THE_USERS)))
 
     def begin(self, is_on: bool) -> None:
         """Starts a case. A debugger or a coverage tool that is already tracing is left alone."""
         self._is_on = is_on and sys.gettrace() is None
         self._edges, self._entered = set[int](), dict[int, _Code]()
-        self._previous = self._lines_left = 0
+        self._previous = self._budget = 0
+        self._was_cut_short = False
+        self._outermost: FrameType | None = None
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         if not self._is_on:
             return function(*arguments)
-        self._lines_left = _MOST_LINES
+        self._budget = _BUDGET
         sys.settrace(self._on_call)
         try:
             return function(*arguments)
         finally:
             sys.settrace(None)
+            self._outermost = None
 
     def end(self, answer: Answer) -> Observed:
-        if not self._entered:
-            return Observed(answer)
         codes = self._entered.values()
         found = {(code.file, line) for code in codes for line in code.lines} - self._told_found
         run = {(code.file, line) for code in codes for line in code.run_lines} - self._told_run
         self._told_found |= found
         self._told_run |= run
-        trace = Trace(frozenset(self._edges), frozenset().union(*(code.comparisons for code in codes)))
-        has_failed = answer.trouble in ("crashed", "timed_out")
-        return Observed(answer, None if has_failed else trace, frozenset(found), frozenset(run))
+        trace = None
+        if codes and answer.trouble not in ("crashed", "timed_out"):
+            trace = Trace(frozenset(self._edges), frozenset().union(*(code.comparisons for code in codes)))
+        outermost = frozenset(self._outermost_lines) if self._was_cut_short else None
+        return Observed(answer, trace, frozenset(found), frozenset(run), outermost)
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        file = frame.f_code.co_filename
-        if not self.is_users(file):
+        if not self._spend(1) or not self.is_users(frame.f_code.co_filename):
             return None
-        if (code := self._codes.get((file, frame.f_code))) is None:
-            code = self._codes[file, frame.f_code] = _examined(frame.f_code)
+        code = self._known(frame.f_code)
         self._entered[id(code)] = code
+        if self._outermost is None:
+            self._outermost = frame
+            self._outermost_lines.update((code.file, line) for line in code.lines)
 
         def on_line(frame: FrameType, event: str, argument: Any) -> Any:
-            if event != "line":
-                return on_line
-            if not self._lines_left:
-                code.run_lines.update(_lines_ahead(frame.f_code, frame.f_lasti))
-                frame.f_trace = None
-                return None
-            self._lines_left -= 1
-            code.run_lines.add(frame.f_lineno)
-            here = code.base + frame.f_lineno
-            self._edges.add(self._previous << 32 | here)
-            self._previous = here
+            if event == "line":
+                code.run_lines.add(frame.f_lineno)
+                here = code.base + frame.f_lineno
+                self._edges.add(self._previous << 32 | here)
+                self._previous = here
+                self._spend(_LINE_COST)
             return on_line
 
         return on_line
+
+    def _known(self, code: CodeType) -> _Code:
+        key = code.co_filename, code  # Code objects from two files can be equal.
+        if key not in self._codes:
+            self._codes[key] = _examined(code)
+        return self._codes[key]
+
+    def _spend(self, cost: int) -> bool:
+        """Stops tracing once the budget is spent. Gives whether tracing goes on."""
+        self._budget -= cost
+        if self._budget > 0:
+            return True
+        sys.settrace(None)
+        self._was_cut_short = True
+        if frame := self._outermost:
+            self._known(frame.f_code).run_lines.update(_lines_ahead(frame.f_code, frame.f_lasti))
+        return False
 
 
 class LineCoverage:
     """Adds up the lines of many observations. It knows only the functions that were entered."""
 
     def __init__(self) -> None:
-        self._found, self._run = set[tuple[str, int]](), set[tuple[str, int]]()
+        self._found, self._run = set[Line](), set[Line]()
+        self._outermost: frozenset[Line] | None = None
 
     def add(self, observed: Observed) -> None:
         self._found |= observed.found_lines
         self._run |= observed.run_lines
+        if observed.outermost_lines is not None:
+            self._outermost = observed.outermost_lines
 
     def unreached(self) -> list[Unreached]:
+        watched = self._found if self._outermost is None else self._outermost
         lines = defaultdict(list)
-        for file, line in sorted(self._found - self._run):
+        for file, line in sorted(watched - self._run):
             lines[file].append(line)
-        return [Unreached(_shortened(file), numbers) for file, numbers in lines.items() if os.path.isfile(file)]
+        return [Unreached(_shortened(file), numbers) for file, numbers in lines.items()]
 
 
 def _examined(code: CodeType) -> _Code:

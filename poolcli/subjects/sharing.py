@@ -61,7 +61,8 @@ def printing_to_standard_error() -> Iterator[None]:
     """For native code too. The function gets a stream of its own, which it may close."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # Standard output or standard error may be closed.
-            stream = stack.enter_context(open(2, "w", buffering=1, errors="backslashreplace", closefd=False))
+            # It stays open, since a logger may keep it.
+            stream = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
             stack.enter_context(contextlib.redirect_stdout(stream))
             kept = os.dup(1)
             stack.callback(os.close, kept)

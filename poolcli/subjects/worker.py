@@ -24,6 +24,7 @@ LENGTH = struct.Struct("<Q")
 _LOAD_SECONDS = 120  # A large framework under valgrind takes long.
 _EXIT_SECONDS = 5
 _FIRST_READ_BYTES = 2**16
+_MOST_FRAME_BYTES = 2**36
 
 
 class Failed(Exception):
@@ -131,24 +132,37 @@ class Worker:
         return reply
 
     def _send(self, child: Child, parts: Sequence[bytes], deadline: float) -> None:
-        rest = memoryview(b"".join([LENGTH.pack(sum(map(len, parts))), *parts]))
+        rest = [memoryview(part) for part in (LENGTH.pack(sum(map(len, parts))), *parts)]
         while rest:
             try:
-                rest = rest[os.write(self._requests, rest) :]
+                written = os.writev(self._requests, rest)
             except BlockingIOError:
                 child.await_pipe(self._requests, select.POLLOUT, deadline)
+                continue
+            while rest and written >= len(rest[0]):
+                written -= len(rest.pop(0))
+            if rest:
+                rest[0] = rest[0][written:]
 
     def _receive(self, child: Child, deadline: float) -> memoryview:
-        frame, size = bytearray(), None
-        while size is None or len(frame) < size:
+        """Most frames come whole in the first read."""
+        start = b""
+        while len(start) < LENGTH.size:
             child.await_pipe(self._replies, select.POLLIN, deadline)
-            chunk = os.read(self._replies, _FIRST_READ_BYTES if size is None else min(size - len(frame), 2**20))
-            if not chunk:
+            if not (chunk := os.read(self._replies, _FIRST_READ_BYTES)):
                 raise EOFError
-            frame += chunk
-            if len(frame) >= LENGTH.size:
-                size = LENGTH.size + LENGTH.unpack_from(frame)[0]
-        return memoryview(frame)[LENGTH.size :]
+            start += chunk
+        (size,), filled = LENGTH.unpack_from(start), len(start) - LENGTH.size
+        if not filled <= size <= _MOST_FRAME_BYTES:  # The code under test has written over the worker's memory.
+            raise EOFError
+        frame = memoryview(bytearray(size))
+        frame[:filled] = start[LENGTH.size :]
+        while filled < size:
+            child.await_pipe(self._replies, select.POLLIN, deadline)
+            if not (count := os.readv(self._replies, [frame[filled:]])):
+                raise EOFError
+            filled += count
+        return frame
 
     def _close_pipes(self) -> None:
         os.close(self._requests)

@@ -96,3 +96,19 @@ def test_python_gives_edges_constants_and_unreached_lines(x, in_process):
         assert subject.unreached() == [("pool.py", [*marked(PYTHON), 11])]
         subject.answer(case((1, 1, 50_001)))  # Line 11 runs after tracing has stopped.
         assert subject.unreached() == [("pool.py", marked(PYTHON))]
+
+
+def test_a_line_that_a_helper_runs_after_tracing_has_stopped_is_not_named():
+    def helper(i):
+        if i == 50_000:
+            return 1
+        return 0
+
+    def forward(x, case):
+        return x + sum(helper(i) for i in range(x.size))
+
+    with opened(forward, traced=True) as subject:
+        subject.answer(case())
+        assert [lines for _, lines in subject.unreached()] == [[helper.__code__.co_firstlineno + 2]]
+        subject.answer(case((1, 1, 50_001)))
+        assert subject.unreached() == []
