@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,8 @@ from poolcli.subjects.worker import Failed, Worker
 _START = "import sys; sys.path[:] = sys.argv[1:-2]; from poolcli.subjects.serving import main; main()"
 # A worker interrupts Python code by itself, and then lives on. It is killed only if it overruns by this much more.
 _GRACE_SECONDS = 2
+# The stack that a dying worker prints goes on below the user's function, and ends with a list of modules.
+_OUR_FRAMES = re.compile(r'\n  File ".*/poolcli/subjects/\w+\.py".*(\n  File "<string>".*)?|\n+Extension modules: .*')
 
 
 class PythonSubject(ABC):
@@ -105,7 +108,7 @@ class InWorker(PythonSubject):
             self._worker.raise_if_reported("the function")
         except Failed as failure:
             self._has_lost_lines = True  # The lines that this call ran have gone with the worker.
-            return Observed(failure.answer)
+            return Observed(replace(failure.answer, detail=_OUR_FRAMES.sub("", failure.answer.detail)))
         self._echo()
         observed: Observed = pickle.loads(reply)
         return observed

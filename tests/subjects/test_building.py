@@ -56,6 +56,7 @@ def test_a_library_built_against_the_released_header_passes_and_is_timed(x):
         pass
 
 
+@pytest.mark.slow
 def test_the_header_exports_the_functions_of_a_library_with_hidden_symbols(x):
     write({"poolcli.h": invoked("header").out})
     subprocess.run(["cc", "-shared", "-fPIC", "-fvisibility=hidden", "-I.", COPY, "-o", "lib.so"], check=True)

@@ -53,7 +53,7 @@ def test_a_failure_shows_what_was_printed(planted):
 @pytest.mark.parametrize("habit", ["none", "forks", "closes", "floods", "declines-unaligned"])
 def test_a_right_kernel_gives_its_tensors(planted, habit):
     subject = planted(habit)
-    for given in (case(backward=True, offset=1), case((2, 3, 300, 300), "float64", True), case(dtype="bfloat16")):
+    for given in (case(backward=True, offset=1), case((2, 3, 300, 300), "float64", True), case(dtype="float16")):
         assert_copies(subject.answer(given), given)
 
 

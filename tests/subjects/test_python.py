@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
+import traceback
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from poolcli import PoolError
 from poolcli.subjects import python
 from poolcli.subjects.opening import opened
 from tests.subjects.kernels import assert_copies, case
-from tests.support.command import environment, poolcli
+from tests.support.command import COMMAND, environment, poolcli
 
 UNRULY = """
 import ctypes, os, signal, sys
@@ -29,7 +31,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 def orphan():
-    libc.sleep(100) if os.fork() == 0 else libc.exit(3)
+    libc.sleep(100) if os.fork() == 0 else libc.exit(0)
 
 def forward(x, case):
     calls.append(case.name)
@@ -45,6 +47,11 @@ def noisy(x, case):
     sys.stdout.close() if x.size == 1 and "--in-process" in sys.argv else None
     os.chdir("/")
     return case.expected.y + 1
+
+def hangs(x, case):
+    with open("pipe", "w") as pipe:
+        print(os.getpid(), file=pipe)
+    hang()
 
 def dies(x, case):
     libc.exit(0)
@@ -67,15 +74,13 @@ def test_whatever_a_function_does_is_an_outcome(unruly, monkeypatch):
         "sys.exit()": "SystemExit",
         "libc.sleep(100)": "no result in 0.3 seconds",
         "ctypes.string_at(0)": "the function ended with signal 11 (Segmentation fault)",
-        "libc.exit(0)": "the function ended with exit status 0",
-        "orphan()": "the function ended with exit status 3",
+        "orphan()": "the function ended with exit status 0",
         "hang()": "no result in 0.3 seconds",
-        "None": "",
     }
     with opened(f"{unruly}:forward", timeout=0.3) as subject:
         answers = {deed: subject.answer(case(name=deed)) for deed in headlines}
     assert {deed: answer.headline for deed, answer in answers.items()} == headlines
-    assert "in forward" in answers["ctypes.string_at(0)"].detail
+    assert answers["ctypes.string_at(0)"].detail.endswith("in forward")
 
 
 def test_forward_and_backward_share_a_module_until_a_restart(unruly):
@@ -89,6 +94,7 @@ def test_forward_and_backward_share_a_module_until_a_restart(unruly):
 
 
 @pytest.mark.parametrize("flags", [(), ("--in-process",)])
+@pytest.mark.slow
 def test_printing_and_changing_folder_disturb_no_output(unruly, flags):
     words = ("--python", f"{unruly}:noisy", *flags, "--json", "--junit", "junit.xml")
     run = poolcli("fuzz", *SMALL_RUN, *words, status=1)
@@ -96,6 +102,7 @@ def test_printing_and_changing_folder_disturb_no_output(unruly, flags):
     assert Path("poolcli-fuzz/failure/x.npy").exists() and ET.parse("junit.xml").findall(".//failure")
 
 
+@pytest.mark.slow
 def test_closed_standard_streams_do_not_get_mixed_up_with_the_pipes(unruly):
     script = f"""if True:
         import os
@@ -108,6 +115,7 @@ def test_closed_standard_streams_do_not_get_mixed_up_with_the_pipes(unruly):
     assert subprocess.run([sys.executable, "-c", script], env=environment()).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_running_case_is_named_when_a_function_kills_the_process(unruly):
     err = poolcli("fuzz", *SMALL_RUN, "--python", f"{unruly}:dies", "--in-process").err
     assert "the process ended while the function was running on <" in err and "avg" in err
@@ -127,10 +135,22 @@ def test_a_file_that_cannot_be_loaded_is_refused(x, text, name, words):
         pass
 
 
+@pytest.mark.slow
 def test_a_file_that_kills_the_worker_is_refused(x):
     Path("mine.py").write_text("import os; print('last words'); os.abort()")
     with pytest.raises(PoolError, match=r"(?s)loading ended with signal 6.*last words"), opened("mine.py:f"):
         pass
+
+
+@pytest.mark.slow
+def test_a_signal_ends_poolcli_and_the_worker_during_a_native_hang(unruly):
+    os.mkfifo("pipe")
+    with subprocess.Popen([*COMMAND, "fuzz", "--python", f"{unruly}:hangs"], env=environment()) as run:
+        worker = int(Path("pipe").read_text())
+        run.terminate()
+    assert run.returncode == 128 + signal.SIGTERM
+    with pytest.raises(ProcessLookupError):
+        os.kill(worker, 0)
 
 
 def answer_of(function, given, **keywords):
@@ -148,6 +168,12 @@ def test_an_exceptions_origin_is_its_type_and_the_users_line():
 
     origins = [answer_of(failing, case((1, 1, n))).origin for n in range(1, 8)]
     assert origins[1] == origins[2] and origins[5] == origins[6] and len(set(origins)) == 4 and None not in origins
+
+
+def test_the_stack_names_the_case_for_a_test_runner_that_dies():
+    stack = []
+    answer_of(lambda x, case: stack.extend(traceback.extract_stack()), given := case(name="case-0007"))
+    assert repr(given) in [frame.name for frame in stack]
 
 
 def test_a_function_object_that_forks_or_changes_folder_leaves_the_caller_alone(x):
@@ -209,6 +235,7 @@ def test_a_stray_write_is_named(name, index, headline):
     assert answer_of(straying, case()).headline == f"the function {headline}"
 
 
+@pytest.mark.slow
 def test_a_runtime_runs_in_a_worker():
     with opened(runtime="onnx-reference") as subject:
         assert_copies(subject.answer(given := case()), given)

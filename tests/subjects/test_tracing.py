@@ -75,6 +75,7 @@ def test_c_gives_stable_edges_its_comparisons_and_its_unreached_lines(x, monkeyp
         assert subject.unreached() == [("pool.c", marked(C))]
 
 
+@pytest.mark.slow
 def test_code_that_cannot_be_traced_is_still_tested(x):
     Path("pool.c").write_text(
         "#include <string.h>\n#ifndef __OPTIMIZE__\n#error\n#endif\n"
@@ -85,7 +86,7 @@ def test_code_that_cannot_be_traced_is_still_tested(x):
         assert (subject.trace(given), subject.unreached()) == (None, [])
 
 
-@pytest.mark.parametrize("in_process", [False, True])
+@pytest.mark.parametrize("in_process", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_python_gives_edges_constants_and_unreached_lines(x, in_process):
     Path("pool.py").write_text(PYTHON)
     with opened("pool.py:forward", traced=True, in_process=in_process) as subject:
