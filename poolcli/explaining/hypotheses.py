@@ -9,19 +9,21 @@ the whole tensor. Hypotheses that differ only in rules that cannot matter here s
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from poolcli.core import dtypes, pieces
+from poolcli.core import pieces
+from poolcli.core.dtypes import Array
 from poolcli.core.plan import Plan
 from poolcli.core.spelling import flags_for
 from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
-from poolcli.explaining.causes.cause import FOR_A_GUESS, Change, Evidence
+from poolcli.explaining.causes.cause import FOR_A_GUESS, Change, Check, Priority
+from poolcli.explaining.evidence import Evidence
+from poolcli.explaining.plans import normal_form, plan_for
 from poolcli.explaining.report import Explanation
-from poolcli.explaining.theories import normal_form, plan_for
+from poolcli.judging import location
 from poolcli.judging.blocks import FaultModel
 from poolcli.judging.bounds import FEW_TERMS
 from poolcli.judging.judge import Judge
@@ -52,6 +54,14 @@ class Hypothesis:
         return next((change.reread for change in self.changes if change.reread), None)
 
     @property
+    def check(self) -> Check | None:
+        return next((change.check for change in self.changes if change.check), None)
+
+    @property
+    def priority(self) -> Priority:
+        return min(change.priority for change in self.changes)
+
+    @property
     def family(self) -> tuple[str, ...]:
         return tuple(change.family or change.cause for change in self.changes)
 
@@ -61,13 +71,20 @@ class HypothesisTester:
         self._evidence, self._judge = evidence, replace(evidence.judge, answers={}, thorough=False)
         self.screened = 0  # taps so far, since one window can be all of a huge plane
         self._verdicts: dict[object, bool] = {}
+        self._hypotheses: dict[tuple[Change, ...], list[Hypothesis]] = {}
         self._reread: dict[object, Judge | None] = {}
 
-    def hypotheses(self, changes: Sequence[Change]) -> Iterator[Hypothesis]:
+    def hypotheses(self, changes: Sequence[Change]) -> list[Hypothesis]:
+        """The changes applied to the request; none if it is then refused."""
+        if (key := tuple(changes)) not in self._hypotheses:
+            self._hypotheses[key] = list(self._applied(key))
+        return self._hypotheses[key]
+
+    def _applied(self, changes: Sequence[Change]) -> Iterator[Hypothesis]:
         asked = self._evidence.plan
         options = {name: value for change in changes for name, value in change.options.items()}
         options["rules"] = {k: v for change in changes for k, v in change.options.get("rules", {}).items()}
-        plan = self._resolved(options | {"strict": False})
+        plan = self._resolved(options | {"strict": False}) if any(change.options for change in changes) else asked
         if plan is None:
             return
         if self._evidence.op.strict and self._resolved(options) is None:
@@ -77,9 +94,7 @@ class HypothesisTester:
         explanation = Explanation(
             " + ".join(change.cause for change in changes),
             ", and ".join(change.summary for change in changes),
-            None
-            if any(change.model or change.edit_plan or change.reread for change in changes)
-            else flags_for(options),
+            None if any(change.hooks for change in changes) else flags_for(options),
         )
         yield Hypothesis(tuple(changes), plan, explanation)
         # A kernel is often handed the right output size and misreads the other parameters.
@@ -100,6 +115,8 @@ class HypothesisTester:
         judge, offsets = self.judge_for(hypothesis, name), self._evidence.failures[name].offsets
         if judge is None or self._key(hypothesis, name) == self._key(None, name):
             return False
+        if hypothesis.check:
+            return not (self.misfits(hypothesis, name) & self._evidence.failures[name].wrong).any()
         for offset in offsets[:: max(len(offsets) // 8, 1)]:
             found = judge.compare(
                 hypothesis.plan, name, self._around(hypothesis.plan, name, offset, 0), hypothesis.model
@@ -107,6 +124,22 @@ class HypothesisTester:
             if found.wrong(hypothesis.plan.element).flat[offset % hypothesis.plan.channels]:
                 return False
         return True
+
+    def misfits(self, hypothesis: Hypothesis, name: str) -> Array:
+        """Marks the elements that it does not give, with the axes of `location`. The shapes must allow it."""
+        plan, judge = hypothesis.plan, self.judge_for(hypothesis, name)
+        assert judge is not None
+        if hypothesis.check and name in hypothesis.check.results:
+            blocks = hypothesis.check.misfits(self._evidence, plan, name)
+        else:
+            parts = judge.pieces(plan, name)
+            blocks = (judge.compare(plan, name, part, hypothesis.model).wrong(plan.element) for part in parts)
+        return location.by_axes(self._evidence.plan, name, np.concatenate([block.reshape(-1) for block in blocks]))
+
+    def is_idle(self, change: Change) -> bool:
+        """Whether the change alone is refused, or cannot alter any of the tensors."""
+        alone, names = self.hypotheses([change]), self._judge.results
+        return all(self._key(each, name) == self._key(None, name) for each in alone for name in names)
 
     def judge_for(self, hypothesis: Hypothesis, name: str) -> Judge | None:
         """The judge, if the shapes allow the hypothesis."""
@@ -120,7 +153,7 @@ class HypothesisTester:
         if judge is None or not judge.fits(plan, name):
             return None
         # What accepts many answers explains none of them, unless the request itself is that lenient.
-        return replace(judge, lenient=False) if _leniency(plan) - _leniency(asked) else judge
+        return replace(judge, lenient=False) if plan.rules.leniencies - asked.rules.leniencies else judge
 
     def _resolved(self, options: dict[str, Any]) -> Plan | None:
         try:
@@ -130,8 +163,9 @@ class HypothesisTester:
 
     def _key(self, hypothesis: Hypothesis | None, name: str) -> object:
         model = hypothesis.model if hypothesis and hypothesis.model and name in hypothesis.model.results else None
-        plan = hypothesis.plan if hypothesis else self._evidence.plan
-        return normal_form(plan, name, self._is_finite), model, hypothesis and hypothesis.reread, name
+        check = hypothesis.check if hypothesis and hypothesis.check and name in hypothesis.check.results else None
+        plan, reread = (hypothesis.plan, hypothesis.reread) if hypothesis else (self._evidence.plan, None)
+        return normal_form(plan, name, self._evidence.is_finite), model, reread, check, name
 
     def _matches(self, hypothesis: Hypothesis, name: str, everywhere: bool) -> bool:
         judge, failure = self.judge_for(hypothesis, name), self._evidence.failures.get(name)
@@ -140,6 +174,11 @@ class HypothesisTester:
         key = self._key(hypothesis, name)
         if key == self._key(None, name):
             return failure is None
+        if hypothesis.check and name in hypothesis.check.results:
+            if key not in self._verdicts:
+                blocks = hypothesis.check.misfits(self._evidence, hypothesis.plan, name)
+                self._verdicts[key] = not any(block.any() for block in blocks)
+            return self._verdicts[key]
         if (key, everywhere) not in self._verdicts:
             plan, mismatch = hypothesis.plan, failure and failure.mismatch
             offsets = (mismatch and mismatch.samples) or (0, math.prod(RESULTS[name].shape(plan)) - 1)
@@ -158,12 +197,6 @@ class HypothesisTester:
         near = (part[max(at - radius, 0) : at + radius + 1] for at, part in zip(place, everything[1:], strict=True))
         return (pieces.backward_piece if name == "dx" else pieces.forward_piece)(plan, (range(plane, plane + 1), *near))
 
-    @cached_property
-    def _is_finite(self) -> bool:
-        x, plan = self._judge.x, self._evidence.plan
-        blocks = (x.block(plan, piece.owned) for piece in pieces.split(plan, pieces.Budget(2**22), backward=True))
-        return all(np.isfinite(dtypes.numbers(block)).all() for block in blocks)
-
 
 def _agrees(judge: Judge, hypothesis: Hypothesis, name: str, piece: pieces.Piece, error: float) -> bool:
     """A hypothesis whose tolerance would accept almost anything explains nothing."""
@@ -175,9 +208,3 @@ def _agrees(judge: Judge, hypothesis: Hypothesis, name: str, piece: pieces.Piece
     return (
         hypothesis.plan.kind != "lp" or 2 * found.loose(0.25, error if math.isfinite(error) else 0) <= found.bound.size
     )
-
-
-def _leniency(plan: Plan) -> set[str]:
-    rules = plan.rules
-    grants = {"nan": rules.nan == "open", "scaling": plan.requantises and rules.scales_in_floats}
-    return {name for name, granted in grants.items() if granted}

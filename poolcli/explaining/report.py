@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from poolcli.core.spelling import counted, spell_shape
+from poolcli.explaining.tracing.trace import TracedElement, trace_lines
 from poolcli.judging.mismatch import Mismatch, Window
 from poolcli.judging.plain_faults import Doubt
 from poolcli.judging.verdicts import Verdict
@@ -34,6 +35,7 @@ class Report:
     dialects: list[str] = field(default_factory=list)  # those that give the tensors under test
     shape_hints: list[Explanation] = field(default_factory=list)  # changes that give the shape, but not the values
     clues: list[str] = field(default_factory=list)  # given where nothing explains the result
+    trace: list[TracedElement] = field(default_factory=list)  # a few wrong elements, and the cells that reached them
 
     @property
     def verdict(self) -> Verdict:
@@ -95,13 +97,15 @@ def _lines(report: Report) -> Iterator[str]:
         yield "Explanation:" if len(report.explanations) == 1 or report.wrong_types else "Each of these explains it:"
         yield from _explanations(report.explanations)
     else:
-        yield "No explanation: no change of one or two rules or parameters gives your result."
+        yield "No explanation: no known fault, and no other rules, windows or strides, give your result."
     yield from (f"Clue: {clue}." for clue in report.clues)
     if report.shape_hints:
         yield "These give your shape, but not your values:"
         yield from _explanations(report.shape_hints)
     if report.dialects:
         yield f"Dialects that give your result: {', '.join(report.dialects)}"
+    if not any(explanation.flags for explanation in report.explanations):
+        yield from trace_lines(report.trace)
 
 
 def _explanations(explanations: list[Explanation]) -> Iterator[str]:

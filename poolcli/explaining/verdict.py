@@ -10,11 +10,12 @@ from poolcli.core.dtypes import Shape
 from poolcli.core.plan import Plan
 from poolcli.core.spelling import flags_for, option
 from poolcli.errors import PoolError
-from poolcli.explaining.causes.cause import Evidence
 from poolcli.explaining.clues import clues
+from poolcli.explaining.evidence import Evidence
+from poolcli.explaining.plans import plan_for
 from poolcli.explaining.report import Explanation, Report
 from poolcli.explaining.search import Explainer, Fit
-from poolcli.explaining.theories import plan_for
+from poolcli.explaining.tracing.trace import trace
 from poolcli.judging.comparing import compare_tensor
 from poolcli.judging.judge import Judge
 from poolcli.pool import Pool
@@ -24,10 +25,16 @@ from poolcli.tensors.blocks import Source
 @subnormals.kept()
 def verdict(judge: Judge, op: Pool, *, explain: bool = True) -> Report:
     report, evidence = examined(judge, op)
-    if not (explain and evidence.failures):
+    return with_causes(report, evidence) if explain else report
+
+
+@subnormals.kept()
+def with_causes(report: Report, evidence: Evidence) -> Report:
+    """The report, explained from the stored tensors alone."""
+    if not evidence.failures:
         return report
     explainer = Explainer(evidence)
-    return explained(report, evidence, explainer.fits(), explainer.dialects())
+    return explained(report, evidence, explainer.fits(), [*explainer.dialects()])
 
 
 @subnormals.kept()
@@ -58,18 +65,22 @@ def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
     return report, Evidence(judge, op, plan, failures)
 
 
-def explained(report: Report, evidence: Evidence, fits: list[Fit], dialects: list[Fit]) -> Report:
-    if not evidence.failures:
-        return report
-    names = [fit.explanation.cause.removeprefix("dialect=") for fit in dialects]
-    report = replace(report, explanations=[*report.explanations, *(fit.explanation for fit in fits)], dialects=names)
+def explained(report: Report, evidence: Evidence, fits: list[Fit], dialects: list[str]) -> Report:
+    """The report with these explanations and dialects, and the trace. Without any, it says what else is known."""
+    excerpts = filter(None, map(evidence.excerpt, evidence.failures))
+    report = replace(
+        report,
+        explanations=[*report.explanations, *(fit.explanation for fit in fits)],
+        dialects=dialects,
+        trace=[element for excerpt in excerpts for element in trace(excerpt)],
+    )
     if fits:
         return report
     is_misshapen = any(mismatch.worst is None for mismatch in report.mismatches)
     hints = Explainer(evidence).shape_hints() if is_misshapen else []
-    if [*evidence.judge.results] == ["dx"] and all(hint.cause.count("=") for hint in hints):
+    if [*evidence.judge.results] == ["dx"] and all(hint.is_a_guess for hint in hints):
         evidence.judge.gradient.checked(evidence.plan)  # a dy of a shape that no usual slip gives is bad input
-    return replace(report, shape_hints=hints, clues=clues(evidence))
+    return replace(report, shape_hints=[hint.explanation for hint in hints], clues=clues(evidence))
 
 
 def _wrong_types(judge: Judge) -> dict[str, str]:

@@ -1,69 +1,37 @@
-"""Tries a cause on cases that it was not read off, since a small case fits many by chance."""
+"""Explains a live subject's failure, with evidence that is made for the purpose.
 
-import itertools
+A small case fits many causes by chance: -0.5 for -1 is a divisor of 2, a factor, a clamp and a start value. So the
+subject is run on fresh data under the same windows, and a cause counts only if it gives all those results too. Where
+one run says too little, the runs are stacked into one batch and read together. Other failures of the same fault, which
+have other windows, then decide between the causes that are left.
+"""
+
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from poolcli.casefiles.case import Case
-from poolcli.explaining.report import Report
+from poolcli.core import dtypes, subnormals
+from poolcli.explaining.causes.cause import Stage
+from poolcli.explaining.causes.memory import poison_value
+from poolcli.explaining.evidence import Evidence
+from poolcli.explaining.report import Explanation, Report
 from poolcli.explaining.search import Explainer, Fit
 from poolcli.explaining.verdict import explained
-from poolcli.fuzzing.outcome import Outcome
+from poolcli.fuzzing.measure import measured
+from poolcli.fuzzing.outcome import Outcome, judged
 from poolcli.generation import data
+from poolcli.subjects.subject import Answer
+from poolcli.tensors.blocks import Source
 
-_READINGS = 3  # failures with the same windows that causes are read off
 _LARGE = 2**22  # cells and taps, from which one fresh case must do
+_STACKED_WORK = 2**14  # of a case whose runs are read together
+_WITNESSES = 3
 
 
-@dataclass(frozen=True)
-class Confirmer:
-    space: object
-    run: Callable[[Case], Outcome]
-    deadline: float  # past it, no more is tried than a confirmation needs
-
-    def causes(self, failure: Outcome) -> list[Fit]:
-        """Those that give this failure, and also what the subject gives on fresh data under the same windows."""
-        if failure.evidence is None:
-            return []
-        fresh = self._fresh(failure.case)
-        sources = [outcome for outcome in (failure, *fresh) if outcome.kind == "wrong" and outcome.evidence]
-        for source in sources[: 1 if time.monotonic() > self.deadline else _READINGS]:
-            assert source.evidence is not None
-            if fits := _upheld(Explainer(source.evidence).fits(), [failure, *fresh]):
-                return fits
-        return []
-
-    def dialects(self, failure: Outcome, others: Iterable[Outcome]) -> list[Fit]:
-        if failure.evidence is None:
-            return []
-        fits = _upheld(Explainer(failure.evidence).dialects(), self._fresh(failure.case))
-        witnesses = [other.evidence for other in others if other.evidence]
-        return [f for f in fits if all(Explainer(each, [f.explanation.cause]).dialects() for each in witnesses)]
-
-    def _fresh(self, case: Case) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        for variant in itertools.islice(self._variants(case), 1 if case.work > _LARGE else None):
-            if len(outcomes) >= 2 and time.monotonic() > self.deadline:
-                break
-            outcomes.append(self.run(variant))
-        return [outcome for outcome in outcomes if outcome.evidence]
-
-    def _variants(self, case: Case) -> Iterator[Case]:
-        """Data that is not finite could add a second fault, so it comes only to a case that has some."""
-        plan, rng = case.plan, np.random.default_rng(case.x.size)
-        patterns = [
-            pattern
-            for pattern in data.patterns_for(plan.kind, plan.element.is_float, finite=True)
-            if pattern not in ("huge", "tiny")
-        ]
-        for pattern in ["plain", *[case.pattern] * 2 * (case.pattern != "given"), *patterns]:
-            dy = None if case.dy is None else data.draw_dy(rng, plan)
-            yield replace(case, x=data.draw_x(rng, plan, pattern), dy=dy)
-
-
+@subnormals.kept()
 def explain_live(
     failure: Outcome, run: Callable[[Case], Outcome], witnesses: Sequence[Outcome], deadline: float
 ) -> Report:
@@ -75,26 +43,172 @@ def explain_live(
         witnesses: Other failures that are taken for the same fault. They decide between causes that fit equally.
         deadline: The `time.monotonic()` past which only the runs that a confirmation needs are made.
     """
-    assert failure.report is not None and failure.evidence is not None
-    confirmer = Confirmer(None, run, deadline)
-    fits = best_supported(confirmer.causes(failure), witnesses)
-    return explained(failure.report, failure.evidence, fits, confirmer.dialects(failure, witnesses) if fits else [])
+    report, evidence = failure.report, _evidence(failure)
+    assert report is not None and evidence is not None
+    if not evidence.failures:
+        return report
+    alone = _on_its_own(failure, run)
+    if alone is None:
+        return explained(report, evidence, [], [])
+    runs = [alone, *_fresh_runs(alone, run, deadline)]
+    others = [each for each in witnesses if each.case is not failure.case and _is_wrong(each)][:_WITNESSES]
+    explainers = [Explainer(each) for each in map(_evidence, runs) if each]
+
+    def is_upheld(fit: Fit) -> bool:
+        return all(explainer.upholds(fit) for explainer in explainers)
+
+    fits = _best_supported(_confirmed(runs, is_upheld, deadline), alone, is_upheld, others)
+    dialects = [*Explainer(evidence, accept=is_upheld).dialects()] if fits else []
+    for witness in (each.evidence for each in others if each.evidence):
+        dialects = [name for name in dialects if name in Explainer(witness, [f"dialect={name}"]).dialects()]
+    report = explained(report, evidence, fits, dialects)
+    return report if fits else replace(report, trace=measured(report.trace, alone.case, run, deadline))
 
 
+@subnormals.kept()
 def explains(failure: Outcome, causes: Iterable[str]) -> set[str]:
-    """Which of these causes give a failure, whatever its windows."""
+    """Which of these reported causes give a failure, whatever its windows. The subject is not run."""
     wanted = set(causes)
-    fits = Explainer(failure.evidence, wanted).fits() if failure.evidence and wanted else []
-    return wanted & {fit.explanation.cause for fit in fits}
+    own = {each.cause for each in failure.report.explanations} if failure.report is not None else set()
+    return wanted & (own | {fit.explanation.cause for fit in _fits(failure, wanted - own)})
 
 
-def best_supported(fits: list[Fit], others: Iterable[Outcome]) -> list[Fit]:
-    """Of causes that these windows cannot tell apart, those that give most of the other failures."""
-    witnesses = list(others) if len(fits) > 1 else []
+def _fits(failure: Outcome, only: set[str]) -> list[Fit]:
+    evidence = _evidence(failure)
+    return Explainer(evidence, only).fits() if evidence and evidence.failures and only else []
+
+
+def _evidence(outcome: Outcome) -> Evidence | None:
+    return outcome.evidence and replace(outcome.evidence, poison=getattr(outcome, "poison", None))
+
+
+def _is_wrong(outcome: Outcome) -> bool:
+    return bool(outcome.evidence and outcome.evidence.failures)
+
+
+def _on_its_own(failure: Outcome, run: Callable[[Case], Outcome]) -> Outcome | None:
+    """The failure without other calls, or None if it needs them; and under the poison that no pooling can give."""
+    case = failure.case
+    if case.earlier or case.interposed:
+        failure = run(replace(case, earlier=(), interposed=None))
+        if not _is_wrong(failure):
+            return None
+    if case.placement.poison != "finite":
+        again = run(replace(failure.case, placement=replace(case.placement, poison="finite")))
+        return again if _is_wrong(again) else failure
+    return failure
+
+
+def _fresh_runs(failure: Outcome, run: Callable[[Case], Outcome], deadline: float) -> Iterator[Outcome]:
+    needed = 1 if failure.case.work > _LARGE else 2
+    for number, variant in enumerate(_variants(failure)):
+        if number >= needed and (needed == 1 or time.monotonic() > deadline):
+            return
+        if (outcome := run(variant)).evidence:
+            yield outcome
+
+
+def _variants(failure: Outcome) -> Iterator[Case]:
+    """Data that is not finite could add a second fault, so it comes only to a case that has some."""
+    case, evidence = failure.case, _evidence(failure)
+    plan, rng = case.plan, np.random.default_rng(case.x.size)
+    poison = poison_value(evidence, "dx") if evidence and "dx" in evidence.failures else None
+    if poison is not None and np.isfinite(poison):  # only a gradient this large shows whether it is added to the poison
+        yield replace(case, dy=dtypes.convert(dtypes.numbers(data.draw_dy(rng, plan)) * (poison / 256), case.x.dtype))
+    usual = data.patterns_for(plan.kind, plan.element.is_float, finite=True)
+    own = [] if case.pattern == "given" else [case.pattern, case.pattern]
+    for pattern in ["plain", *own, *(each for each in usual if each not in ("huge", "tiny")), "plain", "plain"]:
+        yield replace(case, x=data.draw_x(rng, plan, pattern), dy=None if case.dy is None else data.draw_dy(rng, plan))
+
+
+def _confirmed(runs: list[Outcome], is_upheld: Callable[[Fit], bool], deadline: float) -> list[Fit]:
+    """A cause that gives a rule is preferred to one that only says what happened, wherever it is read off."""
+    vague: list[Fit] = []
+    for evidence in _readings(runs):
+        fits = Explainer(evidence, accept=is_upheld).fits()
+        if fits and not _is_vague(fits[0]):
+            return fits
+        vague = vague or fits
+        if time.monotonic() > deadline:
+            break
+    return vague
+
+
+def _is_vague(fit: Fit) -> bool:
+    return fit.hypothesis.changes[0].stage == Stage.LAST
+
+
+def _readings(runs: list[Outcome]) -> Iterator[Evidence]:
+    """The failure itself; then all runs as one batch, or else the fresh run that says most."""
+    wrong = [evidence for evidence in map(_evidence, runs) if evidence and evidence.failures]
+    yield wrong[0]
+    if len(wrong) > 1:
+        yield _stacked(runs) or max(wrong[1:], key=lambda evidence: evidence.amount)
+
+
+def _stacked(runs: list[Outcome]) -> Evidence | None:
+    """Only single samples are stacked, since a fault may depend on a sample's place in its batch."""
+    first, evidence = runs[0], runs[0].evidence
+    assert evidence is not None
+    if first.case.work > _STACKED_WORK or first.case.plan.leading[:1] != (1,) or "indices" in evidence.failures:
+        return None
+    names = [name for name in first.tensors if name != "indices"]
+    runs = [
+        each
+        for each in runs
+        if all(n in each.tensors and each.tensors[n].shape == first.tensors[n].shape for n in names)
+    ]
+    if not all(first.tensors[name].shape[:1] == (1,) for name in names):
+        return None
+    x = np.concatenate([each.case.x for each in runs])
+    dy = None if first.case.dy is None else np.concatenate([each.case.dy for each in runs if each.case.dy is not None])
+    tensors = {name: Source.of(np.concatenate([each.tensors[name].whole() for each in runs]), name) for name in names}
+    found = judged(Case(first.case.op, x, dy), Answer(tensors), evidence.judge.tolerance).evidence
+    return replace(found, poison=getattr(first, "poison", None)) if found and found.failures else None
+
+
+def _best_supported(
+    fits: list[Fit], failure: Outcome, is_upheld: Callable[[Fit], bool], witnesses: list[Outcome]
+) -> list[Fit]:
+    """Of the causes that these windows cannot tell apart, those that give most of the other failures."""
+    evidence = _evidence(failure)
+    if not (fits and witnesses and evidence):
+        return fits
     scores = [sum(bool(explains(other, [fit.explanation.cause])) for other in witnesses) for fit in fits]
+    if max(scores):
+        return [fit for fit, score in zip(fits, scores, strict=True) if score == max(scores)]
+    family = fits[0].hypothesis.family
+    if kin := [each for other in witnesses for each in _fits(other, set(family)) if each.hypothesis.family == family]:
+        return [_varying(fits[0], kin[0])] if family == ("scaled",) else fits
+    rivals = Explainer(_evidence(witnesses[0]) or evidence).fits()
+    families = {name for rival in rivals if not _is_vague(rival) for name in rival.hypothesis.family}
+    return (Explainer(evidence, families, is_upheld).fits() if families else []) or fits
+
+
+def _varying(fit: Fit, other: Fit) -> Fit:
+    summary = (
+        f"{fit.explanation.summary}, by a factor that changes with the window: another gives {other.explanation.cause}"
+    )
+    return replace(fit, explanation=Explanation("other-weights", summary, None))
+
+
+class Confirmer:
+    """The same steps one by one, for the campaign."""
+
+    def __init__(self, _: object, run: Callable[[Case], Outcome], deadline: float) -> None:
+        self._run, self._deadline = run, deadline
+
+    def causes(self, failure: Outcome) -> list[Fit]:
+        if not _is_wrong(failure):
+            return []
+        runs = [failure, *_fresh_runs(failure, self._run, self._deadline)]
+        explainers = [Explainer(each) for each in map(_evidence, runs) if each]
+        return _confirmed(runs, lambda fit: all(each.upholds(fit) for each in explainers), self._deadline)
+
+    def dialects(self, failure: Outcome, others: Sequence[Outcome]) -> list[str]:
+        return explain_live(failure, self._run, others, self._deadline).dialects
+
+
+def best_supported(fits: list[Fit], others: Sequence[Outcome]) -> list[Fit]:
+    scores = [sum(bool(explains(other, [fit.explanation.cause])) for other in others) for fit in fits]
     return [fit for fit, score in zip(fits, scores, strict=True) if score == max(scores)]
-
-
-def _upheld(fits: list[Fit], outcomes: list[Outcome]) -> list[Fit]:
-    explainers = [Explainer(outcome.evidence) for outcome in outcomes if outcome.evidence]
-    return [fit for fit in fits if all(explainer.upholds(fit) for explainer in explainers)]

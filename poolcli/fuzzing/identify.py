@@ -19,7 +19,7 @@ from poolcli.core.tasks import RESULTS
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.conditions import Request
 from poolcli.errors import PoolError
-from poolcli.explaining.theories import normal_form
+from poolcli.explaining.plans import normal_form
 from poolcli.fuzzing.probes import RARE_STYLES, probes
 from poolcli.generation.data import NOT_FINITE
 from poolcli.generation.space import CaseSpace

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from poolcli.casefiles.case import Case
 from poolcli.errors import PoolError
-from poolcli.explaining.causes.cause import Evidence
+from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.report import Report, spell_doubt
 from poolcli.explaining.verdict import examined
 from poolcli.judging.judge import Judge

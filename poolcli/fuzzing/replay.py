@@ -10,8 +10,7 @@ from poolcli.casefiles.fixtures import Fixture
 from poolcli.compute.engine import Job
 from poolcli.core import pieces
 from poolcli.errors import PoolError
-from poolcli.explaining.search import Explainer
-from poolcli.explaining.verdict import explained
+from poolcli.explaining.verdict import with_causes
 from poolcli.fuzzing.golden import Failure, Replayed
 from poolcli.fuzzing.outcome import MAX_TIMEOUTS, Outcome, judged
 from poolcli.judging.tolerance import Tolerance
@@ -71,8 +70,7 @@ class Replayer:
 def with_explanation(outcome: Outcome) -> Outcome:
     if outcome.kind != "wrong" or outcome.report is None or outcome.evidence is None or not outcome.evidence.failures:
         return outcome
-    explainer = Explainer(outcome.evidence)
-    return replace(outcome, report=explained(outcome.report, outcome.evidence, explainer.fits(), explainer.dialects()))
+    return replace(outcome, report=with_causes(outcome.report, outcome.evidence))
 
 
 def _without_failure(fixture: Fixture, outcome: Outcome) -> Replayed:

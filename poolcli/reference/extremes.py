@@ -20,8 +20,8 @@ class Extremes:
         self, plan: Plan, piece: Piece, x: Array, windows: Windows | None = None, overrides: Overrides = NO_OVERRIDES
     ) -> None:
         self.plan, self.piece, self.windows = plan, piece, windows or windows_of(plan, piece)
-        self._worst, self._overrides = _limit(plan, "inf"), overrides
-        self.cells = self.windows.gather(dtypes.numbers(x), self._worst)
+        self.worst, self._overrides = _limit(plan, "inf"), overrides
+        self.cells = self.windows.gather(dtypes.numbers(x), self.worst)
 
     @cached_property
     def begins_from_zero(self) -> Array:
@@ -53,15 +53,18 @@ class Extremes:
         hits: Array = (self.cells == self.y[:, None]) & self.windows.exists
         if self.plan.rules.nan_wins and np.isnan(self.y).any():
             hits |= _only(np.isnan(self.cells), "last")
-        return hits
+        return self._overrides.hits(self.windows, hits)
 
     def tap_indices(self) -> Array:
         """The index that each tap would have as the winner."""
-        plan, rule = self.plan, self.plan.rules.index
-        plane = np.array(self.piece.cells[0])[:, None, None, None]
-        channel = np.arange(plan.channels)
+        plane, rule = np.array(self.piece.cells[0])[:, None, None, None], self.plan.rules.index
         counted = {"window": "place_in_window", "column": "place_by_columns"}.get(rule, "place_in_plane")
         place = getattr(self.windows, counted)[:, :, None]
+        return np.broadcast_to(self.index_of(plane, np.arange(self.plan.channels), place), self.cells.shape)
+
+    def index_of(self, plane: Array, channel: Array, place: Array) -> Array:
+        """The index of a cell whose `place` is counted as the rule counts within a plane."""
+        plan, rule = self.plan, self.plan.rules.index
         plane_size = np.prod([axis.size for axis in plan.axes])
         if rule in ("tensor", "column"):
             place = (plane * plan.channels + channel) * plane_size + place
@@ -69,7 +72,7 @@ class Extremes:
             place = (plane % plan.planes_per_sample * plane_size + place) * plan.channels + channel
         elif rule == "stored":
             place = (plane * plane_size + place) * plan.channels + channel
-        return np.broadcast_to(place, self.cells.shape)
+        return place
 
     def winners(self, ties: str) -> Array:
         """One hit of each window that has any."""
@@ -80,8 +83,8 @@ class Extremes:
         return winners
 
     def indices(self) -> Array:
-        indices: Array = np.where(self.winners(self.plan.rules.ties), self.tap_indices(), -1).max(axis=1)
-        return indices
+        indices = np.where(self.winners(self.plan.rules.ties), self.tap_indices(), -1).max(axis=1)
+        return self._overrides.indices(self.windows, indices)
 
     def named_by(self, indices: Array) -> Array:
         """The tap that each index names, if it names one of its own window."""

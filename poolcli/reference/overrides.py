@@ -25,6 +25,8 @@ class Overrides:
     total: Override = _unchanged  # (plane, window, channel), for sums only
     divisor: Override = _unchanged  # (window, 1), for sums only
     y: Override = _unchanged  # (plane, window, channel), before any clamp
+    hits: Override = _unchanged  # (plane, tap, window, channel), the taps that may win, for extremes only
+    indices: Override = _unchanged  # (plane, window, channel), for extremes only
 
 
 NO_OVERRIDES = Overrides()

@@ -70,8 +70,7 @@ class Windows:
 
     def drop(self, tap: Sequence[int]) -> None:
         """Leaves out the tap with this number along each axis, padding included."""
-        places = (along.start + n * axis.dilation for along, axis, n in zip(self.axes, self._volume, tap, strict=True))
-        dropped = _combine(np.logical_and, [along.place == at for along, at in zip(self.axes, places, strict=True)])
+        dropped = self.place_in_kernel == np.ravel_multi_index(tap, [axis.kernel for axis in self._volume])
         self.exists = self.exists & ~dropped[:, :, None]
         self._cell = np.where(dropped, self.cell_count, self._cell)
 
@@ -101,6 +100,12 @@ class Windows:
     def place_in_window(self) -> Array:
         ranks = [np.indices(axis.place.shape)[0] for axis in self.axes]
         return _flat(ranks, [axis.kernel for axis in self._volume])
+
+    @cached_property
+    def place_in_kernel(self) -> Array:
+        """Unlike `place_in_window`, it counts the taps that lie in the padding."""
+        taps = [(each.place - each.start) // axis.dilation for each, axis in zip(self.axes, self._volume, strict=True)]
+        return _flat(taps, [axis.kernel for axis in self._volume])
 
     def gather(self, x: Array, spare: Any) -> Array:
         planes, channels = x.shape[0], x.shape[-1]

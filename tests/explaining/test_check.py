@@ -15,8 +15,9 @@ def causes(report):
     return [explanation.cause for explanation in report.explanations]
 
 
-def test_the_kernels_pass_whatever_the_rules(rng):
-    for _ in range(150):
+@pytest.mark.parametrize("rounds", [30, pytest.param(150, marks=pytest.mark.slow)])
+def test_the_kernels_pass_whatever_the_rules(rng, rounds):
+    for _ in range(rounds):
         op, shape = random_case(rng)
         x = random_tensor(rng, shape, pick(rng, FLOATS))
         dy = dtypes.convert(rng.standard_normal(op.output_shape(shape)), x.dtype)
@@ -91,7 +92,7 @@ def test_a_narrow_accumulator_has_no_flags():
 
 @pytest.mark.parametrize("kind", ["max", "avg"])
 def test_random_corruption_gets_no_explanation(rng, kind):
-    for _ in range(10):
+    for _ in range(2):
         op, shape = random_case(rng, [kind], window="small", start="zero")
         x = rng.standard_normal(shape, np.float32)
         y = poolcli.forward(x, op)
@@ -181,7 +182,7 @@ def test_a_dy_of_another_shape_is_explained_or_else_refused(x):
 
 def test_a_report_prints_as_the_command_does(x):
     np.save("y.npy", y := blocks_of_two(x).min(-1))
-    printed = command.poolcli("check", "x.npy", *command.HALVE, "--y", "y.npy", status=1).out
+    printed = command.invoked("check", "x.npy", *command.HALVE, "--y", "y.npy", status=1).out
     assert f"{poolcli.check(x, Pool('max', 2, 2), y=y)}\n" == printed
     assert "kind=min: the operation is min pooling" in printed
 

@@ -9,19 +9,34 @@ from poolcli.casefiles.fixtures import read_cases
 from tests.support.command import ROOT
 
 FAULTS = list(read_cases(ROOT / "tests/recorded/faults.jsonl"))
-# Where no cause fits: what the report must say.
+# Faults that were recorded without a cause, but have one.
+NAMED = {
+    "integer-result-turns-float": "dtype=float32",
+    "backward-uses-first-dilation-twice": "gradient-lost",
+    "partial-channel-block": "input-strides",
+    "one-winner-flag-per-cell": "gradient-route",
+    "adaptive-kernel-equals-stride": "other-windows",
+    "all-minus-inf-has-no-index": "no-winner",
+    "near-ties-take-gradient": "gradient-route",
+    "max-gradient-scaled-by-tie-share": "other-weights",
+}
+# What the report must say besides.
 POINTERS = {
     "gradient-summed-in-bfloat16": "PASS",  # it is what PyTorch's own arithmetic gives
-    "backward-uses-first-dilation-twice": "dx is 0 in 10 cells that won a window",
     "padding-on-channel-axis": "5 channels for 3, 3 columns for 4",
-    "partial-channel-block": "only in the last 8 channels (32 to 39)",
-    "one-winner-flag-per-cell": "gradient is lost or made up",
-    "adaptive-kernel-equals-stride": "5 rows for 4, 5 columns for 4",
+    "partial-channel-block": "offset -32, only in the last 8 channels (32 to 39)",
     "garbage-in-last-cells": "occur nowhere in the input",
     "channels-padded-to-tile": "right but padded",
-    "all-minus-inf-has-no-index": "get the index -1",
-    "near-ties-take-gradient": "cells that won no window",
-    "max-gradient-scaled-by-tie-share": "a share among ties",
+    "all-minus-inf-has-no-index": "gets the index -1",
+    "near-ties-take-gradient": "cells that lost their window, by up to 0.0099",
+    "mean-of-two-runs": "occur nowhere in the input",
+    "batch-size-is-stale": "3 samples for 4",
+    "result-never-copied-back": "occur nowhere in the input",
+    "last-window-is-short": "the last window of each row covers columns 6..7, not 6..8",
+    "row-stride-is-height": "rows of x are read 6 apart, not 8 (6 is the height)",
+    "indices-use-padded-width": "6 apart, not 5 (6 is the padded width)",
+    "storage-offset-ignored": "offset -48 (48 is one sample of x)",
+    "sample-stride-rounded-up": "32 is 27 rounded up to a multiple of 32",
 }
 
 
@@ -45,9 +60,6 @@ def test_a_reported_fault(case):
     assert checked(case, case.fields)
     report = checked(case, case.fields["wrong"])
     causes = [explanation.cause for explanation in report.explanations]
-    if case.id == "integer-result-turns-float":
-        assert causes == ["dtype=float32"]
-    elif case.fields["cause"]:
-        assert causes[:1] == [case.fields["cause"]], str(report)
-    else:
-        assert (causes, POINTERS[case.id] in str(report)) == ([], True), str(report)
+    cause = case.fields["cause"] or NAMED.get(case.id)
+    assert [each.startswith(cause or "?") for each in causes] == ([True] if cause else []), str(report)
+    assert POINTERS.get(case.id, "FAIL") in str(report)

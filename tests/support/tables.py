@@ -39,7 +39,7 @@ def causes(_):
     def spelled(names):
         return ", ".join(f"`{name}`" for name in names)
 
-    return table(["cause", "the program..."], [[spelled(cause.names), f"{cause.meaning}."] for cause in CAUSES])
+    return table(["cause", "the program..."], {(spelled(each.names), f"{each.meaning}."): None for each in CAUSES})
 
 
 def examples(present):

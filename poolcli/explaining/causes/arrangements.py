@@ -10,7 +10,8 @@ import numpy as np
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
-from poolcli.explaining.causes.cause import Change, Evidence, cause
+from poolcli.explaining.causes.cause import Change, cause
+from poolcli.explaining.evidence import Evidence
 from poolcli.judging.judge import Judge
 from poolcli.tensors.blocks import Source
 
@@ -86,32 +87,13 @@ def _reshaped(source: Source, shape: Shape) -> Source:
     return replace(source, array=source.array.reshape(shape))
 
 
-@cause("ignored-dy", "transposed-dy", meaning="sends back ones instead of `dy`, or reads `dy` with two axes swapped")
-def misread_dy(evidence: Evidence) -> Iterator[Change]:
-    dy, plan = evidence.judge.gradient.dy, evidence.plan
-    if "dx" not in evidence.failures or dy is None or dy.shape != plan.output_shape:
-        return
-    yield Change("ignored-dy", "the gradient is that of a dy of ones", reread=partial(_with_dy, np.ones_like))
-    last, natural = len(dy.shape) - 1 - len(plan.trailing), range(len(dy.shape))
-    swapped = [last - 1 if axis == last else last if axis == last - 1 else axis for axis in natural]
-    moved = list(natural)
-    if len(moved) > len(plan.axes):
-        channel = moved.pop(-1 if plan.trailing else last - len(plan.axes))
-        moved.insert(last + 1 - len(plan.axes) if plan.trailing else len(moved), channel)
-    for order in {tuple(order) for order in (swapped, moved, natural[::-1]) if sorted(order) == list(natural)}:
-        for misread in (partial(_stored_as, order), partial(_indexed_as, order)):
-            summary = "dy is read with its axes in another order"
-            yield Change("transposed-dy", summary, reread=partial(_with_dy, misread))
+@cause("one-based-indices", meaning="counts its indices from 1")
+def one_based(evidence: Evidence) -> Iterator[Change]:
+    if "indices" in evidence.judge.results:
+        yield Change("one-based-indices", "the indices count from 1", reread=_counted_from_zero)
 
 
-def _stored_as(order: tuple[int, ...], dy: Array) -> Array:
-    return dy.transpose(order).reshape(dy.shape)
-
-
-def _indexed_as(order: tuple[int, ...], dy: Array) -> Array:
-    return dy.reshape([dy.shape[axis] for axis in order]).transpose(np.argsort(order))
-
-
-def _with_dy(misread: Callable[[Array], Array], judge: Judge, _: Plan) -> Judge:
-    dy = judge.gradient.dy
-    return replace(judge, gradient=replace(judge.gradient, dy=dy and replace(dy, array=misread(dy.array))))
+def _counted_from_zero(judge: Judge, _: Plan) -> Judge:
+    indices = judge.results["indices"]
+    lowered = np.maximum(indices.array.astype(np.int64) - 1, -1)
+    return replace(judge, results={**judge.results, "indices": replace(indices, array=lowered)})

@@ -6,21 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array
 from poolcli.core.notation import NAMED_PADDINGS
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Axis, Plan
-from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Evidence, Stage, cause
+from poolcli.core.window_counts import same_axis
+from poolcli.explaining.causes.cause import ALL_RESULTS, Change, Priority, cause
+from poolcli.explaining.evidence import Evidence
 from poolcli.judging.blocks import FaultModel, Pooled
-from poolcli.judging.tolerance import finite
-from poolcli.reference.backend import by_window, pooling
-from poolcli.reference.overrides import Overrides
-from poolcli.reference.sums import Sums
+from poolcli.reference.backend import pooling
 from poolcli.reference.windows import AxisWindows, Windows
 
 _MAX_KERNEL = 2**10  # whose padded taps are laid out
-_SOLVED_TAPS = 2**22  # that border divisors are read off
 
 
 @cause(
@@ -58,22 +55,26 @@ def named_padding(evidence: Evidence) -> Iterator[Change]:
         yield Change("ceil-under-named-padding", summary, {"padding": tuple((a.lo, a.hi) for a in axes)})
     if op.padding == "valid":
         return
-    odd_first = op.padding == "same-lower"
-    totals = [max((a.out - 1) * a.stride + a.kernel - a.size, 0) for a in axes]
-    for wholes in (totals, [a.lo + a.hi for a in axes]):  # the output's size follows the padding, or is kept
-        starts = [(total + odd_first) // 2 for total in totals]
-        sides = tuple((start, whole - start) for start, whole in zip(starts, wholes, strict=True))
-        options = {"padding": sides} | ({"ceil_mode": False} if op.ceil_mode else {})
-        if any(axis.dilation > 1 for axis in axes):
+    named = str(op.padding)
+    undilated = [same_axis(axis, named, dilated=False) for axis in axes]
+    kept = tuple((new.lo, old.lo + old.hi - new.lo) for new, old in zip(undilated, axes, strict=True))
+    if any(axis.dilation > 1 for axis in axes):
+        for sides in (tuple((axis.lo, axis.hi) for axis in undilated), kept):  # the output's size follows, or is kept
+            options = {"padding": sides} | ({"ceil_mode": False} if op.ceil_mode else {})
             yield Change("undilated-padding", "same padding is worked out without the dilation", options)
-    for halve in (lambda total: int((total + odd_first) / 2), lambda total: (total + odd_first) // 2):
+    for rounds_down in (False, True):
         summary = "same padding goes below 0, so the first cells are skipped"
-        yield Change("negative-padding", summary, edit_plan=partial(_unclipped, halve))
+        yield Change("negative-padding", summary, edit_plan=partial(_unclipped, named, rounds_down))
 
 
-def _unclipped(halve: Callable[[int], int], plan: Plan) -> Plan:
-    totals = [(axis.out - 1) * axis.stride + axis.span - axis.size for axis in plan.axes]
-    axes = (replace(a, lo=halve(total)) if total < 0 else a for a, total in zip(plan.axes, totals, strict=True))
+def _unclipped(named: str, rounds_down: bool, plan: Plan) -> Plan:
+    """A negative total is halved toward zero, as C divides, or else down."""
+    axes = []
+    for axis in plan.axes:
+        same = same_axis(axis, named, negative=True)
+        total = same.lo + same.hi
+        lo = (total + 1 if named == "same-lower" else total) // 2 if rounds_down else same.lo
+        axes.append(replace(axis, lo=lo) if total < 0 else axis)
     return replace(plan, axes=tuple(axes))
 
 
@@ -92,7 +93,8 @@ def filled_padding(evidence: Evidence) -> Iterator[Change]:
     if _has_border(evidence.plan):
         for name, summary, fill in fills:
             for fills_overhang in {False, any(axis.overhangs for axis in axes)}:
-                yield Change(name, f"the padding {summary}", model=_laid(partial(_filled, fill, fills_overhang)))
+                model = _laid(partial(_filled, fill, fills_overhang))
+                yield Change(name, f"the padding {summary}", model=model, priority=Priority.FALLBACK)
 
 
 @cause("clamped-start", meaning="moves a window that starts in the padding to the first cell")
@@ -132,38 +134,3 @@ def _clamped(end_moves: bool, axis: Axis, part: range) -> AxisWindows:
     start = np.maximum(windows.start, 0)
     place = start + np.arange(axis.kernel)[:, None] * axis.dilation
     return windows.move(place, place < np.minimum((start if end_moves else windows.start) + axis.span, axis.size))
-
-
-@cause("border-divisor", meaning="has the right sums, and whole divisors that no rule gives; they are printed")
-def border_divisor(evidence: Evidence) -> Iterator[Change]:
-    plan, judge, samples = evidence.plan, evidence.judge, evidence.samples("y")
-    per_plane = int(np.prod(plan.output_shape)) // plan.planes * plan.taps
-    if plan.kind != "avg" or plan.requantises or samples is None or per_plane > _SOLVED_TAPS:
-        return
-    piece = pieces.forward_piece(
-        plan, (range(min(plan.planes, 8, _SOLVED_TAPS // per_plane)), *pieces.all_windows(plan)[1:])
-    )
-    sums = Sums(plan, piece, judge.x.block(plan, piece.cells))
-    theirs = by_window(dtypes.numbers(judge.results["y"].block(plan, piece.windows))).astype(np.float64)
-    with np.errstate(all="ignore"):
-        fitted = finite(sums.total**2).sum(axis=(0, 2)) / finite(sums.total * theirs).sum(axis=(0, 2))
-    divisors = np.where(np.isfinite(fitted), np.round(fitted), sums.divisor[:, 0])
-    changed = divisors != sums.divisor[:, 0]
-    pairs = sorted(set(zip(sums.divisor[changed, 0].tolist(), divisors[changed].tolist(), strict=True)))
-    # Each divisor is read off one output. Its neighbours must lie well outside the tolerance, unless more confirm it.
-    spacing = (samples.bound / np.maximum(np.abs(samples.expected), 1e-300)).min() * divisors.max()
-    is_telling = spacing < (0.25 if evidence.wrong("y") > len(pairs) else 0.002)
-    if pairs and is_telling and 1 <= divisors.min() <= divisors.max() <= 4 * np.prod([a.span for a in plan.axes]):
-        listed = ", ".join(f"{found:g} for {right:g}" for right, found in pairs[:8])
-        if len(pairs) > 8:
-            listed += ", ..."
-        model = FaultModel(("y", "dx"), partial(_divided_by, divisors.reshape([axis.out for axis in plan.volume])))
-        summary = f"the sums are right, but some windows divide by {listed}"
-        yield Change(
-            "border-divisor", summary, model=model, evidence_needed=FOR_A_GUESS, stage=Stage.FITTED, is_fallback=True
-        )
-
-
-def _divided_by(divisors: Array, plan: Plan, piece: Piece, x: Array) -> Pooled:
-    of_piece = divisors[np.ix_(*piece.windows[1:])].reshape(-1, 1)
-    return pooling(plan, piece, x, overrides=Overrides(divisor=lambda *_: of_piece))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,37 +13,85 @@ from poolcli.core.options import rounds_up
 from poolcli.core.pieces import Piece, forward_piece
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.spelling import spell
-from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Evidence, Stage, cause
+from poolcli.core.window_counts import window_count
+from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Stage, cause
+from poolcli.explaining.causes.windows import with_window_counts
+from poolcli.explaining.evidence import Evidence
 from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.reference.backend import pooling
 from poolcli.reference.windows import Windows
-from poolcli.request.resolve import window_count
 
 _NEARBY = 8  # how far a number is looked for where the output's size says nothing
 _MOST_TRIED = 150  # settings of each parameter
 _FEW_TAPS = 27
 
 
-@cause(
-    "kernel=",
-    "stride=",
-    "padding=",
-    "dilation=",
-    meaning="uses other numbers, on any one axis or side too, or a named padding",
-)
-def other_numbers(evidence: Evidence) -> Iterator[Change]:
-    if evidence.op.kernel is None:
-        return
-    for name, asked in evidence.plan.window_numbers().items():
+_NAMES = ("kernel=", "stride=", "padding=", "dilation=")
+_MEANING = "uses other numbers, on any one axis or side too, or a named padding"
+
+
+@cause(*_NAMES, meaning=_MEANING)
+def off_by_one(evidence: Evidence) -> Iterator[Change]:
+    for name, asked in evidence.plan.window_numbers().items() if evidence.op.kernel else ():
         for step in (1, -1):
-            yield _setting(name, [np.add(value, step).tolist() for value in asked], Stage.LISTED)
+            values = [np.add(value, step).tolist() for value in asked]
+            if not _is_a_route(evidence, name, values):
+                yield _setting(name, values, Stage.LISTED)
+
+
+def _is_a_route(evidence: Evidence, name: str, values: Sequence[Any]) -> bool:
+    """A kernel of 1 in backward alone is better told as a gradient that goes to each window's first cell."""
+    return evidence.plan.selects and evidence.first_failing != "y" and name == "kernel" and set(values) == {1}
+
+
+@cause(*_NAMES, meaning=_MEANING, first=Stage.FITTED)
+def other_numbers(evidence: Evidence) -> Iterator[Change]:
+    counts = evidence.window_counts
+    if evidence.op.kernel is None or not evidence.may_be_other_windows:
+        return
     for named in ("same", "same-lower"):
+        summary = f"the padding is {named}"
+        yield Change(f"padding={named}", summary, {"padding": named}, evidence_needed=1, stage=Stage.FITTED)
+    for name, asked in evidence.plan.window_numbers().items() if counts else ():
+        for values in (*_settings(evidence, name, asked, counts or ()), *_traced_settings(evidence, name)):
+            if not _is_a_route(evidence, name, values):
+                yield _setting(name, values, Stage.FITTED)
+
+
+def _traced_settings(evidence: Evidence, name: str) -> Iterator[list[Any]]:
+    """A program that is handed the output's size keeps it, so only the trace tells its numbers."""
+    asked = evidence.plan.window_numbers()
+    for fit in evidence.window_fits[:1] if evidence.first_failing != "dx" else ():
+        axes = [each.formula or axis for each, axis in zip(fit.axes, evidence.plan.volume, strict=True)]
+        sliding = tuple(axis for axis in axes[3 - len(evidence.plan.axes) :] if isinstance(axis, Axis))
+        found = replace(evidence.plan, axes=sliding).window_numbers()
+        if [each for each in asked if found[each] != asked[each]] == [name]:
+            yield list(found[name])
+
+
+@cause("output-size=", meaning="has the right windows, but more or fewer of them", first=Stage.FITTED)
+def output_size(evidence: Evidence) -> Iterator[Change]:
+    counts = evidence.window_counts
+    if counts is None or evidence.output_shape == evidence.plan.output_shape:
+        return
+    spelled = ",".join(map(str, counts))
+    if evidence.op.output_size:
         yield Change(
-            f"padding={named}", f"the padding is {named}", {"padding": named}, evidence_needed=1, stage=Stage.FITTED
+            f"output-size={spelled}", f"the output size is {spelled}", {"output_size": counts}, stage=Stage.FITTED
         )
-    if counts := evidence.window_counts:
-        for name, asked in evidence.plan.window_numbers().items():
-            yield from (_setting(name, values, Stage.FITTED) for values in _settings(evidence, name, asked, counts))
+    elif evidence.op.kernel:
+        summary, resize = (
+            f"the windows are right, but the output size is {spelled}",
+            partial(with_window_counts, counts),
+        )
+        yield Change(
+            f"output-size={spelled}",
+            summary,
+            edit_plan=resize,
+            evidence_needed=3,
+            stage=Stage.FITTED,
+            family="output-size",
+        )
 
 
 def _setting(name: str, values: Sequence[Any], stage: Stage) -> Change:
@@ -59,7 +108,7 @@ def _setting(name: str, values: Sequence[Any], stage: Stage) -> Change:
 
 
 def _settings(evidence: Evidence, name: str, asked: tuple[Any, ...], counts: Sequence[int]) -> list[tuple[Any, ...]]:
-    """The nearest first: those that give these window counts, then those that need them handed in."""
+    """Those that give these window counts, the nearest first."""
     plan, ceil_mode = evidence.plan, rounds_up(evidence.op)
 
     def giving(axis: Axis, count: int) -> list[Any]:
@@ -72,13 +121,8 @@ def _settings(evidence: Evidence, name: str, asked: tuple[Any, ...], counts: Seq
 
     per_axis = [giving(axis, count)[: 2 * _NEARBY] for axis, count in zip(plan.axes, counts, strict=True)]
     found = sorted(itertools.product(*per_axis), key=distance)[:_MOST_TRIED]
-    if evidence.output_shape == plan.output_shape:
-        handed = set()
-        for number, axis in enumerate(plan.axes):
-            for value in _values(axis, name, far=False):
-                if name != "padding" or (value[0] != axis.lo and value[1] in (axis.hi, value[0])):
-                    handed |= {(*asked[:number], value, *asked[number + 1 :]), (value,) * len(asked)}
-        found += sorted(handed - set(found), key=lambda values: (distance(values), values))[:_MOST_TRIED]
+    if name == "padding" and evidence.output_shape == plan.output_shape:  # the trailing side alone moves no window
+        found = [values for values in found if [lo for lo, _ in values] != [lo for lo, _ in asked]]
     return [values for values in found if values != asked]
 
 
@@ -95,11 +139,13 @@ def _with(axis: Axis, name: str, value: Any) -> Axis:
     return replace(axis, lo=value[0], hi=value[1]) if name == "padding" else replace(axis, **{name: value})
 
 
-@cause("dropped-tap=ROW,COLUMN", meaning="skips the same tap in every window")
+@cause("dropped-tap=ROW,COLUMN", meaning="skips the same tap in every window", first=Stage.FITTED)
 def dropped_tap(evidence: Evidence) -> Iterator[Change]:
     plan = evidence.plan
     sizes = [axis.kernel for axis in plan.volume]
     if plan.taps < 2 or evidence.output_shape != plan.output_shape or any(axis.adaptive for axis in plan.axes):
+        return
+    if not evidence.may_be_other_windows:
         return
     for tap in np.ndindex(*sizes) if np.prod(sizes) <= _FEW_TAPS else _suspects(evidence):
         spelled = ",".join(map(str, tap[3 - len(plan.axes) :]))
@@ -126,8 +172,7 @@ def _suspects(evidence: Evidence) -> list[tuple[int, ...]]:
     pooled = pooling(plan, piece, evidence.judge.x.block(plan, piece.cells)[..., channel, None])
     divisor = worst.window.divisor if worst.window and worst.window.divisor else 1
     lost = worst.expected if plan.selects else (worst.expected - worst.actual) * divisor
-    with np.errstate(all="ignore"):
-        nearest = np.argsort(np.abs(pooled.cells.reshape(-1).astype(np.float64) - lost))[:_NEARBY]
+    nearest = np.argsort(np.abs(pooled.cells.reshape(-1).astype(np.float64) - lost))[:_NEARBY]
     axes = pooled.windows.axes
     for ranks in zip(*np.unravel_index(nearest, [len(along.place) for along in axes]), strict=True):
         steps = zip(axes, ranks, plan.volume, strict=True)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 
 from poolcli.core.rules import CHOICES, KINDS, RULES
-from poolcli.explaining.causes.cause import FOR_A_GUESS, Change, Evidence, Stage, cause
+from poolcli.explaining.causes.cause import FOR_A_GUESS, Change, Priority, cause
+from poolcli.explaining.evidence import Evidence
 
 
 @cause("RULE=VALUE", meaning="follows another [rule](dialects.md#the-rules-by-example), as in `divisor=real`")
@@ -16,7 +17,8 @@ def other_rule(evidence: Evidence) -> Iterator[Change]:
                 if choice not in (plan.rules.choice(rule.name), "open"):
                     # A float scaling that falls on the right side of a few ties is no finding.
                     changed = {"rules": {rule.name: choice}}
-                    yield Change(f"{rule.name}={choice}", meaning, changed, is_fallback=rule.name == "scaling")
+                    priority = Priority.FALLBACK if rule.name == "scaling" else Priority.NORMAL
+                    yield Change(f"{rule.name}={choice}", meaning, changed, priority=priority)
 
 
 @cause("ceil-mode", "no-ceil-mode", meaning="rounds the output size the other way")
@@ -56,7 +58,7 @@ def swapped_axes(evidence: Evidence) -> Iterator[Change]:
         yield Change("swapped-axes", f"the {name.replace('_', ' ')}'s axes are reversed", {name: values})
 
 
-@cause("kind=...", "power=...", "divisor=N", "dims=...", "output-size=...", meaning="computes another operation")
+@cause("kind=...", "power=...", "divisor=N", "dims=...", meaning="computes another operation")
 def other_operation(evidence: Evidence) -> Iterator[Change]:
     op, plan = evidence.op, evidence.plan
     unset = {name: None for name in ("divisor", "power") if getattr(op, name) is not None}
@@ -77,9 +79,6 @@ def other_operation(evidence: Evidence) -> Iterator[Change]:
         yield Change(
             f"dims={dims}", f"{dims} axes are pooled", {"dims": dims}, evidence_needed=FOR_A_GUESS, family="dims"
         )
-    if op.output_size and (counts := evidence.window_counts) and evidence.output_shape != plan.output_shape:
-        spelled, options = ",".join(map(str, counts)), {"output_size": counts}
-        yield Change(f"output-size={spelled}", f"the output size is {spelled}", options, stage=Stage.FITTED)
 
 
 def _divisor(evidence: Evidence) -> int | None:

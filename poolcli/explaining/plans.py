@@ -1,6 +1,7 @@
 """The plan that a result is judged by, and what of a plan matters to one tensor."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
@@ -14,6 +15,7 @@ def plan_for(judge: Judge, op: Pool) -> Plan:
     return [resolve(op, judge.x.shape, judge.x.dtype, RESULTS[name].task) for name in judge.results][-1]
 
 
+@lru_cache(maxsize=256)
 def normal_form(plan: Plan, name: str, is_finite: bool) -> Plan:
     """The plan without the rules that cannot matter to this tensor, so that equal hypotheses are tried once."""
     rules = plan.rules.affecting(plan.kind, name, plan.element.is_float)

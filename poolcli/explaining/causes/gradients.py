@@ -1,0 +1,260 @@
+"""Causes in where the gradient goes."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from poolcli.core import dtypes
+from poolcli.core.dtypes import Array, Shape
+from poolcli.core.plan import Plan
+from poolcli.explaining.causes.cause import Change, Check, Priority, Stage, cause
+from poolcli.explaining.causes.strides import spell_strides
+from poolcli.explaining.evidence import Evidence
+from poolcli.explaining.tracing import addresses, sampling, sources
+from poolcli.explaining.tracing.excerpt import Excerpt
+from poolcli.explaining.tracing.sources import Place
+from poolcli.explaining.tracing.windows import places_of
+from poolcli.explaining.wording import axis_nouns, own_number
+from poolcli.judging import location
+from poolcli.judging.blocks import FaultModel, GradientBlock
+from poolcli.judging.judge import Judge
+from poolcli.judging.tolerance import Comparison, finite
+from poolcli.reference.extremes import Extremes
+
+_MAX_ROUTED = 2**25  # elements of a dx that is worked out whole
+_TRACED_CELLS = 96
+
+
+@cause("ignored-dy", meaning="sends back ones instead of `dy`")
+def ignored_dy(evidence: Evidence) -> Iterator[Change]:
+    if "dx" in evidence.failures and evidence.judge.gradient.dy:
+        yield Change("ignored-dy", "the gradient is that of a dy of ones", reread=_with_ones)
+
+
+def _with_ones(judge: Judge, _: Plan) -> Judge:
+    dy = judge.gradient.dy
+    return replace(judge, gradient=replace(judge.gradient, dy=dy and replace(dy, array=np.ones_like(dy.array))))
+
+
+@cause(
+    "overwritten-gradient", meaning="stores a window's gradient where it should add it, in its losing cells too or not"
+)
+def overwritten_gradient(evidence: Evidence) -> Iterator[Change]:
+    if "dx" not in evidence.judge.results:
+        return
+    name, summary = "overwritten-gradient", "overlapping windows overwrite a cell's gradient instead of adding to it"
+    yield Change(name, summary, model=FaultModel(("dx",), gradient=_one_share))
+    for order in (1, -1) if evidence.plan.selects else ():
+        zeroing = "each window stores its gradient in its winner and zeros in its other cells, over its neighbours'"
+        yield Change(name, zeroing, model=FaultModel(("dx",), gradient=partial(_last_window, order)))
+
+
+def _one_share(block: GradientBlock) -> Array:
+    """Which window's share stays depends on loop order, or on a race, so it is the one nearest to theirs."""
+    pooled, windows, gradients, theirs = block.pooled, block.pooled.windows, block.gradients, block.actual
+    takes = np.broadcast_to(pooled.takers() if isinstance(pooled, Extremes) else windows.exists, gradients.shape)
+    distance = np.nan_to_num(np.abs(gradients - windows.gather(theirs, 0.0)), nan=np.finfo(np.float64).max)
+    distance = np.where(takes, distance, np.inf)
+    nearest = takes & (distance == windows.gather(windows.scatter(distance, np.minimum, np.inf), -1.0))
+    kept = windows.scatter(np.where(nearest, gradients, -np.inf), np.maximum, -np.inf)
+    return np.where(windows.scatter(nearest) > 0, kept, 0.0)
+
+
+def _last_window(order: int, block: GradientBlock) -> Array:
+    windows, gradients = block.pooled.windows, block.gradients
+    turn = np.broadcast_to(order * np.arange(gradients.shape[2])[:, None], gradients.shape)
+    is_last = turn == windows.gather(windows.scatter(turn, np.maximum, -np.inf), np.inf)
+    return windows.scatter(np.where(is_last, gradients, 0.0))
+
+
+@cause("gradient-lost", meaning="drops some or all of the gradient")
+def gradient_lost(evidence: Evidence) -> Iterator[Change]:
+    if evidence.first_failing != "dx" or evidence.judge.gradient.accumulate or not evidence.samples("dx"):
+        return
+    if _is_all_zeros(evidence):
+        check = Check.that("dx", _is_all_zeros)
+        yield Change("gradient-lost", "no gradient arrives: dx is all 0", check=check, priority=Priority.DECISIVE)
+    summary = "some windows' gradient never arrives, and the rest is right"
+    yield Change("gradient-lost", summary, check=Check.that("dx", _has_only_losses), stage=Stage.LAST)
+
+
+def _is_all_zeros(evidence: Evidence) -> bool:
+    return evidence.constant("dx") == 0 and not dtypes.numbers(evidence.judge.results["dx"].array).any()
+
+
+def _has_only_losses(evidence: Evidence) -> bool:
+    excerpt = evidence.excerpt("dx")
+    if excerpt is None:
+        return False
+    for cell in excerpt.some_wrong(_TRACED_CELLS):
+        found = sources.gradient_sources(excerpt, *cell)
+        if found is None or not set(found) <= set(sources.sending_windows(excerpt, *cell)):
+            return False
+    return True
+
+
+@cause(
+    "gradient-route", meaning="sends each window's gradient to other cells; the pattern is printed", first=Stage.TRACED
+)
+def gradient_route(evidence: Evidence) -> Iterator[Change]:
+    excerpt = evidence.excerpt("dx")
+    if excerpt is None or evidence.first_failing != "dx" or evidence.judge.gradient.accumulate:
+        return
+    if evidence.plan.selects and math.prod(evidence.plan.input_shape) <= _MAX_ROUTED:
+        for terms, coefficients, summary in _address_formulas(excerpt):
+            check = Check(("dx",), partial(_misrouted, terms, coefficients, evidence.plan.input_shape))
+            yield Change("gradient-route", summary, check=check, stage=Stage.TRACED, priority=Priority.DECISIVE)
+    if pattern := _pattern(evidence):
+        check = Check.that("dx", lambda other: _pattern(other) or _has_only_losses(other))
+        yield Change("gradient-route", pattern, check=check, stage=Stage.LAST, priority=Priority.FALLBACK)
+
+
+def _winner_terms(excerpt: Excerpt) -> Array:
+    return sampling.with_ones(excerpt.winner_positions)
+
+
+def _tap_terms(excerpt: Excerpt) -> Array:
+    """For each window: 1, its coordinates, and its winner's tap on each pooled axis."""
+    taps = excerpt.winner_taps[..., sampling.pooled_axes(excerpt.plan)]
+    return sampling.with_ones(np.concatenate([excerpt.window_positions, taps], axis=-1))
+
+
+def _address_formulas(excerpt: Excerpt) -> Iterator[tuple[Callable[[Excerpt], Array], Array, str]]:
+    """Where a window's dy is found whole in dx, the cell's address is solved for as a sum of coordinates."""
+    plan, dense, pooled = (
+        excerpt.plan,
+        np.array(addresses.dense_strides(excerpt.plan.input_shape)),
+        sampling.pooled_axes(excerpt.plan),
+    )
+    dy = excerpt.dy.reshape(1, -1)
+    found = places_of(dy, excerpt.actual.reshape(1, -1).astype(np.float64)).reshape(excerpt.dy.shape)
+    traced = (found >= 0) & (places_of(dy, dy) >= 0).reshape(found.shape) & (excerpt.winners >= 0)
+    plane, *place = np.unravel_index(found[traced], excerpt.actual.shape)
+    targets = excerpt.positions(plane, place) @ dense
+    by_winner = addresses.solved_coefficients(_winner_terms(excerpt)[traced], targets, np.array([0, *dense]))
+    if by_winner is not None:
+        addressing = addresses.Addressing(plan.input_shape, tuple(by_winner[1:].tolist()), int(by_winner[0]))
+        summary = f"each gradient goes {_spell_shift(plan, addressing.offset)} from its winner"
+        if addressing.changed_axes:
+            summary = f"each winner's address is wrong: {spell_strides(plan, addressing, 'dx', 'addressed')}"
+        yield _winner_terms, by_winner, summary
+    if any(axis.adaptive for axis in plan.axes):
+        return
+    strides, dilations, before = np.array([(axis.stride, axis.dilation, axis.lo) for axis in plan.axes]).T
+    steps = dense.copy()
+    steps[pooled] *= strides
+    usual = np.array([-before @ dense[pooled], *steps, *(dilations * dense[pooled])])
+    by_tap = addresses.solved_coefficients(_tap_terms(excerpt)[traced], targets, usual)
+    if by_tap is not None:
+        yield _tap_terms, by_tap, _spell_formula(plan, by_tap, usual)
+    # These gradients meet in so few cells that none is found whole.
+    steps[pooled] = 0
+    in_window = np.array(addresses.dense_strides([axis.kernel for axis in plan.axes])) * plan.channels
+    summary = "the winner's number within its window is taken as a place in the plane"
+    if np.count_nonzero(excerpt.wrong) >= 4:
+        yield _tap_terms, np.array([0, *steps, *in_window]), summary
+
+
+def _spell_shift(plan: Plan, offset: int) -> str:
+    """An offset in dx as the nearest move along its axes, as in "+1 row and -2 columns"."""
+    moves = []
+    for noun, size, stride in zip(
+        axis_nouns(plan), plan.input_shape, addresses.dense_strides(plan.input_shape), strict=True
+    ):
+        if size > 1 and (count := round(offset / stride)):
+            moves.append(_spell_move(count, noun))
+            offset -= count * stride
+    return " and ".join(moves) or "nowhere"
+
+
+def _spell_move(count: int, noun: str) -> str:
+    return f"{count:+d} {noun}" if abs(count) == 1 else f"{count:+d} {noun}s"
+
+
+def _spell_formula(plan: Plan, found: Array, usual: Array) -> str:
+    nouns, shift = axis_nouns(plan), int(found[0] - usual[0])
+    taps = slice(1 + len(nouns), None)
+    if not found[taps].any() and np.array_equal(found[1 : taps.start], usual[1 : taps.start]):
+        where = f"the cell {_spell_shift(plan, shift)} from its first tap" if shift else "its first tap"
+        return f"each window's gradient goes to {where}, whichever cell won"
+    steps = [
+        f"each {noun} of windows" if axis in sampling.pooled_axes(plan) else f"each {noun}"
+        for axis, noun in enumerate(nouns)
+    ]
+    steps += [f"each {nouns[axis]} within a window" for axis in sampling.pooled_axes(plan)]
+    changes = zip(steps, found[1:].tolist(), usual[1:].tolist(), strict=True)
+    clauses = [f"{step} adds {n}, not {right}{own_number(plan, n)}" for step, n, right in changes if n != right]
+    if shift:
+        clauses.append(f"it is off by {shift}")
+    return f"in a winner's address, {'; '.join(clauses)}"
+
+
+def _misrouted(
+    terms: Callable[[Excerpt], Array], coefficients: Array, shape: Shape, evidence: Evidence, plan: Plan, name: str
+) -> Iterator[Array]:
+    """A gradient that is sent outside dx is dropped."""
+    theirs = dtypes.numbers(evidence.judge.results[name].whole()).reshape(-1)
+    if plan.input_shape != shape:
+        yield np.ones(theirs.size, bool)
+        return
+    dx, magnitude, count = np.zeros((3, theirs.size))
+    for excerpt in Excerpt.all(evidence.judge, plan, name):
+        targets = terms(excerpt) @ coefficients
+        sent = (excerpt.winners >= 0) & (targets >= 0) & (targets < theirs.size)
+        for total, amounts in ((dx, excerpt.dy[sent]), (magnitude, np.abs(excerpt.dy[sent])), (count, 1)):
+            np.add.at(total, targets[sent], amounts)
+    rounding = evidence.judge.tolerance.bound(dx, count * plan.element.roundoff * magnitude)
+    yield Comparison(theirs, dx, rounding).wrong(plan.element)
+
+
+def _pattern(evidence: Evidence) -> str | None:
+    """What can be said of a route that no formula gives. None unless the wrong values are made of dy's."""
+    excerpt = evidence.excerpt("dx")
+    if excerpt is None:
+        return None
+    is_conserved, strays, untraced = _is_conserved(excerpt), list[tuple[Place, Place]](), 0
+    cells = [cell for cell in excerpt.some_wrong(_TRACED_CELLS) if excerpt.actual[(cell[0], *cell[1])] != 0]
+    for cell in cells:
+        found = sources.gradient_sources(excerpt, *cell)
+        untraced += found is None
+        if untraced > len(cells) // 8 and not is_conserved:
+            return None
+        strays += [(window, cell) for window in found or () if window not in sources.sending_windows(excerpt, *cell)]
+    if not strays:
+        return "all the gradient arrives in its own plane, but in other cells" if is_conserved else None
+    if not is_conserved and len(strays) * excerpt.bits < 16:
+        return None
+    window, cell = strays[0]
+    example = f"dy{list(excerpt.position(*window))} goes to dx{list(excerpt.position(*cell))}"
+    return f"{_commonest_route(excerpt, strays)}; for example, {example}"
+
+
+def _is_conserved(excerpt: Excerpt) -> bool:
+    """Whether each plane's gradient has the right total, although much of it has moved."""
+    errors = (excerpt.actual - excerpt.expected).reshape(len(excerpt.actual), -1)
+    rounding = 4 * excerpt.plan.element.roundoff * finite(np.abs(excerpt.expected)).sum(axis=(1, 2, 3))
+    is_kept = (np.abs(errors.sum(axis=1)) <= rounding).all()
+    return bool(is_kept and excerpt.bits > 6 and np.abs(errors).sum() > 200 * rounding.max())
+
+
+def _commonest_route(excerpt: Excerpt, strays: list[tuple[Place, Place]]) -> str:
+    """`strays` pair a window with a cell that wrongly has its gradient."""
+    if any(window[0] != cell[0] for window, cell in strays):
+        return "gradient goes to other channels or samples"
+    is_within = all(window[1] in sources.windows_over(excerpt, cell[1]) for window, cell in strays)
+    route = "gradient goes to other cells of its window" if is_within else "gradient goes to cells outside its window"
+    if not excerpt.plan.selects:
+        return route
+    pairs = [(won, cell) for window, cell in strays for won in sources.window_cells(excerpt, *window)]
+    if pairs and is_within and not (excerpt.wrong & (excerpt.actual == 0)).any():
+        gap = max(abs(float(excerpt.x[won[0]][won[1]]) - float(excerpt.x[cell[0]][cell[1]])) for won, cell in pairs)
+        return f"gradient also goes to cells that lost their window, by up to {gap:.2g}"
+    for move, count in Counter(tuple(np.subtract(cell[1], won[1]).tolist()) for won, cell in pairs).most_common(1):
+        if count >= max(0.7 * len(strays), 4):
+            spelled = " and ".join(_spell_move(n, noun) for n, noun in zip(move, location.AXES[2:], strict=True) if n)
+            return f"gradient that strays mostly goes {spelled} from its winner"
+    return route

@@ -1,0 +1,1 @@
+"""Which cells reached which result."""

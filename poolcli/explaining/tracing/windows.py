@@ -1,0 +1,342 @@
+"""Recovers the windows that a program really used, as a range of cells for each window of each axis.
+
+First the result is turned into limits: the cells that each window must hold, and those that it may. A maximum must
+hold the cell that it came from, and may hold any that does not beat it. A sum's cells are solved for exactly: the
+first window's on all axes at once, and from there one axis at a time. An average's gradient is the same problem with
+cells and windows exchanged, since each cell sums a box of windows.
+
+Then the simplest windows within the limits are chosen: the request's own, or those of another kernel, stride or
+rounding, or else the request's with a few ends moved. A description costs bits, and the wrong values that it gives
+must be worth more, so that a table of windows is never fitted to noise.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from poolcli.core.dtypes import Array
+from poolcli.core.plan import Axis, Plan
+from poolcli.explaining.tracing import sources
+from poolcli.explaining.tracing.boxes import Divisor, membership, ranges_near, solve_box
+from poolcli.explaining.tracing.excerpt import Excerpt, window_ranges
+from poolcli.judging.tolerance import finite
+
+_MAX_TABLE = 2**21  # windows times cells, on one axis
+_SOLVED_PLANES = 8
+_NUMBER_BITS, _MARGIN_BITS = 4, 4
+ROUNDINGS: dict[str, Callable[[int, int], int]] = {
+    "down": lambda top, bottom: top // bottom,
+    "up": lambda top, bottom: -(-top // bottom),
+    "to the nearest": lambda top, bottom: (2 * top + bottom) // (2 * bottom),
+}
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """Adaptive windows: the i-th of n runs from i * extent / n to (i + 1) * extent / n, with each end rounded."""
+
+    extent: int
+    start: str
+    end: str
+
+    def ranges(self, axis: Axis) -> list[range]:
+        start, end = ROUNDINGS[self.start], ROUNDINGS[self.end]
+        ends = ((start(i * self.extent, axis.out), end((i + 1) * self.extent, axis.out)) for i in range(axis.out))
+        return [range(first, min(stop, axis.size)) for first, stop in ends]
+
+
+@dataclass(frozen=True)
+class AxisFit:
+    """The windows along one axis, the formula that gives them if one does, and how many numbers it takes to say so."""
+
+    ranges: tuple[range, ...]
+    formula: Axis | Spacing | None = None
+    numbers: int = 0
+    is_certain: bool = True  # False if other ranges nearby would give the same maxima
+
+
+@dataclass(frozen=True)
+class WindowFit:
+    """An average divides by a number, by each new window's count, or by what was "asked" for the old one."""
+
+    axes: tuple[AxisFit, ...]
+    divisor: float | Literal["asked", "count"] = "asked"
+
+    @property
+    def bits(self) -> int:
+        return _NUMBER_BITS * (sum(axis.numbers for axis in self.axes) + isinstance(self.divisor, float))
+
+
+@np.errstate(all="ignore")
+def fitted_windows(excerpt: Excerpt) -> list[WindowFit]:
+    """Candidates, the simplest first. They are read off all planes, and then off only those that are wrong."""
+    plan, wrong_planes = excerpt.plan, np.flatnonzero(excerpt.wrong.any(axis=(1, 2, 3)))
+    if not len(wrong_planes) or any(axis.out * axis.size > _MAX_TABLE for axis in plan.axes):
+        return []
+    if plan.selects:
+        places, values = _selected(excerpt)
+        choices = [np.arange(len(excerpt.x))] if len(wrong_planes) < len(excerpt.x) else []
+        fits = [f for planes in (*choices, wrong_planes) for f in _searched(excerpt, planes, places, values)]
+        wrong = np.count_nonzero(excerpt.wrong) / (2 if excerpt.name == "dx" else 1)  # a moved gradient spoils two
+        evidence = wrong * min(math.log2(plan.taps + 1) + 1.5, max(excerpt.bits, 1))
+    else:
+        fits = list(_summed(excerpt, wrong_planes[:_SOLVED_PLANES]))
+        if not fits and excerpt.name == "dx" and plan.kind == "avg":
+            fits = [
+                fit for fit in _regressed(excerpt) if all(all(axis.ranges) or not axis.numbers for axis in fit.axes)
+            ]
+        evidence = np.count_nonzero(excerpt.wrong & (excerpt.actual != 0)) * excerpt.bits
+    worthy = (f for f in fits if any(axis.numbers for axis in f.axes) and f.bits + _MARGIN_BITS <= evidence)
+    return sorted(dict.fromkeys(worthy), key=lambda fit: fit.bits)
+
+
+def respaced(plan: Plan) -> Iterator[WindowFit]:
+    """Adaptive windows with their ends rounded otherwise on every axis."""
+    for start, end in itertools.product(ROUNDINGS, repeat=2):
+        axes = []
+        for axis in plan.volume:
+            spacing, asked = Spacing(axis.size, start, end), window_ranges(axis)
+            ranges = spacing.ranges(axis) if axis.adaptive else asked
+            axes.append(AxisFit(tuple(asked)) if ranges == asked else AxisFit(tuple(ranges), spacing, 1))
+        if any(axis.numbers for axis in axes):
+            yield WindowFit(tuple(axes), "count")
+
+
+def _selected(excerpt: Excerpt) -> tuple[Array, Array]:
+    """For each window, the flat place of the cell that the program chose, or -1; and its value, or NaN."""
+    x = excerpt.x.reshape(len(excerpt.x), -1)
+    if excerpt.name == "y":
+        values = excerpt.actual.astype(np.float64)
+        if excerpt.plan.clamp:
+            values = np.where(np.isin(values, excerpt.plan.clamp), np.nan, values)
+        return places_of(values, x.astype(np.float64)), values
+    if excerpt.name == "dx":
+        places = routed_places(excerpt)
+    else:
+        places = np.where(excerpt.wrong, -1, excerpt.winners)
+        for plane, window in excerpt.some_wrong(256):
+            for _, cell in sources.indexed_cell(excerpt, plane, window) or []:
+                places[(plane, *window)] = np.ravel_multi_index(cell, excerpt.x.shape[1:])
+    values = np.take_along_axis(x, places.reshape(len(x), -1), axis=1).reshape(places.shape)
+    return places, np.where(places >= 0, values, np.nan)
+
+
+def routed_places(excerpt: Excerpt) -> Array:
+    """Where in its plane each window's gradient went: dy is looked up in dx, and in what dx has too much."""
+    theirs, right, wrong = (
+        a.reshape(len(a), -1) for a in (excerpt.actual.astype(np.float64), excerpt.expected, excerpt.wrong)
+    )
+    tolerance = 4 * excerpt.plan.element.roundoff * finite(np.abs(theirs)).max()
+    alone, added = (
+        places_of(excerpt.dy, theirs),
+        places_of(excerpt.dy, np.where(wrong, theirs - right, np.nan), tolerance),
+    )
+    has_moved = np.take_along_axis(wrong, excerpt.winners.reshape(len(wrong), -1), axis=1).reshape(alone.shape)
+    return np.where(has_moved, np.where(alone >= 0, alone, added), excerpt.winners)
+
+
+def places_of(values: Array, planes: Array, tolerance: float = 0) -> Array:
+    """Where each value lies in its flat plane, or -1 unless that is in just one place."""
+    places = np.empty(values.shape, int)
+    for number, plane in enumerate(planes):
+        order = np.argsort(plane)
+        first = np.searchsorted(plane[order], values[number] - tolerance, "left")
+        stop = np.searchsorted(plane[order], values[number] + tolerance, "right")
+        places[number] = np.where(stop == first + 1, order[np.minimum(first, len(order) - 1)], -1)
+    return places
+
+
+def _searched(excerpt: Excerpt, planes: Array, places: Array, values: Array) -> Iterator[WindowFit]:
+    """Whether a cell beats a winner depends on the other axes' windows, so each axis in turn is settled last."""
+    volume, sign = excerpt.plan.volume, 1 if excerpt.plan.kind == "max" else -1
+    x, values, places = sign * excerpt.x[planes].astype(np.float64), sign * values[planes], places[planes]
+    windows, cells = np.nonzero(places >= 0)[1:], np.unravel_index(places[places >= 0], x.shape[1:])
+    required = [np.zeros((axis.out, axis.size), bool) for axis in volume]
+    for marks, window, cell in zip(required, windows, cells, strict=True):
+        marks[window, cell] = True
+    pooled_axes = range(3 - len(excerpt.plan.axes), 3)
+    for last in pooled_axes:
+        members = [marks.copy() for marks in required]
+        for member, asked, axis in zip(members, excerpt.ranges, volume, strict=True):
+            untraced = ~member.any(axis=1)
+            member[untraced] = membership(asked, range(axis.size))[untraced]
+        fits = [AxisFit(tuple(asked)) for asked in excerpt.ranges]
+        for number in sorted(pooled_axes, key=lambda number: number == last):
+            fit = _simplest(excerpt.plan, number, required[number], _unbeaten(x, values, members, number))
+            if fit is None:
+                break
+            fits[number], members[number] = fit, membership(fit.ranges, range(volume[number].size))
+        else:
+            yield WindowFit(tuple(fits))
+
+
+def _unbeaten(x: Array, values: Array, members: Sequence[Array], number: int) -> Array:
+    """The cells that each window of one axis may hold, as (window, cell), given the windows of the other axes."""
+    for other, member in enumerate(members):
+        if other != number:
+            maxima = [np.fmax.reduce(x.compress(cells, other + 1), other + 1, initial=-np.inf) for cells in member]
+            x = np.stack(maxima, other + 1)
+    lines, best = (np.moveaxis(array, number + 1, 0).reshape(array.shape[number + 1], -1) for array in (x, values))
+    return np.array([~(lines > winners).any(axis=1) for winners in best])
+
+
+def _summed(excerpt: Excerpt, planes: Array) -> Iterator[WindowFit]:
+    plan, is_forward = excerpt.plan, excerpt.name == "y"
+    if plan.kind == "lp" and not is_forward:
+        return
+    modes: list[Literal["asked", "count", "any"]] = ["asked"]
+    if plan.kind == "avg":
+        modes += ["count", "any"] if is_forward else ["any"]
+    for mode in modes:
+        if solved := _solved_ranges(excerpt, planes, mode):
+            members, divisor = solved
+            if not is_forward:
+                members = [member.T for member in members]
+            fits = [_simplest(plan, number, member, member) for number, member in enumerate(members)]
+            if all(fit and (fit.formula or not fit.numbers or all(fit.ranges)) for fit in fits):
+                yield WindowFit(tuple(filter(None, fits)), divisor if mode == "any" else mode)
+
+
+def _regressed(excerpt: Excerpt) -> Iterator[WindowFit]:
+    """An average's gradient whose divisors change with its windows, along one axis.
+
+    With dy spread over the other axes as it should be, each line of dx is a linear equation in the windows' shares.
+    """
+    volume, dy = excerpt.plan.volume, finite(excerpt.dy) / excerpt.divisors
+    members = [membership(ranges, range(axis.size)) for ranges, axis in zip(excerpt.ranges, volume, strict=True)]
+    errors = finite(np.where(excerpt.wrong, excerpt.actual - excerpt.expected, 0))
+    for number in range(3 - len(excerpt.plan.axes), 3):
+        sent = dy
+        for other, member in enumerate(members):
+            sent = np.tensordot(sent, np.eye(len(member)) if other == number else member, (1, 0))
+        sent, lines = (np.moveaxis(a, number + 1, -1).reshape(-1, a.shape[number + 1]) for a in (sent, errors))
+        suspects, shares = members[number][:, lines.any(axis=0)].any(axis=1), members[number].astype(np.float64)
+        if 0 < suspects.sum() < len(lines):
+            shares[suspects] += np.linalg.lstsq(sent[:, suspects], lines, rcond=None)[0]
+            found = shares > shares.max(axis=1, keepdims=True) / 2
+            if np.abs(shares[~found]).max(initial=0) < 0.1 and (fit := _simplest(excerpt.plan, number, found, found)):
+                axes = [AxisFit(tuple(ranges)) for ranges in excerpt.ranges]
+                yield WindowFit((*axes[:number], fit, *axes[number + 1 :]), "count")
+
+
+def _solved_ranges(excerpt: Excerpt, planes: Array, mode: str) -> tuple[list[Array], float] | None:
+    """For each axis, which terms each result sums; and the divisor of the first result."""
+    summation, results, asked = sources.summation_of(excerpt), excerpt.actual[planes], excerpt.ranges
+    if excerpt.name == "y":
+        terms, divisors = summation.terms(excerpt.x[planes]), excerpt.divisors
+    else:
+        terms = summation.terms(excerpt.dy[planes] / (excerpt.divisors if mode == "asked" else 1))
+        divisors = np.ones(results.shape[1:])
+        asked = [_transposed(ranges, size) for ranges, size in zip(asked, results.shape[1:], strict=True)]
+    telling = np.argwhere((np.isfinite(results) & (results != 0)).any(axis=0))
+    if not len(telling):
+        return None
+    anchor, sizes = tuple(telling[0].tolist()), terms.shape[1:]
+    steps = list(dict.fromkeys([1, *(axis.dilation for axis in excerpt.plan.axes)]))
+
+    def solve(
+        at: tuple[int, ...], candidates: list[list[range]], shared: Divisor
+    ) -> tuple[tuple[range, ...], float] | None:
+        divisor = float(divisors[at]) if mode == "asked" else shared
+        return solve_box(summation, terms, np.moveaxis(results, 0, -1)[at], candidates, divisor)
+
+    radius = 2 if len(excerpt.plan.axes) == 3 else 4
+    near = [ranges_near(asked[n][anchor[n]], sizes[n], radius, steps) for n in range(3)]
+    first = solve(anchor, near, "count" if mode == "count" else "any")
+    if first is None:
+        return None
+    box, divisor = first
+    shared: Divisor = "count" if mode == "count" else divisor
+    members = []
+    for number, size in enumerate(sizes):
+        found: list[range] = []
+        for index, window in enumerate(asked[number]):
+            at, candidates = (*anchor[:number], index, *anchor[number + 1 :]), [[cells] for cells in box]
+            candidates[number] = [window, range(0)]
+            if not (solved := solve(at, candidates, shared)):
+                previous = found[-1] if found and found[-1] else window
+                candidates[number] = [r for w in (window, previous) for r in ranges_near(w, size, 8, [*steps, 2, 3])]
+                solved = solve(at, candidates, shared)
+            if solved is None:
+                return None
+            found.append(solved[0][number])
+        members.append(membership(found, range(size)))
+    return members, divisor
+
+
+def _transposed(ranges: Sequence[range], size: int) -> list[range]:
+    """The windows over each cell."""
+    return [_hull(np.flatnonzero(windows)) for windows in membership(ranges, range(size)).T]
+
+
+def _hull(places: Array) -> range:
+    """The shortest range that holds these sorted places."""
+    if not len(places):
+        return range(0)
+    return range(places[0], places[-1] + 1, int(np.gcd.reduce(np.diff(places))) or 1)
+
+
+def _simplest(plan: Plan, number: int, required: Array, allowed: Array) -> AxisFit | None:
+    """Windows for one axis that hold all `required` cells and only `allowed` ones. Both are (window, cell)."""
+    axis = plan.volume[number]
+    asked, cells = window_ranges(axis), range(axis.size)
+
+    def fitting(ranges: Sequence[range], windows: slice = slice(None)) -> Array:
+        member = membership(ranges, cells)
+        return np.asarray(((member <= allowed[windows]) & (member >= required[windows])).all(axis=1))
+
+    misfits = np.flatnonzero(~fitting(asked)).tolist()
+    if not misfits:
+        return AxisFit(tuple(asked))
+    options = {}
+    for window in misfits:
+        hull = _hull(np.flatnonzero(required[window]))
+        near = [*ranges_near(asked[window], axis.size, 4, (axis.dilation, 1)), range(hull.start, hull.stop), hull]
+        options[window] = list(dict.fromkeys(itertools.compress(near, fitting(near, slice(window, window + 1)))))
+    fits = [_table(asked, options)] if all(options.values()) else []
+    for formula, numbers in sorted(_formulas(plan, axis, required), key=lambda pair: pair[1]):
+        ranges = window_ranges(formula) if isinstance(formula, Axis) else formula.ranges(axis)
+        if fitting(ranges).all():
+            fits.insert(0 if axis.out > 1 else len(fits), AxisFit(tuple(ranges), formula, numbers))
+            break
+    return min(fits, key=lambda fit: fit.numbers, default=None)
+
+
+def _table(asked: list[range], options: dict[int, list[range]]) -> AxisFit:
+    """Of the ranges that fit a moved window, it takes the nearest of those whose move fits most other windows too."""
+
+    def move(window: int, cells: range) -> tuple[int, int]:
+        return cells.start - asked[window].start, cells.stop - asked[window].stop
+
+    votes, table = Counter(move(window, cells) for window in options for cells in options[window]), list(asked)
+    for window, ranges in options.items():
+        table[window] = max(ranges, key=lambda cells: votes[move(window, cells)])
+    return AxisFit(tuple(table), None, len(options), all(len(ranges) == 1 for ranges in options.values()))
+
+
+def _formulas(plan: Plan, axis: Axis, required: Array) -> Iterator[tuple[Axis | Spacing, int]]:
+    """Each with how many numbers it changes."""
+    if axis.adaptive:
+        extents = dict.fromkeys([axis.size, *(other.size for other in plan.axes), axis.size - 1, axis.size + 1])
+        for extent, start, end in itertools.product(extents, ROUNDINGS, ROUNDINGS):
+            yield Spacing(extent, start, end), (extent != axis.size) + ((start, end) != ("down", "up"))
+    window, cell = np.nonzero(required)
+    if not len(window):
+        return
+    slope = int(np.polyfit(window, cell, 1)[0]) if np.ptp(window) else axis.stride
+    for stride in dict.fromkeys(max(n, 1) for n in (axis.stride, slope, slope + 1, slope + 2, axis.size // axis.out)):
+        taps = _hull(np.unique(cell - window * stride))
+        for dilation in dict.fromkeys(
+            step for step in (axis.dilation, 1, taps.step) if len(taps) < 2 or taps.step % step == 0
+        ):
+            for start in dict.fromkeys(n for n in (-axis.lo, 0, taps.start) if n <= taps.start):
+                least = (taps[-1] - start) // dilation + 1
+                for kernel in dict.fromkeys(n for n in (axis.kernel, least, stride) if n >= least):
+                    other = replace(axis, kernel=kernel, stride=stride, dilation=dilation, lo=-start, adaptive=False)
+                    changed = sum(getattr(other, n) != getattr(axis, n) for n in ("kernel", "stride", "dilation", "lo"))
+                    yield other, 2 + bool(start) + (dilation > 1) if axis.adaptive else changed
