@@ -4,6 +4,7 @@ from poolcli.errors import PoolError
 
 try:
     import onnx
+    import onnx.inliner
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 except ImportError:
     raise PoolError("ONNX models need the onnx package; install it with `pip install onnx`") from None

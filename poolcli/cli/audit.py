@@ -1,41 +1,93 @@
 """`poolcli audit`."""
 
+import contextlib
+from typing import TYPE_CHECKING, Any
+
 import click
 
-from poolcli import api
-from poolcli.cli.shared import options, output
+from poolcli.cli.shared import options, output, subjects
 from poolcli.cli.shared.options import PATH, command, option
-from poolcli.core import notation
-from poolcli.core.dtypes import Shape
+from poolcli.cli.shared.subjects import Named
 from poolcli.core.spelling import quote
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
+from poolcli.judging.tolerance import Tolerance
+
+if TYPE_CHECKING:
+    from poolcli.models.report import Audit
 
 _DIALECT = options.one_of(DIALECTS)
 
 
-@command("audit model.onnx", "audit model.onnx --to tflite --to torch --shape input=1,3,224,224")
+@command(
+    "audit model.onnx --runtime openvino",
+    "audit model.onnx --shape input=1,3,32..640,32..640 --fix fixed.onnx",
+    "audit model.tflite --to torch --c my_pool.c",
+    cls=subjects.TakesProgram,
+)
 @click.argument("path", metavar="MODEL", type=PATH)
-@option("--to", type=_DIALECT, metavar="DIALECT", multiple=True, help="Also translate each node; repeats.")
-@option("--shape", "shapes", metavar="NAME=SHAPE", multiple=True, help="The sizes of an input or other value; repeats.")
+@option("--to", type=_DIALECT, metavar="DIALECT", multiple=True, help="Also translate each pool; repeats.")
+@option(
+    "--shape",
+    "shapes",
+    metavar="NAME=SHAPE",
+    multiple=True,
+    help="The sizes of an input or other value, each a number or a range such as 32..640; repeats.",
+)
+@option(
+    "--input",
+    "inputs",
+    metavar="NAME=FILE",
+    multiple=True,
+    help="An input of the model. The runtime then runs each pool on what reaches it; repeats.",
+)
+@option("--fix", type=PATH, metavar="OUT.onnx", help="Write a copy in which each pool with a hazard is rewritten.")
 @options.as_json
-def audit(path: str, to: tuple[str, ...], shapes: tuple[str, ...], as_json: bool) -> int:
-    """List the pooling nodes of an ONNX MODEL, and where runtimes differ on them.
+@options.tolerance
+@subjects.subject(backward_help="Not for models, whose pools run forward only.")
+def audit(
+    path: str,
+    to: tuple[str, ...],
+    shapes: tuple[str, ...],
+    inputs: tuple[str, ...],
+    fix: str | None,
+    as_json: bool,
+    named: Named,
+    **tolerance: Any,
+) -> int:
+    """List the pools of an ONNX or .tflite MODEL, and where runtimes differ on them.
 
-    Exits with 1 if a node has a hazard, and else with 2 if one could not be judged.
+    With a runtime or your own code, each pool is also run on it. Exits with 1 if a pool has a hazard or is wrong, else
+    with 2 if one could not be judged, and else with 4 if a run was inconclusive. With --fix, that is of the new model.
     """
-    found = api.audit(path, to=to, shape=dict(map(_named_shape, shapes)))
+    from poolcli.models.audit import audit_of
+
+    if named.backward:
+        raise PoolError("a model's pools run forward only; drop --backward and --python-backward")
+    given_shapes = dict(_named("--shape", "SHAPE", "1,3,224,224", setting.rpartition("=")) for setting in shapes)
+    files = dict(_named("--input", "FILE", "x.npy", setting.partition("=")) for setting in inputs)
+    with named.opened() if named else contextlib.nullcontext() as subject:
+        found = audit_of(path, to, given_shapes, files, fix, subject, Tolerance(**tolerance))
     if as_json:
         output.print_json(found.as_json())
     else:
         output.say(str(found))
-    for problem in found.problems:
+    final = found.fixed or found
+    for problem in final.problems:
         output.note(f"error: {problem}")
-    return 1 if found.hazards else 2 if found.problems else 0
+    return _exit_code(final)
 
 
-def _named_shape(setting: str) -> tuple[str, Shape]:
-    name, _, sizes = setting.rpartition("=")
-    if not name:
-        raise PoolError(f"--shape takes NAME=SHAPE, as in input=1,3,224,224, not {quote(setting)}")
-    return name, notation.shape(sizes)
+def _exit_code(found: "Audit") -> int:
+    if any(node.is_at_fault for node in found.nodes):
+        return 1
+    if found.problems:
+        return 2
+    return 4 if found.with_verdict("inconclusive") else 0
+
+
+def _named(flag: str, noun: str, example: str, parts: tuple[str, str, str]) -> tuple[str, str]:
+    name, _, value = parts
+    if not (name and value):
+        raise PoolError(f"{flag} takes NAME={noun}, as in input={example}, not {quote(''.join(parts))}")
+    return name, value

@@ -20,6 +20,14 @@ def overshoot(axis: Axis) -> int:
     return (axis.out - 1) * axis.stride + axis.span - axis.lo - axis.size
 
 
+def side_for_floor_mode(axis: Axis) -> int:
+    """The trailing side with which floor mode has the windows of ceil mode under last-window=drop, at every size.
+
+    Rounding up adds stride - 1 cells. A side of less than the span lets no window start past the input.
+    """
+    return max(min(axis.hi + axis.stride - 1, axis.span - 1), axis.hi - 1)
+
+
 def same_axis(axis: Axis, padding: str, *, dilated: bool = True, negative: bool = False) -> Axis:
     """The axis with ceil(size / stride) windows, and the sides that "same" or "same-lower" gives it.
 

@@ -1,130 +1,212 @@
-"""Every pooling node of an ONNX model, with its hazards and its translations."""
+"""Audits a model: finds each pool's hazards, translates it, runs it on a subject, and writes a fixed model."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from os import PathLike
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from poolcli.casefiles.fixtures import op_fields
+from poolcli.casefiles import sealing
 from poolcli.core import notation
-from poolcli.core.spelling import counted, on_command_line, option, quote
+from poolcli.core.dtypes import Array, DType, Shape
+from poolcli.core.spelling import on_command_line, option, quote, spell_shape
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
-from poolcli.models.hazards import Hazard, hazards_of
-from poolcli.models.onnx_nodes import PoolNode, Sizes
+from poolcli.judging.tolerance import Tolerance
+from poolcli.models.hazards import hazards_of, is_safe_at_every_size
+from poolcli.models.model import FoundPool, GivenShape, Model, is_fixed, read_bytes
+from poolcli.models.ranges import Sweep, given_shapes
+from poolcli.models.report import Audit, Node, Padded, spell_dynamic
 from poolcli.pool import Pool
+from poolcli.tensors import reading, writing
+from poolcli.tensors.blocks import Source
+from poolcli.tensors.overwriting import Output, require_harmless
 from poolcli.translation.target import Target
 from poolcli.translation.translation import Translation
 
+if TYPE_CHECKING:
+    from poolcli.models.running import Runner
+    from poolcli.subjects.runtimes import Runtime
+    from poolcli.subjects.subject import Subject
 
-@dataclass
-class Node:
-    name: str
-    op_type: str
-    within: tuple[str, ...]
-    input_shape: Sizes | None
-    dtype: str | None
-    op: Pool | None = None
-    hazards: list[Hazard] = field(default_factory=list)
-    translations: dict[str, Translation] = field(default_factory=dict)
-    problem: str | None = None  # why it could not be judged, or not translated
 
-    @property
-    def targets(self) -> dict[str, str]:
-        return {name: translation.verdict for name, translation in self.translations.items()}
+def audit_of(
+    model: object,
+    to: object,
+    shapes: object,
+    inputs: object,
+    fix: object,
+    subject: "Subject | None",
+    tolerance: Tolerance,
+) -> Audit:
+    """From the arguments of `poolcli.audit`, with the subject opened."""
+    if not isinstance(model, str | PathLike):
+        raise PoolError(f"the model must be the path of a .onnx file, not {type(model).__name__}; save it first")
+    if fix is not None and (not isinstance(fix, str | PathLike) or writing.place_of(Path(fix)) == "-"):
+        raise PoolError(f"{option('fix')} takes the path of a file, not {quote(fix)}")
+    if not isinstance(inputs, Mapping | None):
+        raise PoolError(f"input must map names to tensors, as in {{'x': x}}, not {quote(inputs)}")
+    runner, runtime = None, subject.runtime if subject else None
+    if inputs and runtime is None:
+        raise PoolError(
+            f"{option('input')} needs a runtime to run the model on; add {option('runtime', 'onnxruntime')}"
+        )
+    if subject:
+        from poolcli.models.running import Runner
 
-    def as_json(self) -> dict[str, Any]:
-        return {
-            **{key: getattr(self, key) for key in ("name", "op_type", "within", "input_shape", "dtype")},
-            "op": self.op and op_fields(self.op)["op"],
-            "hazards": [asdict(hazard) for hazard in self.hazards],
-            "targets": self.targets,
-            "translations": {name: translation.brief() for name, translation in self.translations.items()},
-            "problem": self.problem,
-        }
+        runner = Runner(subject, tolerance)
+    targets = [Target(name) for name in (notation.choices("dialect", to, DIALECTS) if to else ())]
+    tensors = {name: _tensor(value, name) for name, value in (inputs or {}).items()}
+    auditor = _Auditor(given_shapes({} if shapes is None else shapes), targets, runner, runtime, tensors)
+    return auditor.audit(Path(model), None if fix is None else Path(fix))
 
-    def __str__(self) -> str:
-        state = counted(len(self.hazards), "hazard") if self.hazards else "not judged" if self.problem else "no hazard"
-        where = "".join(f", in {place}" for place in reversed(self.within))
-        lines = [_one_line(f"{self.name}: {self.op_type} on {_spell_sizes(self.input_shape)}{where}: {state}")]
-        lines += [line for hazard in self.hazards for line in str(hazard).splitlines()]
-        lines += [f"{name}: {translation.brief()}" for name, translation in self.translations.items()]
-        return "\n  ".join(lines)
+
+def _tensor(value: Any, name: str) -> Array:
+    if isinstance(value, str | PathLike):
+        return reading.open_tensor(fspath(value)).as_labelled().whole()
+    return Source.of(value, name).whole()
 
 
 @dataclass(frozen=True)
-class Audit:
-    nodes: list[Node]
+class _Auditor:
+    """With `inputs`, the subject is the `runtime`, and each pool runs on the activations that reach it."""
 
-    @classmethod
-    def of(cls, path: str | PathLike[str], to: str | Sequence[str], shapes: Mapping[str, Sequence[int]]) -> "Audit":
-        from poolcli.models.onnx_graph import Graph
+    shapes: Mapping[str, GivenShape]
+    targets: Sequence[Target] = ()
+    runner: "Runner | None" = None
+    runtime: "Runtime | None" = None
+    inputs: Mapping[str, Array] = field(default_factory=dict)
 
-        if not isinstance(path, str | PathLike):
-            raise PoolError(f"the model must be the path of a .onnx file, not {type(path).__name__}; save it first")
-        if not isinstance(shapes, Mapping):
-            raise PoolError(f"shape must map names to sizes, as in {{'x': (1, 3, 224, 224)}}, not {quote(shapes)}")
-        targets = [Target(name) for name in (notation.choices("dialect", to, DIALECTS) if to else ())]
-        try:
-            graph = Graph(path, {name: notation.shape(sizes) for name, sizes in shapes.items()})
-            pools = graph.pools()
-        except UnicodeDecodeError:  # protobuf reads such a name, but will not store it again
-            raise PoolError(f"{path} is damaged: a name in it is not UTF-8; export the model again") from None
-        dynamic = {name: sizes for name, sizes in graph.inputs().items() if not _is_fixed(sizes)}
-        return cls([_judged(pool, targets, dynamic) for pool in pools])
+    def audit(self, path: Path, fix: Path | None = None) -> Audit:
+        model = self._opened(path)
+        if fix is None:
+            return Audit(self._nodes(model))
+        if model.format != "onnx":
+            raise PoolError(f"only ONNX models are rewritten; drop {option('fix')}")
+        from poolcli.models import fixing, onnx_saving
+        from poolcli.models.onnx_pools import OnnxModel
 
-    @property
-    def hazards(self) -> list[Hazard]:
-        return [hazard for node in self.nodes for hazard in node.hazards]
+        assert isinstance(model, OnnxModel)
+        weights = [path.parent / name for name in model.weight_files]
+        require_harmless([Output(option("fix").rstrip("="), fix, sealing.is_sealed)], [path, *weights])
+        writing.require_writable(fix)
+        nodes = self._nodes(model)
+        flagged = {pool.place for pool, node in zip(model.pools, nodes, strict=True) if node.is_at_fault}
+        proto, rewritten, pinned = fixing.fixed(model, flagged)
+        for pool, node in zip(model.pools, nodes, strict=True):
+            node.fix = rewritten.get(pool.place)
+        onnx_saving.save(proto, path, fix)
+        again = replace(self, targets=()).audit(fix)
+        return Audit(nodes, again, str(fix), pinned)
 
-    @property
-    def problems(self) -> list[str]:
-        """Each once, with the first node that has it."""
-        first = {node.problem: node for node in reversed(self.nodes) if node.problem}
-        return [_one_line(f"{node.name}: {problem}") for problem, node in reversed(first.items())]
+    def _opened(self, path: Path) -> Model:
+        shapes = dict(self.shapes)
+        for name, tensor in self.inputs.items():
+            if shapes.setdefault(name, tensor.shape) != tensor.shape:
+                raise PoolError(f"the input {quote(name)} is {spell_shape(tensor.shape)}; drop its {option('shape')}")
+        if path.suffix.lower() in (".tflite", ".lite"):
+            from poolcli.models.tflite_pools import TfliteModel
 
-    def as_json(self) -> dict[str, Any]:
-        return {"nodes": [node.as_json() for node in self.nodes]}
+            return TfliteModel(path, read_bytes(path), shapes)
+        from poolcli.models.onnx_pools import OnnxModel
 
-    def __str__(self) -> str:
-        risky = sum(bool(node.hazards) for node in self.nodes)
-        unjudged = sum(bool(node.problem) and not node.hazards for node in self.nodes)
-        total = f"{counted(len(self.nodes), 'pooling node')}, {risky} with a hazard"
-        return "\n".join([*map(str, self.nodes), total + f", {unjudged} not judged" * bool(unjudged)])
+        return OnnxModel(path, read_bytes(path), shapes)
+
+    def _nodes(self, model: Model) -> list[Node]:
+        sweep = None if all(map(is_fixed, model.shapes.values())) else Sweep(model)
+        reached = self._activations(model)
+        nodes = []
+        for number, pool in enumerate(model.pools):
+            names = pool.name, pool.op_type, pool.within, pool.inputs, pool.outputs
+            node = Node(*names, pool.sizes, pool.dtype, pool.op, list(pool.hazards), problem=pool.problem)
+            nodes.append(node)
+            if pool.op is None:
+                continue
+            if pool.place in reached:
+                pool = replace(pool, sizes=reached[pool.place].shape) if pool.shape is None else pool
+            try:
+                node.pad = self._padded(pool) if pool.pad else None
+                examples = self._judge(model, pool, node, sweep, number)
+                self._translate_and_run(model, pool, node, examples, reached.get(pool.place))
+            except PoolError as error:
+                node.problem = str(error)
+        return nodes
+
+    def _judge(self, model: Model, pool: FoundPool, node: Node, sweep: Sweep | None, number: int) -> list[Shape]:
+        """Gives the node its hazards. Returns the shapes that a subject should run it on."""
+        assert pool.op is not None
+        if pool.shape is not None:
+            node.input_shape = pool.sizes
+            node.hazards += hazards_of(pool.op, notation.shape(pool.shape), pool.element, pool.float_op)
+            return [pool.shape]
+        if sweep and (swept := sweep.of(number)):
+            node.input_shape = swept.sizes
+            node.hazards += swept.hazards
+            return swept.examples
+        if not is_safe_at_every_size(pool.op, pool.element):
+            raise PoolError(_ask_for_shape(model, pool))
+        return []
+
+    def _translate_and_run(
+        self, model: Model, pool: FoundPool, node: Node, examples: Sequence[Shape], activations: Array | None
+    ) -> None:
+        assert pool.op is not None
+        if not (self.targets or self.runner):
+            return
+        if pool.inexact:
+            raise PoolError(pool.inexact)
+        if not examples:
+            raise PoolError(_ask_for_shape(model, pool))
+        if self.runner and activations is not None:
+            node.subject = self.runner.on_activations(pool, activations)
+        if self.runner and (node.subject is None or (node.subject.outcome == "unsupported" and pool.float_op)):
+            node.subject = self.runner.on_generated(pool, examples)
+        if self.targets and pool.shape is None:
+            raise PoolError(f"a translation is for one size; give {option('shape')} numbers in place of its ranges")
+        node.translations = self._translations(pool.op, examples[0], pool.element)
+
+    def _padded(self, pool: FoundPool) -> Padded:
+        assert pool.pad is not None
+        with contextlib.suppress(PoolError):
+            if not pool.inexact and (together := pool.with_its_pad()):
+                op, shape = together
+                op.output_shape(shape)
+                translations = self._translations(op, shape, pool.element)
+                return Padded.of(pool.pad, op=op, input_shape=shape, translations=translations)
+        return Padded.of(pool.pad)
+
+    def _translations(self, op: Pool, shape: Shape, dtype: DType) -> dict[str, Translation]:
+        return {target.name: _translation(op, shape, dtype, target) for target in self.targets}
+
+    def _activations(self, model: Model) -> dict[int, Array]:
+        if not self.inputs:
+            return {}
+        from poolcli.models import activations
+
+        assert self.runtime is not None
+        for name in sorted(self.inputs.keys() ^ model.inputs().keys()):
+            said = "has no" if name in self.inputs else "also needs its"
+            raise PoolError(f"the model {said} input {quote(name)}; give {option('input')} for each of its inputs")
+        for name, tensor in self.inputs.items():
+            if (dtype := model.input_dtype(name)) not in (None, tensor.dtype.name):
+                raise PoolError(
+                    f"the input {quote(name)} is {tensor.dtype.name}, but the model takes {dtype}; convert it"
+                )
+        return activations.reaching(model, self.runtime, self.inputs)
 
 
-def _judged(pool: PoolNode, targets: Sequence[Target], dynamic: Mapping[str, Sizes | None]) -> Node:
-    node = Node(pool.name, pool.op_type, pool.within, pool.sizes, pool.dtype)
-    try:
-        node.op = op = pool.op()
-        if pool.shape is None:
-            raise PoolError(_ask_for_shape(pool, dynamic))
-        node.hazards = hazards_of(op, notation.shape(pool.shape), pool.element)
-        if targets and None in pool.codes.values():
-            raise PoolError("its scales or zero points are not constants in the file; store them there to translate it")
-        node.translations = {each.name: Translation.of(op, pool.shape, pool.element, each) for each in targets}
-    except PoolError as error:
-        node.problem = str(error)
-    return node
+_translation = lru_cache(maxsize=256)(Translation.of)
 
 
-def _ask_for_shape(pool: PoolNode, dynamic: Mapping[str, Sizes | None]) -> str:
-    wanted = dynamic or {pool.input: pool.sizes}
+def _ask_for_shape(model: Model, pool: FoundPool) -> str:
+    dynamic = {
+        name: sizes for name, sizes in model.inputs().items() if name not in model.shapes and not is_fixed(sizes)
+    }
+    wanted = dynamic or {pool.inputs[0]: pool.sizes}
     if on_command_line.get():
-        how = " ".join(f"--shape {name}={_spell_sizes(sizes, ',')}" for name, sizes in wanted.items())
+        how = " ".join(f"--shape {name}={spell_dynamic(sizes, ',')}" for name, sizes in wanted.items())
     else:
-        how = option("shape", dict(wanted))
-    return f"the size of its input is {'dynamic' if dynamic else 'unknown'}; put numbers into {how}"
-
-
-def _is_fixed(sizes: Sizes | None) -> bool:
-    return sizes is not None and all(isinstance(size, int) for size in sizes)
-
-
-def _spell_sizes(sizes: Sizes | None, between: str = "x") -> str:
-    return "?" if sizes is None else between.join("?" if size is None else str(size) for size in sizes)
-
-
-def _one_line(words: str) -> str:
-    """A name cannot start a line of its own, or steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words)
+        how = option("shape", wanted)
+    return f"the size of its input is {'dynamic' if dynamic else 'unknown'}; put numbers or ranges into {how}"

@@ -121,6 +121,11 @@ def sliding_axis(op: Options, size: int, number: int) -> Axis:
     return Axis(size, 0, kernel, stride, _along(op.dilation, number), *_sides(op, number))
 
 
+def sliding_axes(op: Options) -> list[Axis]:
+    """The own numbers of each axis, for a request that says how many it pools. No size is known yet."""
+    return [sliding_axis(op, 0, number) for number in range(max(axis_counts(op).values()))]
+
+
 def _axis(op: Options, outline: Plan, number: int, need_windows: bool = True) -> Axis:
     size = outline.axes[number].size
     if op.global_pool:

@@ -49,7 +49,7 @@ class GraphBuilder:
     def step(self, x: str, step: Step) -> str:
         match step:
             case Call(op, plan):
-                node, constants = onnx_case.pool_node(op, plan, x, self._name(step.native.function))
+                node, constants = onnx_case.pool_node(op, plan, x, self.name(step.native.function))
                 self.nodes.append(node)
                 self.constants += constants
                 return str(node.output[0])
@@ -105,11 +105,12 @@ class GraphBuilder:
         ]
         return self._node("Concat", *runs, axis=0)
 
-    def _name(self, op_type: str) -> str:
+    def name(self, op_type: str) -> str:
+        """A name for the next node and its value."""
         return f"{self._prefix}{op_type}_{len(self.nodes)}"
 
     def _node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
-        name = self._name(op_type)
+        name = self.name(op_type)
         self.nodes.append(onnx.helper.make_node(op_type, inputs, [name], name, **attributes))
         return name
 

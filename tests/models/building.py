@@ -4,6 +4,28 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 FLOAT = TensorProto.FLOAT
+HALVE = {"kernel_shape": [2, 2], "strides": [2, 2]}
+OVERHANG = HALVE | {"ceil_mode": 1, "count_include_pad": 1}  # This has a hazard on odd sizes.
+
+
+def pool(op_type="MaxPool", x="x", y="y", **attributes):
+    return helper.make_node(op_type, [x], [y], **attributes)
+
+
+def qdq(op_type, **attributes):
+    """The nodes and the constants of a pool of int8 codes, with the scale 0.5 and the zero point 3."""
+    nodes = [helper.make_node("DequantizeLinear", ["x", "s", "z"], ["a"]), pool(op_type, "a", "b", **attributes)]
+    nodes.append(helper.make_node("QuantizeLinear", ["b", "s", "z"], ["y"]))
+    return nodes, [constant("s", 0.5, np.float32), constant("z", 3, np.int8)]
+
+
+def function(name, nodes, **more):
+    opsets = [helper.make_opsetid("", 22), helper.make_opsetid("local", 1)]
+    return helper.make_function("local", name, ["x"], ["y"], nodes, opsets, **more)
+
+
+def causes(node):
+    return [hazard.cause for hazard in node.hazards]
 
 
 def value(name, shape=None, element=FLOAT):

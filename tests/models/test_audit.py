@@ -12,20 +12,10 @@ from onnx.helper import make_node
 
 import poolcli
 from poolcli import Pool, PoolError
-from tests.models.building import constant, model, saved, value
+from tests.models.building import HALVE, OVERHANG, causes, constant, function, model, pool, saved, value
 from tests.support.command import environment, invoked
 
-HALVE = {"kernel_shape": [2, 2], "strides": [2, 2]}
-OVERHANG = HALVE | {"ceil_mode": 1, "count_include_pad": 1}  # a hazard on odd sizes
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
-
-
-def pool(op_type="MaxPool", x="x", y="y", **attributes):
-    return make_node(op_type, [x], [y], **attributes)
-
-
-def causes(node):
-    return [hazard.cause for hazard in node.hazards]
 
 
 def line(tmp_path, op_type, size, kernel, stride, **attributes):
@@ -58,6 +48,7 @@ def line(tmp_path, op_type, size, kernel, stride, **attributes):
             ("[2, 1]", "[1]"),
             "pads=[1, 1]",
         ),
+        (("LpPool", 3, 2, 2), {"ceil_mode": 1, "p": 1}, "lp=scaled", ("[3, 3]", "[3, 6]"), "pads=[0, 1]"),
         (("AveragePool", 3, 1, 3), {"auto_pad": "SAME_UPPER"}, "negative-padding", ("[1]", "[2]"), "pads=[0, 0]"),
     ],
 )
@@ -146,11 +137,6 @@ def test_a_loop_body(tmp_path, declared):
     assert causes(node) == ["divisor=kernel"]
 
 
-def function(name, nodes, **more):
-    opsets = [helper.make_opsetid("", 22), helper.make_opsetid("local", 1)]
-    return helper.make_function("local", name, ["x"], ["y"], nodes, opsets, **more)
-
-
 def test_a_function_is_judged_at_each_call(tmp_path):
     node = pool("AveragePool", name="inside", ceil_mode=1, count_include_pad=1, strides=[2, 2])
     node.attribute.add(name="kernel_shape", ref_attr_name="size", type=onnx.AttributeProto.INTS)
@@ -163,6 +149,22 @@ def test_a_function_is_judged_at_each_call(tmp_path):
     assert (first.name, first.op.kernel, causes(first)) == ("inside", (4, 4), [])
     assert (second.input_shape, second.op.kernel, causes(second)) == ((1, 1, 5, 5), (2, 2), ["divisor=kernel"])
     assert (first.within, second.within) == (("function Down called by one",), ("function Wrap", "function Down"))
+
+
+def test_a_functions_default_attribute_holds(tmp_path):
+    node = pool("AveragePool", count_include_pad=1, **HALVE)
+    node.attribute.add(name="ceil_mode", ref_attr_name="up", type=onnx.AttributeProto.INT)
+    down = function("Down", [node], attribute_protos=[helper.make_attribute("up", 1)])
+    made = model([pool("Down", domain="local")], [1, 1, 5, 5], functions=[down], opset=19)
+    assert [causes(node) for node in poolcli.audit(saved(tmp_path, made)).nodes] == [["divisor=kernel"]]
+
+
+def test_a_hazard_names_the_runtimes_that_differ_on_its_sort_of_pool(tmp_path):
+    padded, plain = (
+        line(tmp_path, "AveragePool", 4, 3, 2, pads=[n, n], ceil_mode=1, count_include_pad=1) for n in (1, 0)
+    )
+    assert "openvino" in padded.hazards[0].runtimes and "openvino" in padded.hazards[0].summary
+    assert plain.hazards[0].runtimes == ("onnx-reference",)
 
 
 def test_a_function_that_calls_itself(tmp_path):
@@ -242,7 +244,7 @@ def test_a_malformed_node_leaves_the_others_reported(tmp_path, attributes):
 def test_files_that_are_no_model(tmp_path):
     whole = model([pool(**HALVE)], [1, 1, 4, 4]).SerializeToString()
     tensor = constant("t", [1, 2], np.float32).SerializeToString()
-    for content in (b"", b"hello\n", b"\x93NUMPY\x01\x00", whole[:40], tensor):
+    for content in (b"", b"hello\n", b"\x93NUMPY\x01\x00", whole[:40], whole[: whole.index(b"B\x04\n\x00")], tensor):
         (tmp_path / "file").write_bytes(content)
         with pytest.raises(PoolError, match="is not an ONNX model"):
             poolcli.audit(tmp_path / "file")

@@ -11,7 +11,7 @@ from tests.support.command import ROOT
 
 def test_the_page(x):
     blocks = re.findall(r"```(console|python)\n(.*?)```", (ROOT / "docs/converting.md").read_text(), re.DOTALL)
-    assert len(blocks) == 5
+    assert len(blocks) == 8
     for language, text in blocks:
         if language == "python":
             exec(text, {})

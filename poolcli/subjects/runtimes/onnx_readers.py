@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,7 +23,8 @@ _MOST_STEPS = 200_000
 class OnnxReader(Runtime):
     defaults: ClassVar = {"dialect": "onnx", "layout": "channels-first"}
     model_format = "onnx"
-    gives_indices: ClassVar[bool] = True
+    # QLinearAveragePool is onnxruntime's own operator, and no specification says how another runtime must round it.
+    averages_integers: ClassVar[bool] = False
     # The types that it computes in, if it would silently convert the others.
     dtypes: ClassVar[tuple[str, ...] | None] = None
 
@@ -31,6 +32,8 @@ class OnnxReader(Runtime):
         self.load()
         if self.dtypes and x.dtype.name not in self.dtypes:
             raise NotImplementedError(f"{self.name} computes only in {', '.join(self.dtypes)}")
+        if case.plan.requantises and not self.averages_integers:
+            raise NotImplementedError("ONNX has no average of integers, and QLinearAveragePool is onnxruntime's own")
         models = self.model_files(case)
         with declining():
             (y,) = self._run(models[_PLAIN], {"x": np.array(x, order="C")}, ["y"])
@@ -40,13 +43,14 @@ class OnnxReader(Runtime):
                 return y, self._run(models[_WITH_INDICES], {"x": np.array(x, order="C")}, ["y", "indices"])[1]
         return y
 
-    def model_files(self, case: Case) -> dict[str, bytes]:
+    def model_files(self, case: Case, wrong: Collection[str] = ()) -> dict[str, bytes]:
         """A node with indices takes another code path than the one that most models meet, so it is a second model."""
         from poolcli.casefiles.onnx_case import model_of
 
         files = {_PLAIN: model_of(case.op, case.plan).SerializeToString()}
-        if self.gives_indices and case.op.kind == "max" and not case.op.global_pool:
-            files[_WITH_INDICES] = model_of(case.op, case.plan, indices=True).SerializeToString()
+        if case.op.kind == "max" and not case.op.global_pool:
+            name = _PLAIN if set(wrong) == {"indices"} else _WITH_INDICES
+            files[name] = model_of(case.op, case.plan, indices=True).SerializeToString()
         return files
 
     def run_model(self, path: str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
@@ -62,6 +66,7 @@ class OnnxReader(Runtime):
 class OnnxRuntime(OnnxReader):
     name = "onnxruntime"
     packages: ClassVar = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
+    averages_integers = True
 
     def _imported(self) -> Any:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -79,9 +84,9 @@ class OnnxRuntime(OnnxReader):
         settings = self._library.SessionOptions()
         settings.log_severity_level = 4
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if provider != "CPUExecutionProvider":
-            # Else the CPU would answer for every node that the provider lacks, and the provider would pass.
-            settings.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(isinstance(model, bytes))))
+        if provider != "CPUExecutionProvider" and isinstance(model, bytes):
+            # Else the CPU would answer for a lone node that the provider lacks, and the provider would pass.
+            settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         session = self._library.InferenceSession(model, settings, providers=[provider])
         session.disable_fallback()
         return list(session.run(list(wanted), dict(inputs)))

@@ -1,0 +1,134 @@
+"""Rewrites the pools of an ONNX model that have a hazard, into nodes on which runtimes agree.
+
+A pool keeps its node, with its name, inputs and outputs. Only its window attributes change, and nodes may join before
+and after it (`portable`). In a model with dynamic sizes, every pool that has a hazard at any size is rewritten, in a
+way that holds at all of them.
+"""
+
+import itertools
+from collections.abc import Collection, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from poolcli.casefiles.onnx_extra import onnx
+from poolcli.core.dtypes import DType, Shape
+from poolcli.errors import PoolError
+from poolcli.models import onnx_file, onnx_saving
+from poolcli.models.hazards import is_safe_at_every_size
+from poolcli.models.model import FoundPool, is_fixed
+from poolcli.models.onnx_pools import OnnxModel
+from poolcli.models.onnx_shapes import Shapes, Value
+from poolcli.models.portable import portable_steps
+from poolcli.request.resolve import sliding_axes
+from poolcli.translation.emit_onnx import GraphBuilder
+from poolcli.translation.steps import Call, Step
+
+_WINDOW_ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads", "auto_pad", "ceil_mode", "count_include_pad")
+
+
+class Fixed(NamedTuple):
+    """`rewritten` has what now stands for each pool, by its place. `pinned` inputs now take only the user's shape."""
+
+    proto: onnx.ModelProto
+    rewritten: dict[int, str]
+    pinned: list[str]
+
+
+def fixed(model: OnnxModel, flagged: Collection[int]) -> Fixed:
+    """`flagged` are the places of the pools that the audit found fault with."""
+    proto = onnx_saving.editable(model)
+    nodes = list(onnx_file.nodes(proto.graph))
+    # The file's own sizes tell whether a rewriting may be for one size.
+    own = OnnxModel(model.path, model.content, {}) if model.shapes else model
+    own_shapes = {pool.place: pool.shape for pool in own.pools}
+    may_pin = all(name in model.inputs() and is_fixed(shape) for name, shape in model.shapes.items())
+    rewritings, pins = {}, False
+    for pool in model.pools:
+        if pool.op is None or pool.op.kernel is None:
+            continue
+        is_static = pool.shape is not None and pool.shape == own_shapes.get(pool.place)
+        if pool.place not in flagged and (is_static or is_safe_at_every_size(pool.op, pool.element)):
+            continue
+        dtype = _node_dtype(model, nodes[pool.place], pool)
+        steps = _steps(pool, dtype, nodes[pool.place], pool.shape if is_static else None)
+        if steps is None and pool.place in flagged and pool.shape and not is_static and may_pin:
+            steps = _steps(pool, dtype, nodes[pool.place], pool.shape)
+            pins = pins or steps is not None
+        if steps:
+            rewritings[pool.place] = steps, dtype
+    _rewrite(proto, nodes, rewritings)
+    if pins:
+        onnx_saving.pin_inputs(proto, model)
+    _correct_declared_shapes(proto)
+    described = {place: "; then ".join(map(str, steps)) for place, (steps, _) in rewritings.items()}
+    return Fixed(proto, described, list(model.shapes) if pins else [])
+
+
+def _node_dtype(model: OnnxModel, node: onnx.NodeProto, pool: FoundPool) -> DType:
+    if pool.float_op is None:
+        return pool.element
+    element = model.values.known(onnx_file.text(node.input[0])).element or onnx.TensorProto.FLOAT
+    return onnx.helper.tensor_dtype_to_np_dtype(element)
+
+
+def _steps(pool: FoundPool, dtype: DType, node: onnx.NodeProto, shape: Shape | None) -> Sequence[Step] | None:
+    """For this shape, or for every size if there is none."""
+    op = pool.float_op or pool.op
+    assert op is not None
+    sizes = [2 * (axis.span + axis.stride) + 1 for axis in sliding_axes(op)]
+    example = (1, *sizes, 1) if op.layout == "channels-last" else (1, 1, *sizes)
+    try:
+        steps = portable_steps(op, shape or example, dtype, every_size=shape is None)
+    except PoolError:
+        return None
+    # Other steps would move the indices, and a Pad needs the value of the zero point.
+    must_stay_alone = any(node.output[1:]) or (pool.inexact and pool.float_op is None)
+    return None if steps and len(steps) > 1 and must_stay_alone else steps
+
+
+def _rewrite(
+    proto: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], rewritings: dict[int, tuple[Sequence[Step], DType]]
+) -> None:
+    taken = {onnx_file.text(name) for node in nodes for name in (node.name, *node.input, *node.output)}
+    stem = next(f"fix{count}_" for count in itertools.count(1) if not any(n.startswith(f"fix{count}_") for n in taken))
+    opset = onnx_file.opset_of(proto)
+    replacements = {
+        nodes[place].output[0]: _replacement(nodes[place], steps, GraphBuilder(dtype, f"{stem}{place}_", opset))
+        for place, (steps, dtype) in rewritings.items()
+    }
+    onnx_file.replace_nodes(proto, lambda node: replacements.get(next(iter(node.output), ""), [node]))
+
+
+def _replacement(node: onnx.NodeProto, steps: Sequence[Step], graph: GraphBuilder) -> list[onnx.NodeProto]:
+    ((place, call),) = ((place, step) for place, step in enumerate(steps) if isinstance(step, Call))
+    pool = onnx.NodeProto()
+    pool.CopyFrom(node)
+    pool.input[0] = reduce(graph.step, steps[:place], node.input[0])
+    del pool.attribute[:]
+    pool.attribute.extend(each for each in node.attribute if each.name not in _WINDOW_ATTRIBUTES)
+    # Older opsets lack some attributes, so those that are 0 are left out.
+    windows = {name: value for name, value in call.native.arguments.items() if name in _WINDOW_ATTRIBUTES and value}
+    pool.attribute.extend(onnx.helper.make_attribute(name, value) for name, value in windows.items())
+    graph.nodes.append(pool)
+    if after := steps[place + 1 :]:
+        pool.output[0] = graph.name(node.op_type)
+        reduce(graph.step, after, pool.output[0])
+        graph.nodes[-1].output[0] = node.output[0]
+    # Constant nodes are valid in every subgraph and IR version, as initializers are not.
+    constants = [onnx.helper.make_node("Constant", [], [each.name], each.name, value=each) for each in graph.constants]
+    return [*constants, *graph.nodes]
+
+
+def _correct_declared_shapes(proto: onnx.ModelProto) -> None:
+    """An exporter's inference may have counted a window that the pool no longer has, and runtimes refuse a mismatch."""
+    light = onnx.ModelProto()
+    light.CopyFrom(proto)
+    onnx_file.drop_weights(light)
+    shapes = Shapes(light, {})
+    for graph in onnx_file.graphs(proto.graph):
+        for value in itertools.chain(graph.value_info, graph.output):
+            declared, found = Value.of_type(value.type).sizes, shapes.known(onnx_file.text(value.name)).sizes
+            if declared and found and len(declared) == len(found):
+                for dim, old, new in zip(value.type.tensor_type.shape.dim, declared, found, strict=True):
+                    if isinstance(old, int) and isinstance(new, int):
+                        dim.dim_value = new

@@ -1,0 +1,189 @@
+"""Finds the pools of an ONNX model, in whichever way they are written."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from poolcli.casefiles.onnx_extra import MICROSOFT, onnx
+from poolcli.core.dtypes import TYPES, Shape
+from poolcli.core.spelling import quote
+from poolcli.errors import PoolError
+from poolcli.models import onnx_file
+from poolcli.models.model import FoundPool, GivenShape, Model, PadBefore, Sizes
+from poolcli.models.onnx_file import STANDARD, Origin, text
+from poolcli.models.onnx_nodes import attributes_of, kind_of, op_of
+from poolcli.models.onnx_shapes import Shapes, Value
+from poolcli.pool import Pool, edited
+
+_REDUCTIONS = {"ReduceMean": "avg", "ReduceMax": "max"}
+_QUANTISATION = ("scale", "zero_point", "output_scale", "output_zero_point")
+_NOT_CONSTANT = "its scales or zero points are not single numbers in the file; store them there, one for each tensor"
+
+
+class OnnxModel(Model):
+    format = "onnx"
+
+    def __init__(self, path: Path, content: bytes, shapes: Mapping[str, GivenShape]) -> None:
+        super().__init__(path, content, shapes)
+        try:
+            self._read()
+        except UnicodeDecodeError:  # Protobuf reads such a name, but will not store it again.
+            raise PoolError(f"{path} is damaged: a name in it is not UTF-8; export the model again") from None
+
+    def inputs(self) -> dict[str, Sizes | None]:
+        return {name: value.sizes for name, value in self._inputs.items()}
+
+    def input_dtype(self, name: str) -> str | None:
+        return self._inputs[name].dtype
+
+    def sizes_at(self, shapes: Mapping[str, Shape]) -> list[Sizes | None]:
+        values = self.values.at(shapes)
+        return [values.get(pool.inputs[0], Value()).sizes if pool.op else None for pool in self.pools]
+
+    def _read(self) -> None:
+        model = onnx_file.parse(self.content, self.path)
+        onnx_file.drop_weights(model)
+        model, origins = onnx_file.flattened(model)
+        self.weight_files = onnx_file.weight_files(model)
+        weights = {tensor.name for tensor in model.graph.initializer}
+        inputs = (each for each in model.graph.input if each.name not in weights)
+        self._inputs = {text(each.name): Value.of_type(each.type) for each in inputs}
+        self._nodes, self._origins = list(onnx_file.nodes(model.graph)), origins
+        self._producers = {text(name): place for place, node in enumerate(self._nodes) for name in node.output}
+        self._consumers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in self._nodes:
+            for name in node.input:
+                self._consumers[text(name)].append(node)
+        graphs = onnx_file.graphs(model.graph)
+        self._require_known({*self._producers, *(text(each.name) for graph in graphs for each in graph.input)})
+        self.values = Shapes(model, self.shapes)
+        self.pools = [pool for place, origin in enumerate(origins) if (pool := self._pool(place, origin))]
+
+    def _pool(self, place: int, origin: Origin) -> FoundPool | None:
+        node = self._nodes[place]
+        kind, reduces = kind_of(node), node.op_type in _REDUCTIONS and node.domain in STANDARD
+        if not (kind or (reduces and node.input and node.output) or _is_called_a_pool(node)):
+            return None
+        inputs, outputs = (tuple(text(name) for name in names if name) for names in (node.input, node.output))
+        x = self.values.known(inputs[0]) if inputs else Value()
+        found = FoundPool(origin.name, text(node.op_type), origin.within, place, inputs, outputs, x.sizes, x.dtype)
+        try:
+            if not (kind or reduces) or not (inputs and outputs):
+                raise PoolError(_not_understood(node))
+            op = op_of(node, kind) if kind else self._reduction(node, x.sizes)
+            if op is None:
+                return None
+            if isinstance(op.kernel, tuple) and x.sizes is not None and len(op.kernel) != len(x.sizes) - 2:
+                raise PoolError(f"its kernel_shape {quote(list(op.kernel))} does not fit its input's rank; check both")
+            found = replace(found, op=op, pad=self._pad_before(inputs[0]))
+            if node.op_type.startswith(("QLinear", "Nhwc")):
+                return self._quantised(found, op, [*map(text, node.input[1:5])])
+            return self._between_dequantize_and_quantize(found, op) or found
+        except PoolError as error:
+            return replace(found, op=None, problem=str(error))
+
+    def _reduction(self, node: onnx.NodeProto, sizes: Sizes | None) -> Pool | None:
+        """A global pool, if the node reduces exactly the axes that a pool would."""
+        axes = attributes_of(node).get("axes")
+        if len(node.input) > 1 and node.input[1]:
+            if (array := self.values.known(text(node.input[1])).array) is None:
+                raise PoolError("its axes are not constants in the file, so it may be a global pool; store them there")
+            axes = array.ravel().tolist()
+        if not (isinstance(axes, list) and axes and all(isinstance(axis, int) for axis in axes)):
+            return None
+        if sizes is None and len(axes) == 1:
+            return None
+        rank = len(axes) + 2 if sizes is None else len(sizes)
+        reduced, kind = sorted(axis % rank for axis in axes) if rank else [], _REDUCTIONS[node.op_type]
+        if rank > 5 or (rank == 3 and self._normalises(node)):
+            return None
+        if reduced and reduced == [*range(2, rank)]:
+            return Pool(kind, global_pool=True, dialect="onnx")
+        if rank > 3 and reduced == [*range(1, rank - 1)]:
+            return Pool(kind, global_pool=True, layout="channels-last", dialect="onnx")
+        return None
+
+    def _normalises(self, node: onnx.NodeProto) -> bool:
+        """A layer norm or a softmax reduces the last of three axes too, but subtracts the result or takes squares."""
+        x, source = node.input[0], self._producer(text(node.input[0]))
+        subtracted = any(each.op_type == "Sub" and x in each.input for each in self._consumers[text(node.output[0])])
+        squared = source and (source.op_type == "Pow" or (source.op_type == "Mul" and len(set(source.input)) == 1))
+        return subtracted or bool(squared)
+
+    def _quantised(self, found: FoundPool, op: Pool, names: Sequence[str]) -> FoundPool:
+        """`names` are the values that hold the input's scale and zero point, and then the output's."""
+        options: dict[str, Any] = {}
+        for option, name in zip(_QUANTISATION, [*names, "", "", ""], strict=False) if names else ():
+            options[option] = self._scalar(name) if name else None if option.endswith("scale") else 0
+        zero_points = [self.values.known(name).dtype for name in names[1::2] if name]
+        dtype = next(filter(None, [found.dtype, *zero_points]), "uint8")
+        inexact = _NOT_CONSTANT if None in options.values() else None
+        return replace(found, op=edited(op, **options), dtype=dtype, inexact=inexact)
+
+    def _between_dequantize_and_quantize(self, found: FoundPool, op: Pool) -> FoundPool | None:
+        """Runtimes fuse the three into one quantised pool. A max is one only if it keeps its scale and zero point."""
+        before = self._producer(found.inputs[0], "DequantizeLinear")
+        after = [node for node in self._consumers[found.outputs[0]] if _is(node, "QuantizeLinear") and node.output]
+        if before is None or not after or op.kind == "lp" or min(len(before.input), len(after[0].input)) < 2:
+            return None
+        x, y = text(before.input[0]), text(after[0].output[0])
+        dtype = self.values.known(x).dtype
+        if dtype not in TYPES or TYPES[dtype].is_float:
+            return None
+        names = [text(name) for node in (before, after[0]) for name in [*node.input, ""][1:3]]
+        fused = replace(found, inputs=(x,), outputs=(y,), dtype=dtype, float_op=op, pad=self._pad_before(x))
+        if self.values.known(y).dtype != dtype:
+            return replace(fused, inexact="it changes the type of its codes, as no quantised pool does; keep one type")
+        fused = self._quantised(fused, op, names)
+        assert fused.op is not None
+        keeps_codes = (fused.op.scale, fused.op.zero_point) == (fused.op.output_scale, fused.op.output_zero_point)
+        return fused if op.kind == "avg" or keeps_codes else None
+
+    def _pad_before(self, name: str) -> PadBefore | None:
+        if (node := self._producer(name, "Pad")) is None or not node.input:
+            return None
+        given, x = attributes_of(node), text(node.input[0])
+        amounts, fill, axes = [*map(text, node.input), "", "", ""][1:4]
+        pads = self._numbers(amounts) if amounts else given.get("pads")
+        value = self._scalar(fill) if fill else given.get("value", 0)
+        rank = len(self.values.known(x).sizes or ())
+        padded = self._numbers(axes) if axes else [*range(rank)]
+        sides = None
+        if rank and isinstance(pads, list) and padded is not None and len(pads) == 2 * len(padded):
+            by_axis = {axis % rank: (pads[at], pads[at + len(padded)]) for at, axis in enumerate(padded)}
+            sides = tuple(by_axis.get(axis, (0, 0)) for axis in range(rank))
+        is_constant = given.get("mode", "constant") == "constant" and isinstance(value, int | float)
+        return PadBefore(self._origins[self._producers[name]].name, x, sides, value if is_constant else None)
+
+    def _producer(self, name: str, op_type: str | None = None) -> onnx.NodeProto | None:
+        node = self._nodes[self._producers[name]] if name in self._producers else None
+        return node if node and (op_type is None or _is(node, op_type)) else None
+
+    def _numbers(self, name: str) -> list[Any] | None:
+        array = self.values.known(name).array
+        return None if array is None else list(array.ravel().tolist())
+
+    def _scalar(self, name: str) -> Any:
+        numbers = self._numbers(name)
+        return numbers[0] if numbers and len(set(numbers)) == 1 else None
+
+
+def _is(node: onnx.NodeProto, op_type: str) -> bool:
+    return node.op_type == op_type and node.domain in (*STANDARD, MICROSOFT)
+
+
+def _operator(node: onnx.NodeProto) -> str:
+    """PyTorch exports what ONNX lacks as an ATen node, which names its operator in an attribute."""
+    return str(attributes_of(node).get("operator", "ATen")) if node.op_type == "ATen" else text(node.op_type)
+
+
+def _is_called_a_pool(node: onnx.NodeProto) -> bool:
+    return "pool" in _operator(node).lower()
+
+
+def _not_understood(node: onnx.NodeProto) -> str:
+    if node.domain in STANDARD:
+        return f"{_operator(node)} is not understood; check it in some other way"
+    return f"{text(node.domain)}.{_operator(node)} is not understood; audit an export that has standard operators"

@@ -1,0 +1,154 @@
+"""Finds the sizes, within the user's ranges, at which each pool has a hazard.
+
+Every hazard lies along one axis, so the ranges are swept one at a time, with the others at their largest. For
+32..640 by 32..640 that is 1,218 shapes and not 370,881. Axes that must agree are swept together: those that the model
+gives one name, and the same axis of several inputs if it has the same range.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from poolcli.core import notation
+from poolcli.core.dtypes import Shape
+from poolcli.core.spelling import option, quote
+from poolcli.errors import PoolError
+from poolcli.models.hazards import along_each_axis, causes_at, hazards_of, is_safe_at_every_size
+from poolcli.models.model import FoundPool, GivenShape, Hazard, Model, Sizes, SizesOfAxis
+
+_MAX_SIZES = 2**14
+_LISTED_RUNS = 4
+
+
+def given_shapes(shapes: object) -> dict[str, GivenShape]:
+    """From the user's mapping of names to sizes. A range is written "32..640", (32, 640) or range(32, 641)."""
+    if not isinstance(shapes, Mapping):
+        raise PoolError(f"shape must map names to sizes, as in {{'x': (1, 3, 224, 224)}}, not {quote(shapes)}")
+    given = {name: _given_shape(sizes) for name, sizes in shapes.items()}
+    if sum(len(size) for shape in given.values() for size in shape if isinstance(size, range)) > _MAX_SIZES:
+        raise PoolError(f"the ranges of {option('shape')} hold over {_MAX_SIZES} sizes; narrow them")
+    return given
+
+
+def _given_shape(sizes: object) -> GivenShape:
+    if isinstance(sizes, tuple | list) and any(isinstance(size, range) for size in sizes):
+        if not all(size and size.start > 0 and size.step > 0 for size in sizes if isinstance(size, range)):
+            raise PoolError(f"{quote(sizes)} has a range that is empty, or not positive and rising; check it")
+        return tuple(size if isinstance(size, range) else _given_shape([size])[0] for size in sizes)
+    try:
+        return notation.shape(sizes)
+    except PoolError:
+        bounds = notation.ranges(sizes)
+    if None in bounds:
+        raise PoolError(f"{quote(sizes)} leaves a size open; give a number, or a range such as 32..640")
+    return tuple(least if least == most else range(least, most + 1) for least, most in filter(None, bounds))
+
+
+class _Variable(NamedTuple):
+    """Axes of the inputs that take their sizes together."""
+
+    axes: list[tuple[str, int]]
+    sizes: range
+
+
+@dataclass(frozen=True)
+class Swept:
+    """What a pool meets. `examples` are its largest shape, and one with each hazard."""
+
+    sizes: Sizes
+    hazards: list[Hazard]
+    examples: list[Shape]
+
+
+class Sweep:
+    def __init__(self, model: Model) -> None:
+        self._model, self._variables = model, _variables(model)
+        self._largest = model.sizes_at(self._choice())
+        self._reached = [
+            {size: model.sizes_at(self._choice(variable, size)) for size in variable.sizes}
+            for variable in self._variables
+        ]
+
+    def _choice(self, variable: _Variable | None = None, size: int = 0) -> dict[str, Shape]:
+        chosen = dict.fromkeys(variable.axes, size) if variable else {}
+        return {
+            name: tuple(
+                chosen.get((name, axis), each if isinstance(each, int) else each[-1]) for axis, each in enumerate(shape)
+            )
+            for name, shape in self._model.shapes.items()
+        }
+
+    def of(self, number: int) -> Swept | None:
+        """For the pool of this number. None if its sizes cannot be found."""
+        pool = self._model.pools[number]
+        if (largest := _shape(pool, self._largest[number])) is None or pool.op is None:
+            return None
+        pool = replace(pool, sizes=largest)
+        by_variable = [{size: _shape(pool, each[number]) for size, each in sizes.items()} for sizes in self._reached]
+        known = [{size: shape for size, shape in shapes.items() if shape} for shapes in by_variable]
+        seen = [
+            {shape[axis] for shapes in known for shape in shapes.values()} | {largest[axis]}
+            for axis in range(len(largest))
+        ]
+        sizes = tuple(f"{min(each)}..{max(each)}" if len(each) > 1 else min(each) for each in seen)
+        examples: dict[str, Shape] = {}
+        where: defaultdict[str, list[dict[int, None]]] = defaultdict(lambda: [{} for _ in known])
+        always = set()
+        for axis, line in zip(pool.pooled_axes, along_each_axis(pool.op), strict=False):
+            follows = [at for at, shapes in enumerate(known) if any(s[axis] != largest[axis] for s in shapes.values())]
+            if len(follows) > 1 and not is_safe_at_every_size(pool.op, pool.element):
+                raise PoolError(
+                    f"axis {axis} of its input follows several ranges; leave one range in {option('shape')}"
+                )
+            if not follows:
+                always |= {*causes_at(line, (1, 1, largest[axis]), pool.element)}
+                examples = dict.fromkeys(always, largest) | examples
+            for at in follows:
+                for size, shape in known[at].items():
+                    for cause in causes_at(line, (1, 1, shape[axis]), pool.element):
+                        where[cause][at][size] = None
+                        examples.setdefault(cause, shape)
+        hazards = [
+            replace(hazard, sizes=() if cause in always else tuple(self._sizes_of_axes(where[cause])))
+            for cause, shape in examples.items()
+            for hazard in hazards_of(pool.op, shape, pool.element, pool.float_op, every_size=True)
+            if hazard.cause == cause
+        ]
+        return Swept(sizes, hazards, list(dict.fromkeys([largest, *examples.values()])))
+
+    def _sizes_of_axes(self, by_variable: Sequence[Mapping[int, None]]) -> Iterator[SizesOfAxis]:
+        for variable, sizes in zip(self._variables, by_variable, strict=True):
+            yield from (SizesOfAxis(name, axis, tuple(sorted(sizes))) for name, axis in variable.axes if sizes)
+
+
+def _shape(pool: FoundPool, sizes: Sizes | None) -> Shape | None:
+    """None also at a size so small that the model cannot run."""
+    shape = pool.shape_from(sizes)
+    return shape if shape and min(shape) > 0 else None
+
+
+def _variables(model: Model) -> list[_Variable]:
+    variables: dict[tuple[object, range], _Variable] = {}
+    for name, shape in model.shapes.items():
+        declared = model.inputs().get(name) or [None] * len(shape)
+        for axis, (size, own) in enumerate(zip(shape, declared, strict=True)):
+            if isinstance(size, range):
+                keys = [(own, size), (axis, size)] if isinstance(own, str) else [(axis, size)]
+                variable = next((variables[key] for key in keys if key in variables), _Variable([], size))
+                variable.axes.append((name, axis))
+                variables |= dict.fromkeys(keys, variable)
+    return list({id(variable): variable for variable in variables.values()}.values())
+
+
+def spell_sizes(sizes: Sequence[int]) -> str:
+    """As in "33..36, 41..44, 49..52, 57..60 and so on every 8, up to 636"."""
+    members = set(sizes)
+    starts, ends = ([size for size in sizes if size + step not in members] for step in (-1, 1))
+    runs = [f"{start}..{end}" if end > start else str(start) for start, end in zip(starts, ends, strict=True)]
+    # The first run may be cut short by the range, so a period is looked for from the second.
+    for count in range(1, (len(runs) - 1) // 2 if len(runs) > 2 * _LISTED_RUNS else 0):
+        period = starts[1 + count] - starts[1]
+        if all((size in members) == (size + period in members) for size in range(starts[1], sizes[-1] - period + 1)):
+            return f"{', '.join(runs[: max(_LISTED_RUNS, count + 2)])} and so on every {period}, up to {sizes[-1]}"
+    return ", ".join(runs)

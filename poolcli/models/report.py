@@ -1,0 +1,199 @@
+"""An audit's report: as records, as text and as JSON."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from poolcli.casefiles.fixtures import op_fields
+from poolcli.core.dtypes import Shape
+from poolcli.core.spelling import counted
+from poolcli.models.model import Hazard, PadBefore, Sizes
+from poolcli.models.ranges import spell_sizes
+from poolcli.pool import Pool
+from poolcli.request.resolve import resolve
+from poolcli.request.wording import describe
+from poolcli.translation.translation import Translation
+
+if TYPE_CHECKING:
+    from poolcli.models.running import SubjectVerdict
+
+
+@dataclass(frozen=True)
+class Padded:
+    """The Pad before a pool. `op` on `input_shape` does what both do together, if any one pool does."""
+
+    name: str
+    input: str
+    sides: tuple[tuple[int, int], ...] | None
+    value: float | None
+    op: Pool | None = None
+    input_shape: Shape | None = None
+    translations: dict[str, Translation] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, pad: PadBefore, **together: Any) -> "Padded":
+        return cls(pad.name, pad.input, pad.sides, pad.value, **together)
+
+    @property
+    def targets(self) -> dict[str, str]:
+        return _verdicts(self.translations)
+
+    def as_json(self) -> dict[str, Any]:
+        facts = {key: getattr(self, key) for key in ("name", "input", "sides", "input_shape", "targets")}
+        # JSON has no infinity.
+        value = self.value if self.value is None or math.isfinite(self.value) else str(self.value)
+        return facts | {"value": value, "op": _op_json(self.op), "translations": _briefs(self.translations)}
+
+
+@dataclass
+class Node:
+    """One pool. `op` takes the first of `inputs`, which has `input_shape` and `dtype`, to the first of `outputs`.
+
+    within: The subgraphs and functions around it, outermost first.
+    problem: Why it could not be judged, translated or run.
+    pad: The Pad node that feeds it.
+    subject: How the subject did on it.
+    fix: What stands in its place in the fixed model.
+    """
+
+    name: str
+    op_type: str
+    within: tuple[str, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    input_shape: Sizes | None
+    dtype: str | None
+    op: Pool | None = None
+    hazards: list[Hazard] = field(default_factory=list)
+    translations: dict[str, Translation] = field(default_factory=dict)
+    problem: str | None = None
+    pad: Padded | None = None
+    subject: "SubjectVerdict | None" = None
+    fix: str | None = None
+
+    @property
+    def targets(self) -> dict[str, str]:
+        return _verdicts(self.translations)
+
+    @property
+    def is_at_fault(self) -> bool:
+        """Whether it has a hazard, or the subject failed on it."""
+        return bool(self.hazards) or (self.subject is not None and self.subject.verdict == "fail")
+
+    def as_json(self) -> dict[str, Any]:
+        plain = ("name", "op_type", "within", "inputs", "outputs", "input_shape", "dtype")
+        return {
+            **{key: getattr(self, key) for key in plain},
+            "op": _op_json(self.op),
+            "hazards": [asdict(hazard) for hazard in self.hazards],
+            "targets": self.targets,
+            "translations": _briefs(self.translations),
+            "problem": self.problem,
+            "pad": self.pad and self.pad.as_json(),
+            "subject": self.subject and self.subject.as_json(),
+            "fix": self.fix,
+        }
+
+    def __str__(self) -> str:
+        state = counted(len(self.hazards), "hazard") if self.hazards else "not judged" if self.problem else "no hazard"
+        where = "".join(f", in {place}" for place in reversed(self.within))
+        codes = f" {self.dtype}" if self.op and self.op.scale else ""
+        heading = f"{self.name}: {self.op_type} on {spell_dynamic(self.input_shape)}{codes}{where}: {state}"
+        return "\n  ".join(map(one_line, [heading, *self._details()]))
+
+    def _details(self) -> Iterator[str]:
+        for hazard in self.hazards:
+            yield f"{hazard.cause}: {hazard.summary}"
+            for each in hazard.sizes:
+                yield f"  where axis {each.axis} of {each.input} is {spell_sizes(each.sizes)}"
+            if hazard.answers:
+                own, other = hazard.answers
+                yield f"  along one axis, {hazard.x} gives {own} in the onnx dialect, or {other}"
+            if hazard.mend and not self.fix:
+                yield f"  to avoid it, and keep the onnx dialect's answer: {hazard.mend}"
+        yield from (f"{name}: {brief}" for name, brief in _briefs(self.translations).items())
+        if (pad := self.pad) and pad.op and pad.input_shape:
+            together = describe(pad.op, resolve(pad.op, pad.input_shape))
+            yield f"with the Pad {pad.name} it is {together} on {spell_dynamic(pad.input_shape)}"
+            yield from (f"  {name}: {brief}" for name, brief in _briefs(pad.translations).items())
+        elif pad:
+            yield f"it follows the Pad {pad.name}"
+        if subject := self.subject:
+            outcome = subject.verdict if subject.outcome in ("passed", "wrong") else subject.outcome.replace("_", " ")
+            first, *rest = f"subject: {outcome}{': ' if subject.detail else ''}{subject.detail}".splitlines()
+            yield from (first, *(f"  {line}" for line in rest))
+            yield from (f"  {each.cause}: {each.summary}" for each in subject.explanations)
+        if self.fix:
+            yield f"rewritten as: {self.fix}"
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`fixed` is the audit of the model that was written to `fixed_path`, whose `pinned` inputs take only one shape."""
+
+    nodes: list[Node]
+    fixed: "Audit | None" = None
+    fixed_path: str | None = None
+    pinned: list[str] = field(default_factory=list)
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        return [hazard for node in self.nodes for hazard in node.hazards]
+
+    @property
+    def problems(self) -> list[str]:
+        """Each once, with the first node that has it."""
+        first = {node.problem: node for node in reversed(self.nodes) if node.problem}
+        return [one_line(f"{node.name}: {problem}") for problem, node in reversed(first.items())]
+
+    def with_verdict(self, verdict: str) -> list[Node]:
+        """The nodes on which the subject has this verdict."""
+        return [node for node in self.nodes if node.subject and node.subject.verdict == verdict]
+
+    def as_json(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"nodes": [node.as_json() for node in self.nodes]}
+        if self.fixed:
+            found |= {"fixed": self.fixed.as_json(), "fixed_path": self.fixed_path, "pinned": self.pinned}
+        return found
+
+    def __str__(self) -> str:
+        lines = [*map(str, self.nodes), self._total()]
+        if self.fixed:
+            rewritten = sum(bool(node.fix) for node in self.nodes)
+            lines.append(one_line(f"{self.fixed_path}, with {rewritten} rewritten: {self.fixed._total()}"))
+            lines += [one_line(f"  still at fault: {node.name}") for node in self.fixed.nodes if node.is_at_fault]
+            lines += [one_line(f"  its input {name} now takes only the shape that you gave") for name in self.pinned]
+        return "\n".join(lines)
+
+    def _total(self) -> str:
+        risky = sum(bool(node.hazards) for node in self.nodes)
+        words = [counted(len(self.nodes), "pooling node"), f"{risky} with a hazard"]
+        if unjudged := sum(bool(node.problem) and not node.hazards for node in self.nodes):
+            words.append(f"{unjudged} not judged")
+        if any(node.subject for node in self.nodes):
+            words.append(f"{len(self.with_verdict('fail'))} wrong on the subject")
+        if unsure := self.with_verdict("inconclusive"):
+            words.append(f"{len(unsure)} inconclusive")
+        return ", ".join(words)
+
+
+def spell_dynamic(sizes: Sizes | None, between: str = "x") -> str:
+    return "?" if sizes is None else between.join("?" if size is None else str(size) for size in sizes)
+
+
+def one_line(words: str) -> str:
+    """A name cannot start a line of its own, or steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words)
+
+
+def _verdicts(translations: dict[str, Translation]) -> dict[str, str]:
+    return {name: translation.verdict for name, translation in translations.items()}
+
+
+def _briefs(translations: dict[str, Translation]) -> dict[str, str]:
+    return {name: translation.brief() for name, translation in translations.items()}
+
+
+def _op_json(op: Pool | None) -> dict[str, Any] | None:
+    return None if op is None else dict(op_fields(op)["op"])

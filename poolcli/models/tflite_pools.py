@@ -1,0 +1,177 @@
+"""Finds the pools of a .tflite model. The file holds every tensor's shape."""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from poolcli.casefiles.tflite_extra import ACTIVATIONS, IDENTIFIER, schema
+from poolcli.core.dtypes import TYPES, Shape
+from poolcli.errors import PoolError
+from poolcli.models import activations
+from poolcli.models.model import FoundPool, GivenShape, Hazard, Model, PadBefore, Sizes
+from poolcli.pool import Pool, edited
+from poolcli.subjects import runtimes
+
+_OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+_POOLS = {"MAX_POOL_2D": "max", "AVERAGE_POOL_2D": "avg"}
+_REDUCTIONS = {"REDUCE_MAX": "max", "MEAN": "avg"}
+_IGNORED_SCALE = Hazard(
+    "output-scale-ignored",
+    "its output has another scale or zero point than its input, which LiteRT's kernels ignore; give both the same",
+    runtimes=("litert",),
+)
+
+
+class TfliteModel(Model):
+    format = "tflite"
+
+    def __init__(self, path: Path, content: bytes, shapes: Mapping[str, GivenShape]) -> None:
+        # No hazard of a TFLite pool depends on its size, so the largest of a range stands for all.
+        largest = {name: tuple(np.max(size).item() for size in shape) for name, shape in shapes.items()}
+        super().__init__(path, content, largest)
+        if content[4:8] != IDENTIFIER:
+            raise PoolError(f"{path} is not a .tflite model, or is cut short; export the model again")
+        try:
+            self._model = schema.ModelT.InitFromPackedBuf(content, 0)
+            if any(buffer.offset + buffer.size > len(content) for buffer in self._model.buffers or ()):
+                raise ValueError
+            main = self._model.subgraphs[0]
+            self._inputs = {_name(main, index): main.tensors[index] for index in main.inputs}
+            self.pools = [pool for number in range(len(self._model.subgraphs)) for pool in self._pools(number)]
+        except (struct.error, IndexError, ValueError, TypeError, AttributeError, OverflowError):
+            raise PoolError(f"{path} is a damaged .tflite model, or is cut short; export it again") from None
+        self._require_known(list(self._inputs))
+        if any(shape != self.inputs()[name] for name, shape in largest.items()):
+            sizes = self.sizes_at(largest)
+            self.pools = [replace(pool, sizes=each) for pool, each in zip(self.pools, sizes, strict=True)]
+
+    def inputs(self) -> dict[str, Sizes | None]:
+        return {name: _sizes(tensor) for name, tensor in self._inputs.items()}
+
+    def input_dtype(self, name: str) -> str | None:
+        return _DTYPES.get(self._inputs[name].type)
+
+    def sizes_at(self, shapes: Mapping[str, Shape]) -> list[Sizes | None]:
+        """Only LiteRT knows how each operator changes a shape, so it runs the model on zeros."""
+        zeros = {
+            name: np.zeros(shapes.get(name, tensor.shape), self.input_dtype(name))
+            for name, tensor in self._inputs.items()
+        }
+        reached = activations.reaching(self, runtimes.named("litert"), zeros)
+        return [reached[pool.place].shape if pool.place in reached else None for pool in self.pools]
+
+    def _pools(self, number: int) -> list[FoundPool]:
+        graph, first = (
+            self._model.subgraphs[number],
+            sum(len(each.operators or ()) for each in self._model.subgraphs[:number]),
+        )
+        within = (f"subgraph {_text(graph.name) or number}",) if number else ()
+        producers = {index: each for each in graph.operators or () for index in _indices(each.outputs)}
+        pools = []
+        for place, operator in enumerate(graph.operators or (), first):
+            op_type = self._op_type(operator)
+            if not (op_type in _REDUCTIONS or "POOL" in op_type.upper() or "REDUCE_WINDOW" in op_type):
+                continue
+            inputs, outputs = (
+                [_name(graph, i) for i in _indices(each)] for each in (operator.inputs, operator.outputs)
+            )
+            x = graph.tensors[operator.inputs[0]]
+            found = FoundPool(
+                outputs[0], op_type, within, place, tuple(inputs), tuple(outputs), _sizes(x), _DTYPES.get(x.type)
+            )
+            try:
+                op = self._op(graph, operator, op_type)
+                if op is not None:
+                    pad = self._pad(graph, producers.get(operator.inputs[0]))
+                    pools.append(_quantised(replace(found, op=op, pad=pad), op, x, graph.tensors[operator.outputs[0]]))
+            except PoolError as error:
+                pools.append(replace(found, problem=str(error)))
+        return pools
+
+    def _op_type(self, operator: Any) -> str:
+        code = self._model.operatorCodes[operator.opcodeIndex]
+        # The numbers up to 127 may stand in the older field alone.
+        name = _OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "")
+        if name == "STABLEHLO_COMPOSITE":
+            return _text(operator.builtinOptions2.name)
+        return _text(code.customCode) if name == "CUSTOM" else name
+
+    def _op(self, graph: Any, operator: Any, op_type: str) -> Pool | None:
+        if op_type in _REDUCTIONS:
+            rank = len(_sizes(graph.tensors[operator.inputs[0]]))
+            if (axes := self._constant(graph, operator.inputs[1])) is None:
+                raise PoolError("its axes are not constants in the file, so it may be a global pool; store them there")
+            is_spatial = 3 <= rank <= 5 and {axis % rank for axis in axes} == {*range(1, rank - 1)}
+            return Pool(_REDUCTIONS[op_type], global_pool=True, dialect="tflite") if is_spatial else None
+        if op_type not in _POOLS:
+            raise PoolError(f"{op_type} is not understood; check it in some other way")
+        given = operator.builtinOptions
+        if given.fusedActivationFunction not in range(len(ACTIVATIONS)):
+            raise PoolError("its fused activation is no clamp, and LiteRT ignores it; make it an operator of its own")
+        return Pool(
+            _POOLS[op_type],
+            (given.filterHeight, given.filterWidth),
+            (given.strideH, given.strideW),
+            "same" if given.padding == schema.Padding.SAME else "valid",
+            activation=ACTIVATIONS[given.fusedActivationFunction],
+            dialect="tflite",
+        )
+
+    def _pad(self, graph: Any, operator: Any) -> PadBefore | None:
+        if operator is None or self._op_type(operator) not in ("PAD", "PADV2"):
+            return None
+        x, amounts, *fill = _indices(operator.inputs)
+        pads = self._constant(graph, amounts)
+        values = self._constant(graph, fill[0]) if fill else [(_scale_and_zero_point(graph.tensors[x]) or (1, 0))[1]]
+        sides = None if pads is None else tuple(zip(pads[::2], pads[1::2], strict=True))
+        return PadBefore(_name(graph, operator.outputs[0]), _name(graph, x), sides, values[0] if values else None)
+
+    def _constant(self, graph: Any, index: int) -> list[Any] | None:
+        tensor = graph.tensors[index]
+        buffer = self._model.buffers[tensor.buffer]
+        data = self.content[buffer.offset : buffer.offset + buffer.size] if buffer.data is None else bytes(buffer.data)
+        return list(np.frombuffer(data, _DTYPES.get(tensor.type)).tolist()) if data else None
+
+
+def _quantised(found: FoundPool, op: Pool, x: Any, y: Any) -> FoundPool:
+    given = _scale_and_zero_point(x)
+    if found.dtype not in TYPES or TYPES[found.dtype].is_float or given is None:
+        return found
+    found = replace(found, op=edited(op, scale=given[0], zero_point=given[1]))
+    if found.op_type == "MEAN":
+        return replace(found, inexact="a quantised MEAN rounds by rules of its own; export it as AVERAGE_POOL_2D")
+    return found if _scale_and_zero_point(y) in (None, given) else replace(found, hazards=(_IGNORED_SCALE,))
+
+
+def _scale_and_zero_point(tensor: Any) -> tuple[float, int] | None:
+    given = tensor.quantization
+    if given is None or given.scale is None or len(given.scale) == 0:
+        return None
+    return float(given.scale[0]), next(iter(_numbers(given.zeroPoint)), 0)
+
+
+def _sizes(tensor: Any) -> Sizes:
+    """The signature marks a dynamic size with -1, where the shape holds a mere 1."""
+    return tuple(size if size >= 0 else None for size in _numbers(tensor.shapeSignature) or _numbers(tensor.shape))
+
+
+def _numbers(vector: Any) -> list[int]:
+    return [] if vector is None else [int(number) for number in vector]
+
+
+def _indices(vector: Any) -> list[int]:
+    """An optional tensor that is left out has the index -1."""
+    return [index for index in _numbers(vector) if index >= 0]
+
+
+def _text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="backslashreplace")
+
+
+def _name(graph: Any, index: int) -> str:
+    return _text(graph.tensors[index].name) or f"#{index}"

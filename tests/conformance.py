@@ -1,0 +1,213 @@
+"""`make conformance`: runs small pools on every runtime, and writes docs/conformance.md and what `audit` says of each.
+
+The pools are every combination of small numbers, sorted into groups that runtimes may treat differently. Each group
+gives its smallest pool and a larger one. A failure is filed under the hazard that its pool has, or else under its
+symptom, and the smallest of each is shown.
+"""
+
+import contextlib
+import itertools
+import json
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from poolcli import Case, Pool, PoolError
+from poolcli.core.window_counts import overshoot
+from poolcli.dialects import DIALECTS
+from poolcli.dialects.calls import Parameters
+from poolcli.fuzzing.outcome import judged
+from poolcli.judging.tolerance import Tolerance
+from poolcli.models.hazards import OBSERVED, causes_at, sort_of
+from poolcli.models.portable import float_meaning
+from poolcli.subjects import runtimes
+from poolcli.subjects.opening import opened
+from poolcli.translation.differences import shown
+from tests.support.command import ROOT
+from tests.support.tables import table
+
+RUNTIMES = ("onnxruntime", "openvino", "opencv", "onnx-reference", "litert", "litert:xnnpack", "torch")
+QUANTISED = {"scale": 0.5, "zero_point": 3}
+VARIANTS = (
+    ("float32", {"kind": "max"}),
+    ("int8", {"kind": "max"}),
+    ("float32", {"kind": "avg", "count_include_pad": False}),
+    ("float32", {"kind": "avg", "count_include_pad": True}),
+    ("float32", {"kind": "lp"}),
+    ("uint8", {"kind": "avg", "count_include_pad": False, **QUANTISED}),
+    ("uint8", {"kind": "avg", "count_include_pad": True, **QUANTISED}),
+)
+PADDINGS = (0, 1, "0:1", "same", "same-lower", "valid")
+HAZARDS = {
+    "divisor=kernel": "The overhang of ceil mode counts in the divisor",
+    "lp=scaled": "An lp window that overhangs is scaled or shifted",
+    "last-window=keep": "Ceil mode keeps a window that starts past the input",
+    "ceil-under-named-padding": "Ceil mode adds a window under `auto_pad`",
+    "same-without-dilation": "`SAME` is wrong with a dilation",
+    "negative-padding": "`SAME` that needs less than no padding",
+    "empty-window": "A window without cells",
+    "large-padding": "Pads as large as the kernel",
+    "kernel-over-input": "A kernel larger than the padded input",
+}
+NAN, LOSING_INFINITY, ROUNDING = "A window that holds NaN", "A window of -inf", "The rounding of a quantised average"
+OPEN = {
+    NAN,
+    LOSING_INFINITY,
+    ROUNDING,
+    *(HAZARDS[cause] for cause in ("divisor=kernel", "negative-padding", "empty-window")),
+}
+INTRODUCTION = """# Conformance
+
+What real runtimes give for small pools, on an x86-64 CPU. `make conformance` writes this page, and the data from which
+[`audit`](converting.md#hazards) names runtimes. `poolcli fuzz --runtime NAME` searches further, and leaves a model for
+each finding.
+
+The ONNX runtimes are held to opset 22, and LiteRT and PyTorch to their [dialects](dialects.md). The pools have kernels
+and strides up to 3, with every kind of padding, in one and two dimensions. Each row has the smallest example that was
+found. **Wrong** results contradict the specification. On an **open** point it gives no answer, or no clear one, and the
+runtime departs from poolcli's. For a quantised average that is the answer of the float model.
+"""
+
+
+def small_pools(dialect):
+    """Each group's pools, with the smallest first."""
+    groups, layout = defaultdict(list), DIALECTS[dialect].layout
+    numbers = itertools.product(range(1, 8), (1, 2, 3), (1, 2, 3), (1, 2), PADDINGS, (False, True))
+    for (size, kernel, stride, dilation, padding, ceil), dims, variant in itertools.product(numbers, (1, 2), VARIANTS):
+        dtype, options = variant
+        windows = {"stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil}
+        # ONNX allows more than its dialect's limits, which are onnxruntime's.
+        op = Pool(kernel=[kernel] * dims, **windows, **options, dialect=dialect, strict=dialect != "onnx")
+        with contextlib.suppress(PoolError):
+            case = Case(op, np.zeros(with_channels(layout, 1, [size] * dims), dtype))
+            axis, causes = case.plan.axes[0], causes_at(op, case.x.shape, case.x.dtype)
+            if len(causes) < 2 and (kernel > 1 or dilation == 1):
+                end = min(max(overshoot(axis) - axis.hi, -2 if "negative-padding" in causes else 0), 2)
+                sizes = stride == 1 if dialect == "onnx" else (kernel, stride)
+                key = (VARIANTS.index(variant), dims, causes, padding, ceil, sizes, dilation, end)
+                groups[key].append((op, size, dtype))
+    return groups.values()
+
+
+def with_channels(layout, count, sizes):
+    return (1, *sizes, count) if layout == "channels-last" else (1, count, *sizes)
+
+
+def cases(dialect):
+    rng, layout = np.random.default_rng(0), DIALECTS[dialect].layout
+    for group in small_pools(dialect):
+        op, size, dtype = group[0]
+        shape = with_channels(layout, 1, [size] * len(op.kernel))
+        yield Case(float_meaning(op, np.dtype(dtype)), np.arange(1, np.prod(shape) + 1, dtype=dtype).reshape(shape))
+        op, size, dtype = group[rng.integers(len(group))]
+        x = rng.integers(0 if dtype == "uint8" else -9, 10, with_channels(layout, 2, [size] * len(op.kernel)))
+        yield Case(float_meaning(op, np.dtype(dtype)), x.astype(dtype))
+    # Naming the dialect's own rule for NaN has these windows judged, where the specification leaves them open.
+    rules = {"nan": DIALECTS[dialect].rules.nan}
+    for values, dtype in itertools.product(([np.nan, 1], [1, np.nan], [-np.inf] * 2), ("float32", "float16")):
+        for kind, window in itertools.product(("max", "avg"), ({"kernel": (1, 2)}, {"global_pool": True})):
+            x = np.array(values, dtype).reshape(with_channels(layout, 1, [1, 2]))
+            yield Case(Pool(kind, dialect=dialect, rules=rules, **window), x)
+    if dialect == "tflite":
+        yield Case(Pool("avg", 257, dialect=dialect), np.full((1, 257, 257, 1), 2**15 - 1, np.int16))
+
+
+def hazard_of(case):
+    return next(iter(causes_at(case.op, case.x.shape, case.x.dtype)), None)
+
+
+def title_of(outcome):
+    case, kind = outcome.case, {"max": "max", "avg": "average", "lp": "lp pool"}[outcome.case.op.kind]
+    if outcome.kind != "wrong":
+        return f"It {outcome.kind.replace('_', ' ')} on a {case.x.dtype} {kind}"
+    if not outcome.report.mismatches:
+        return f"The type of a {case.x.dtype} {kind}"
+    first, values = outcome.report.mismatches[0], case.x.astype(np.float64)
+    is_specified = kind != "max" and case.op.dialect == "onnx"
+    if np.isnan(values).any():
+        return "An average over NaN" if is_specified else NAN
+    if np.isinf(values).any():
+        return "An average of -inf" if is_specified else LOSING_INFINITY
+    if first.tensor == "indices":
+        is_empty = any(axis.may_have_empty_windows for axis in case.plan.axes)
+        return HAZARDS["empty-window"] if is_empty else "The indices of a max"
+    if cause := hazard_of(case):
+        return HAZARDS[cause]
+    if first.worst and case.plan.requantises and abs(first.worst.actual - first.worst.expected) <= 1:
+        return ROUNDING
+    situation = {"same": " under `SAME_UPPER`", "same-lower": " under `SAME_LOWER`"}.get(case.op.padding, "")
+    situation = situation or (" in ceil mode" if case.op.ceil_mode else "")
+    return f"The {'values' if first.worst else 'shape'} of {'a' if kind == 'max' else 'an'} {kind}{situation}"
+
+
+def size_of(outcome):
+    """A wrong y is shown before wrong indices, and a plain kernel before a dilated one."""
+    return "y" not in outcome.wrong_tensors, outcome.case.x.size, max(outcome.case.dilation)
+
+
+def row_of(title, outcome):
+    case, name = outcome.case, outcome.wrong_tensors[0]
+    call = DIALECTS[case.op.dialect].call(Parameters(case.op, case.plan))
+
+    def spelled(tensor):
+        return f"all `{tensor.flat[0]}`" if tensor.size > 16 and np.ptp(tensor) == 0 else f"`{shown(tensor)}`"
+
+    x = f"{spelled(case.x)} ({'x'.join(map(str, case.x.shape))} {case.x.dtype})"
+    given = spelled(outcome.tensors[name].whole()) if name in outcome.tensors else "nothing"
+    label = "indices " if name == "indices" else ""
+    return [title, f"`{call}`", x, label + spelled(case.expected[name]), label + given]
+
+
+def survey(spec, observed):
+    """The runtime's section of the page. What it does on each hazard goes into `observed`."""
+    runtime, counts, smallest = runtimes.named(spec), Counter(), {}
+    with opened(runtime=spec, backward=False) as subject:
+        for case in cases(runtime.defaults["dialect"]):
+            outcome = judged(case, subject.answer(case), Tolerance())
+            counts[outcome.kind] += 1
+            title, cause = title_of(outcome) if outcome.failed else None, hazard_of(case)
+            if title and (title not in smallest or size_of(outcome) < size_of(smallest[title])):
+                smallest[title] = outcome
+            # A hazard is no reason for refusing a dilated integer average, which ONNX cannot write at all.
+            if runtime.model_format == "onnx" and cause and not (case.plan.requantises and max(case.dilation) > 1):
+                seen = observed["hazards"][cause][sort_of(case.op, case.plan)]
+                if outcome.kind == "unsupported":
+                    seen["refuses"].add(spec)
+                elif title == HAZARDS[cause] and "y" in outcome.wrong_tensors:
+                    seen["differs"].add(spec)
+            elif outcome.kind != "unsupported":
+                observed["sorts"][sort_of(case.op, case.plan)].add(spec)
+    if runtime.model_format == "onnx":
+        observed["versions"][spec] = runtime.version
+    ran, failed = counts.total() - counts["unsupported"], counts["wrong"] + counts["crashed"] + counts["timed_out"]
+    lines = [f"## {spec} {runtime.version}\n", f"It ran {ran:,} pools, and gave another result for {failed:,}.\n"]
+    for heading, is_open in (("Wrong", False), ("Open", True)):
+        rows = [row_of(title, each) for title, each in sorted(smallest.items()) if (title in OPEN) == is_open]
+        if rows:
+            lines += [f"**{heading}**\n", table(["point", "pool", "x", "poolcli", "it gives"], rows)]
+    print(spec, dict(counts), flush=True)
+    return "\n".join(lines)
+
+
+def summary(observed):
+    """A runtime that lacks a whole sort of pool does not refuse it for the hazard's sake."""
+    hazards = defaultdict(dict)
+    for cause, by_sort in observed["hazards"].items():
+        for sort, seen in by_sort.items():
+            refusing = (seen["refuses"] & observed["sorts"][sort]) - seen["differs"]
+            lists = {"differs": sorted(seen["differs"]), "refuses": sorted(refusing)}
+            if any(lists.values()):
+                hazards[cause][sort] = {outcome: names for outcome, names in lists.items() if names}
+    return {"versions": observed["versions"], "hazards": hazards}
+
+
+def main():
+    by_sort = defaultdict(lambda: defaultdict(lambda: defaultdict(set)))
+    observed = {"versions": {}, "hazards": by_sort, "sorts": defaultdict(set)}
+    sections = [survey(spec, observed) for spec in RUNTIMES]
+    (ROOT / "docs/conformance.md").write_text("\n".join([INTRODUCTION, *sections]))
+    OBSERVED.write_text(json.dumps(summary(observed), indent=1, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main()
