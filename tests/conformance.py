@@ -49,11 +49,10 @@ HAZARDS = {
     "large-padding": "Pads as large as the kernel",
     "kernel-over-input": "A kernel larger than the padded input",
 }
-NAN, LOSING_INFINITY, ROUNDING = "A window that holds NaN", "A window of -inf", "The rounding of a quantised average"
+NAN, LOSING_INFINITY = "A window that holds NaN", "A window of -inf"
 OPEN = {
     NAN,
     LOSING_INFINITY,
-    ROUNDING,
     *(HAZARDS[cause] for cause in ("divisor=kernel", "negative-padding", "empty-window")),
 }
 INTRODUCTION = """# Conformance
@@ -133,8 +132,6 @@ def title_of(outcome):
         return HAZARDS["empty-window"] if is_empty else "The indices of a max"
     if cause := hazard_of(case):
         return HAZARDS[cause]
-    if first.worst and case.plan.requantises and abs(first.worst.actual - first.worst.expected) <= 1:
-        return ROUNDING
     situation = {"same": " under `SAME_UPPER`", "same-lower": " under `SAME_LOWER`"}.get(case.op.padding, "")
     situation = situation or (" in ceil mode" if case.op.ceil_mode else "")
     return f"The {'values' if first.worst else 'shape'} of {'a' if kind == 'max' else 'an'} {kind}{situation}"

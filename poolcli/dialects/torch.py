@@ -17,6 +17,13 @@ def _is_quantised(request: Request) -> bool:
     return request.plan.element.size == 1 and (request.op.scale, request.op.zero_point) != (None, None)
 
 
+def _mixes_channels(request: Request) -> bool:
+    """A single pixel is channels-last as well, so its larger result is written in that layout."""
+    plan = request.plan
+    is_enlarged = all(axis.size == 1 for axis in plan.axes) and any(axis.out > 1 for axis in plan.axes)
+    return plan.requantises and plan.element.size == 1 and is_enlarged
+
+
 def _call(p: Parameters) -> NativeCall:
     name = f"{p.kind}_pool{p.dims}d"
     if p.op.kernel is None and p.kind != "lp":
@@ -88,10 +95,7 @@ TORCH = Dialect(
     ),
     trusted=(
         Condition("wider floats in 3-D lp", lambda r: (r.kind, r.dims, r.plan.element.size) != ("lp", 3, 2)),
-        Condition(
-            "adaptive integer averages of more than one pixel",  # else it mixes the channels up
-            lambda r: not (r.plan.requantises and r.op.output_size) or any(axis.size > 1 for axis in r.plan.axes),
-        ),
+        Condition("quantised averages that do not enlarge a single pixel", lambda r: not _mixes_channels(r)),
         Condition("batched 3-D integer averages", lambda r: not r.plan.requantises or (r.dims, r.rank) != (3, 4)),
         Condition("gradients of windows that hold a cell", lambda r: c.FORWARD.holds(r) or c.NO_EMPTY_WINDOWS.holds(r)),
         Condition("lp gradients for powers above 1", lambda r: c.FORWARD.holds(r) or r.plan.power > 1),

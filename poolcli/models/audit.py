@@ -17,6 +17,7 @@ from poolcli.errors import PoolError
 from poolcli.judging.tolerance import Tolerance
 from poolcli.models.hazards import hazards_of, is_safe_at_every_size
 from poolcli.models.model import FoundPool, GivenShape, Model, is_fixed, read_bytes
+from poolcli.models.portable import float_meaning
 from poolcli.models.ranges import Sweep, given_shapes
 from poolcli.models.report import Audit, Node, Padded, spell_dynamic
 from poolcli.pool import Pool
@@ -165,7 +166,9 @@ class _Auditor:
             node.subject = self.runner.on_generated(pool, examples)
         if self.targets and pool.shape is None:
             raise PoolError(f"a translation is for one size; give {option('shape')} numbers in place of its ranges")
-        node.translations = self._translations(pool.op, examples[0], pool.element)
+        # A Dequantize, a pool and a Quantize mean what the float pool does, even where fusing them changes that.
+        meant = float_meaning(pool.op, pool.element) if pool.float_op else pool.op
+        node.translations = self._translations(meant, examples[0], pool.element)
 
     def _padded(self, pool: FoundPool) -> Padded:
         assert pool.pad is not None

@@ -11,6 +11,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from poolcli.casefiles.onnx_extra import onnx
+from poolcli.core import dtypes
 from poolcli.core.dtypes import DType, Shape
 from poolcli.errors import PoolError
 from poolcli.models import onnx_file, onnx_saving
@@ -67,8 +68,7 @@ def fixed(model: OnnxModel, flagged: Collection[int]) -> Fixed:
 def _node_dtype(model: OnnxModel, node: onnx.NodeProto, pool: FoundPool) -> DType:
     if pool.float_op is None:
         return pool.element
-    element = model.values.known(onnx_file.text(node.input[0])).element or onnx.TensorProto.FLOAT
-    return onnx.helper.tensor_dtype_to_np_dtype(element)
+    return dtypes.named(model.values.known(onnx_file.text(node.input[0])).dtype or "float32")
 
 
 def _steps(pool: FoundPool, dtype: DType, node: onnx.NodeProto, shape: Shape | None) -> Sequence[Step] | None:

@@ -13,6 +13,7 @@ from poolcli.core.dtypes import TYPES, DType, Shape
 from poolcli.core.options import QUANTISING
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.spelling import spell_shape
+from poolcli.core.window_counts import SAME_PADDINGS
 from poolcli.dialects import conditions
 from poolcli.dialects.conditions import Request
 from poolcli.dialects.onnx_hazards import HazardDefinition, other_readings
@@ -93,7 +94,7 @@ def is_safe_at_every_size(op: Pool, dtype: DType) -> bool:
     for line, axis in zip(along_each_axis(op), sliding_axes(op), strict=True):
         if axis.span + axis.stride > _MAX_PERIOD:
             return False
-        least = 1 if op.padding in ("same", "same-lower") else max(axis.span - axis.lo - axis.hi, 1)
+        least = 1 if op.padding in SAME_PADDINGS else max(axis.span - axis.lo - axis.hi, 1)
         if any(causes_at(line, (1, 1, size), dtype) for size in range(least, axis.span + axis.stride + 1)):
             return False
     return True
@@ -128,11 +129,14 @@ def _explained(definition: HazardDefinition, op: Pool, plan: Plan, other: Plan) 
     summary = definition.summary
     if plan.output_shape != other.output_shape:
         summary += f" (the output is {spell_shape(plan.output_shape)} or {spell_shape(other.output_shape)})"
-    examples = list(_examples(definition, op, plan))
-    if not examples:
-        return Hazard(definition.cause, summary)
-    x, own, others = next((each for each in examples if each[1] != each[2]), (*examples[0][:2], "an error"))
-    return Hazard(definition.cause, summary, x, (own, others))
+    hazard = Hazard(definition.cause, summary)
+    for x, own, others in _examples(definition, op, plan):
+        if own != others:
+            return replace(hazard, x=x, answers=(own, others))
+        if hazard.x is None:
+            # Where the other reading moves no window, what differs is that a runtime fails.
+            hazard = replace(hazard, x=x, answers=(own, "an error"))
+    return hazard
 
 
 def _examples(definition: HazardDefinition, op: Pool, plan: Plan) -> Iterator[tuple[str, str, str]]:

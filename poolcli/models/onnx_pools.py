@@ -19,7 +19,7 @@ from poolcli.pool import Pool, edited
 
 _REDUCTIONS = {"ReduceMean": "avg", "ReduceMax": "max"}
 _QUANTISATION = ("scale", "zero_point", "output_scale", "output_zero_point")
-_NOT_CONSTANT = "its scales or zero points are not single numbers in the file; store them there, one for each tensor"
+_NOT_CONSTANT = "its scales or zero points are not constants in the file; store them there"
 
 
 class OnnxModel(Model):
@@ -86,6 +86,8 @@ class OnnxModel(Model):
 
     def _reduction(self, node: onnx.NodeProto, sizes: Sizes | None) -> Pool | None:
         """A global pool, if the node reduces exactly the axes that a pool would."""
+        if sizes is not None and not 3 <= len(sizes) <= 5:
+            return None
         axes = attributes_of(node).get("axes")
         if len(node.input) > 1 and node.input[1]:
             if (array := self.values.known(text(node.input[1])).array) is None:
@@ -96,10 +98,10 @@ class OnnxModel(Model):
         if sizes is None and len(axes) == 1:
             return None
         rank = len(axes) + 2 if sizes is None else len(sizes)
-        reduced, kind = sorted(axis % rank for axis in axes) if rank else [], _REDUCTIONS[node.op_type]
+        reduced, kind = sorted(axis % rank for axis in axes), _REDUCTIONS[node.op_type]
         if rank > 5 or (rank == 3 and self._normalises(node)):
             return None
-        if reduced and reduced == [*range(2, rank)]:
+        if reduced == [*range(2, rank)]:
             return Pool(kind, global_pool=True, dialect="onnx")
         if rank > 3 and reduced == [*range(1, rank - 1)]:
             return Pool(kind, global_pool=True, layout="channels-last", dialect="onnx")
@@ -125,8 +127,11 @@ class OnnxModel(Model):
     def _between_dequantize_and_quantize(self, found: FoundPool, op: Pool) -> FoundPool | None:
         """Runtimes fuse the three into one quantised pool. A max is one only if it keeps its scale and zero point."""
         before = self._producer(found.inputs[0], "DequantizeLinear")
-        after = [node for node in self._consumers[found.outputs[0]] if _is(node, "QuantizeLinear") and node.output]
-        if before is None or not after or op.kind == "lp" or min(len(before.input), len(after[0].input)) < 2:
+        after = self._consumers[found.outputs[0]]
+        is_quantised_again = bool(after) and all(_is(node, "QuantizeLinear") and node.output for node in after)
+        if before is None or not is_quantised_again or op.kind == "lp":
+            return None
+        if not all(len(node.input) > 1 and self._is_one_number(text(node.input[1])) for node in (before, after[0])):
             return None
         x, y = text(before.input[0]), text(after[0].output[0])
         dtype = self.values.known(x).dtype
@@ -160,6 +165,10 @@ class OnnxModel(Model):
     def _producer(self, name: str, op_type: str | None = None) -> onnx.NodeProto | None:
         node = self._nodes[self._producers[name]] if name in self._producers else None
         return node if node and (op_type is None or _is(node, op_type)) else None
+
+    def _is_one_number(self, name: str) -> bool:
+        """A pool with a scale for each channel is not fused."""
+        return all(size == 1 for size in self.values.known(name).sizes or ())
 
     def _numbers(self, name: str) -> list[Any] | None:
         array = self.values.known(name).array

@@ -27,8 +27,8 @@ from poolcli.models.model import GivenShape, Sizes, is_fixed
 from poolcli.models.onnx_file import SMALL, STANDARD, graphs, nodes, opset_of, replace_nodes, subgraphs, text
 from poolcli.models.onnx_stand_ins import UNKNOWN_DOMAIN, stand_ins
 
-# Their difference is a prime, so they leave different remainders for any likely stride.
-_PROBES = (1, 10_008)
+# Their difference is a prime, so no likely stride pads them alike. A power of two suits models that halve their sizes.
+_PROBES = (1, 8192)
 _ARITHMETIC = frozenset(
     {
         *("Constant", "ConstantOfShape", "Identity", "Cast", "CastLike", "Range", "Expand", "Tile", "Pad"),
@@ -139,7 +139,8 @@ class Shapes:
         names = dict.fromkeys([*(text(each.name) for each in self._model.graph.input), *self._given])
         open_sizes = {name: sizes for name in names if (sizes := self._always[name].sizes) and not is_fixed(sizes)}
         if not open_sizes:
-            return [self.at({})] * 2
+            values = self.at({})
+            return [values, values]
         return [self.at({name: _numbers(sizes, probe) for name, sizes in open_sizes.items()}) for probe in _PROBES]
 
     def _prepare(self, resized: bool) -> None:
@@ -213,7 +214,7 @@ class Shapes:
             return list(given.values())
         try:
             outputs = self._inferred(node, given)
-        except (*_INFERENCE_ERRORS, onnx.defs.SchemaError):
+        except (*_INFERENCE_ERRORS, onnx.defs.SchemaError, TypeError):
             return []
         is_small = all(is_fixed(each.sizes) and math.prod(_numbers(each.sizes)) <= SMALL for each in outputs)
         if node.op_type in _ARITHMETIC and is_small and all(value.content for value in given.values()):

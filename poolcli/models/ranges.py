@@ -52,6 +52,14 @@ class _Variable(NamedTuple):
     sizes: range
 
 
+class _Sighting(NamedTuple):
+    """A pool's shape when the variable of this number has this size. Without a variable, the axis at fault is fixed."""
+
+    shape: Shape
+    variable: int | None = None
+    size: int = 0
+
+
 @dataclass(frozen=True)
 class Swept:
     """What a pool meets. `examples` are its largest shape, and one with each hazard."""
@@ -84,42 +92,41 @@ class Sweep:
         pool = self._model.pools[number]
         if (largest := _shape(pool, self._largest[number])) is None or pool.op is None:
             return None
-        pool = replace(pool, sizes=largest)
-        by_variable = [{size: _shape(pool, each[number]) for size, each in sizes.items()} for sizes in self._reached]
-        known = [{size: shape for size, shape in shapes.items() if shape} for shapes in by_variable]
-        seen = [
-            {shape[axis] for shapes in known for shape in shapes.values()} | {largest[axis]}
-            for axis in range(len(largest))
+        met = [
+            {size: shape for size, reached in by_size.items() if (shape := _shape(pool, reached[number]))}
+            for by_size in self._reached
         ]
-        sizes = tuple(f"{min(each)}..{max(each)}" if len(each) > 1 else min(each) for each in seen)
-        examples: dict[str, Shape] = {}
-        where: defaultdict[str, list[dict[int, None]]] = defaultdict(lambda: [{} for _ in known])
-        always = set()
-        for axis, line in zip(pool.pooled_axes, along_each_axis(pool.op), strict=False):
-            follows = [at for at, shapes in enumerate(known) if any(s[axis] != largest[axis] for s in shapes.values())]
-            if len(follows) > 1 and not is_safe_at_every_size(pool.op, pool.element):
-                raise PoolError(
-                    f"axis {axis} of its input follows several ranges; leave one range in {option('shape')}"
-                )
-            if not follows:
-                always |= {*causes_at(line, (1, 1, largest[axis]), pool.element)}
-                examples = dict.fromkeys(always, largest) | examples
-            for at in follows:
-                for size, shape in known[at].items():
-                    for cause in causes_at(line, (1, 1, shape[axis]), pool.element):
-                        where[cause][at][size] = None
-                        examples.setdefault(cause, shape)
+        sightings: defaultdict[str, list[_Sighting]] = defaultdict(list)
+        for cause, sighting in _sightings(replace(pool, sizes=largest), largest, met):
+            sightings[cause].append(sighting)
         hazards = [
-            replace(hazard, sizes=() if cause in always else tuple(self._sizes_of_axes(where[cause])))
-            for cause, shape in examples.items()
-            for hazard in hazards_of(pool.op, shape, pool.element, pool.float_op, every_size=True)
+            replace(hazard, sizes=tuple(self._sizes_of_axes(seen)))
+            for cause, seen in sightings.items()
+            for hazard in hazards_of(pool.op, seen[0].shape, pool.element, pool.float_op, every_size=True)
             if hazard.cause == cause
         ]
-        return Swept(sizes, hazards, list(dict.fromkeys([largest, *examples.values()])))
+        by_axis = zip(largest, *(shape for shapes in met for shape in shapes.values()), strict=True)
+        sizes = tuple(f"{min(each)}..{max(each)}" if min(each) < max(each) else each[0] for each in by_axis)
+        return Swept(sizes, hazards, list(dict.fromkeys([largest, *(seen[0].shape for seen in sightings.values())])))
 
-    def _sizes_of_axes(self, by_variable: Sequence[Mapping[int, None]]) -> Iterator[SizesOfAxis]:
-        for variable, sizes in zip(self._variables, by_variable, strict=True):
-            yield from (SizesOfAxis(name, axis, tuple(sorted(sizes))) for name, axis in variable.axes if sizes)
+    def _sizes_of_axes(self, sightings: Sequence[_Sighting]) -> Iterator[SizesOfAxis]:
+        if any(each.variable is None for each in sightings):
+            return
+        for number, variable in enumerate(self._variables):
+            if sizes := sorted({each.size for each in sightings if each.variable == number}):
+                yield from (SizesOfAxis(name, axis, tuple(sizes)) for name, axis in variable.axes)
+
+
+def _sightings(pool: FoundPool, largest: Shape, met: Sequence[Mapping[int, Shape]]) -> Iterator[tuple[str, _Sighting]]:
+    """Each with its cause. `met` has the pool's shape for each size of each variable."""
+    assert pool.op is not None
+    for axis, line in zip(pool.pooled_axes, along_each_axis(pool.op), strict=False):
+        followed = [at for at, shapes in enumerate(met) if any(each[axis] != largest[axis] for each in shapes.values())]
+        if len(followed) > 1 and not is_safe_at_every_size(pool.op, pool.element):
+            raise PoolError(f"axis {axis} of its input follows several ranges; leave one range in {option('shape')}")
+        places = [_Sighting(shape, at, size) for at in followed for size, shape in met[at].items()]
+        for place in places or [_Sighting(largest)]:
+            yield from ((cause, place) for cause in causes_at(line, (1, 1, place.shape[axis]), pool.element))
 
 
 def _shape(pool: FoundPool, sizes: Sizes | None) -> Shape | None:

@@ -1,5 +1,6 @@
 """Runs a model's pool on a subject, at the pool's own shape."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from poolcli.casefiles.case import Case
 from poolcli.core import dtypes
 from poolcli.core.dtypes import TYPES, Array, DType, Shape
-from poolcli.core.spelling import spell_shape
+from poolcli.core.spelling import option, spell_shape
+from poolcli.errors import PoolError
 from poolcli.explaining.report import Explanation
 from poolcli.fuzzing.outcome import Outcome, judged
 from poolcli.fuzzing.replay import with_explanation
@@ -18,6 +20,8 @@ from poolcli.models.model import FoundPool
 from poolcli.models.portable import float_meaning
 from poolcli.pool import Pool
 from poolcli.subjects.subject import Subject
+
+_MAX_ELEMENTS = 2**28
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Runner:
     def on_generated(self, pool: FoundPool, shapes: Sequence[Shape]) -> SubjectVerdict:
         """A subject without quantised pools gets the float node that the model holds, as a runtime would."""
         assert pool.op is not None
+        if max(map(math.prod, shapes)) > _MAX_ELEMENTS:
+            raise PoolError(f"its input has over {_MAX_ELEMENTS} elements; give a smaller {option('shape')} to run it")
         verdict = self._generated(pool.op, tuple(shapes), pool.element)
         if verdict.outcome == "unsupported" and pool.float_op:
             return self._generated(pool.float_op, tuple(shapes), TYPES["float32"].dtype)

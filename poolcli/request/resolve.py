@@ -13,8 +13,7 @@ from poolcli.core.quantisation import clamp_of, quantisation_of
 from poolcli.core.rules import Rules
 from poolcli.core.spelling import option, spell_shape
 from poolcli.core.tasks import Task
-from poolcli.core.window_counts import SAME_PADDINGS, same_axis
-from poolcli.core.window_counts import window_count as window_count
+from poolcli.core.window_counts import SAME_PADDINGS, same_axis, window_count
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.conditions import Request
 from poolcli.errors import PoolError

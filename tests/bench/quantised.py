@@ -11,11 +11,11 @@ from ai_edge_litert.interpreter import Interpreter
 from onnx import TensorProto, helper, numpy_helper
 
 import poolcli
+from poolcli.casefiles import tflite_case
 from poolcli.opencl.selection import open_device
 from poolcli.pool import edited
 from tests.bench import peers, report
 from tests.bench.race import milliseconds
-from tests.peers.subjects import litert_model
 
 ZERO_POINT, SCALE = 3, 0.05
 PEERS = ("PyTorch", "onnxruntime", "LiteRT")
@@ -53,7 +53,7 @@ def litert_forward(op, plan, x, threads):
         return None
     window = plan.window_numbers() | {"padding": "same" if plan.axes[0].lo else "valid"}
     case = poolcli.Case(poolcli.Pool(op.kind, **window, dialect="tflite", zero_point=ZERO_POINT, scale=SCALE), x)
-    interpreter = Interpreter(model_content=litert_model(x.shape, x.dtype, case), num_threads=threads)
+    interpreter = Interpreter(model_content=tflite_case.model_of(case.op, case.plan), num_threads=threads)
     interpreter.allocate_tensors()
     interpreter.set_tensor(0, x)
     return lambda: interpreter.invoke() or interpreter.tensor(1)().view()

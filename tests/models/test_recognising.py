@@ -73,6 +73,9 @@ def test_dequantize_pool_quantize_is_a_quantised_pool(tmp_path):
     assert node.targets == {"tflite": "none"}  # ONNX rounds halves to even, and TFLite away from zero.
     (node,) = audited(tmp_path, qdq("MaxPool", **HALVE)[0], [1, 2, 4, 4], TensorProto.INT8, codes, to="tflite")
     assert (node.dtype, node.targets) == ("int8", {"tflite": "call"})
+    by_channel = [constant("s", [0.5, 2], np.float32), constant("z", [3, 3], np.int8)]
+    (node,) = audited(tmp_path, nodes, [1, 2, 4, 4], TensorProto.INT8, by_channel)
+    assert (node.dtype, node.inputs) == ("float32", ("a",))
 
 
 @pytest.mark.parametrize(

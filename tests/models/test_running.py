@@ -26,14 +26,25 @@ def verdicts(found):
     return [(node.subject.verdict, [each.cause for each in node.subject.explanations][:1]) for node in found.nodes]
 
 
-def test_a_runtime_is_wrong_on_one_pool(path):
-    assert verdicts(poolcli.audit(path, **REFERENCE)) == [("pass", []), ("fail", ["divisor=kernel"])]
+def counts_the_overhang(x, case):
+    """For windows of 2x2 that tile the input. It divides by 4 unless it is told to leave padding out."""
+    padded = np.pad(x, [(0, 0), (0, 0), *((0, size % 2) for size in x.shape[2:])], constant_values=np.nan)
+    windows = padded.reshape(*x.shape[:2], padded.shape[2] // 2, 2, -1, 2)
+    if case.kind == "max":
+        return np.nanmax(windows, (3, 5))
+    return np.nansum(windows, (3, 5)) / 4 if case.count_include_pad else np.nanmean(windows, (3, 5))
 
 
-def test_after_a_fix_it_is_right(path, tmp_path):
+def test_the_wrong_pool_is_named_and_after_a_fix_it_is_right(path, tmp_path):
+    found = poolcli.audit(path, counts_the_overhang, fix=tmp_path / "fixed.onnx")
+    assert verdicts(found) == [("pass", []), ("fail", ["divisor=kernel"])]
+    assert verdicts(found.fixed) == [("pass", []), ("pass", [])]
+    assert "subject: fail: on 1x2x5x5, 10 of 18 elements of y differ" in str(found)
+
+
+def test_the_command_runs_a_runtime_on_the_fixed_model(path, tmp_path):
     words = ("--runtime", "onnx-reference", "--in-process", "--fix", tmp_path / "fixed.onnx", "--json")
     report = invoked("audit", path, *words).json
-    assert [node["subject"]["verdict"] for node in report["nodes"]] == ["pass", "fail"]
     assert [node["subject"]["verdict"] for node in report["fixed"]["nodes"]] == ["pass", "pass"]
 
 

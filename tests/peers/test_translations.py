@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 import poolcli
 from poolcli import Pool, PoolError
 from poolcli.pool import edited
+from poolcli.subjects import runtimes
 from tests.models import building as models
 from tests.support.randomness import pick
 from tests.translation.following import assert_same, pooled
@@ -20,12 +21,7 @@ TARGETS = ["torch", "onnx", "tensorflow"]
 
 
 def in_onnxruntime(path, x, dy=None):
-    import onnxruntime
-
-    onnxruntime.set_default_logger_severity(4)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options).run(None, {"x": x})[0], None
+    return runtimes.named("onnxruntime").run_model(path, {"x": x}, ["y"])[0], None
 
 
 def in_torch(path, x, dy=None):
@@ -52,6 +48,7 @@ def run_emitted(rng, path, op, shape, target, dtype, backward=False):
     found, note = poolcli.translate(op, shape, target, dtype=dtype, backward=backward), f"{op} {shape} {dtype}"
     if found.verdict != "none":
         found.emit(path)
+        assert target != "onnx" or poolcli.audit(path).hazards == [], note
         for x in finite_inputs(rng, shape, dtype):
             if backward and (op.power or 1) % 1:  # PyTorch gives NaN to a negative cell even if no window holds it
                 x = np.abs(x)
