@@ -1,7 +1,7 @@
 """What causes are read off: a request, a program's tensors for it, and how those differ from the right ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -56,6 +56,10 @@ class Evidence:
         values = np.unique(samples.actual) if samples else np.zeros(0)
         return values[0].item() if len(values) == 1 else None
 
+    def is_flat(self, name: str) -> bool:
+        """Whether a result holds one value throughout, right or wrong."""
+        return len(np.unique(self.values(name))) == 1 and self.constant(name) is not None
+
     def excerpt(self, name: str) -> Excerpt | None:
         """The planes from the first wrong element on, if the tensor is wrong and can be traced."""
         if name not in self._excerpts and self.samples(name):
@@ -67,6 +71,11 @@ class Evidence:
         """The windows that the first wrong tensor may come from, the simplest first."""
         excerpt = self.excerpt(self.first_failing)
         return fitted_windows(excerpt) if excerpt else []
+
+    @cached_property
+    def quick_judge(self) -> Judge:
+        """It compares with the reference itself, and spares the work that only a report needs."""
+        return replace(self.judge, answers={}, thorough=False)
 
     @property
     def first_failing(self) -> str:
@@ -102,13 +111,14 @@ class Evidence:
         excerpt = self.excerpt("y")
         if excerpt is None:
             return True
+        if self.wrong("y") >= 4 and self.is_flat("y"):  # only windows that miss the input would give that
+            return False
         if self.plan.selects:
-            foreign = np.setdiff1d(excerpt.actual[excerpt.wrong], excerpt.x)
-            return len(foreign) <= 3 and (
-                len(foreign) < len(np.unique(excerpt.actual[excerpt.wrong])) or len(foreign) == 1
-            )
-        varying = np.count_nonzero(excerpt.x) / excerpt.x.size
-        return bool(excerpt.bits < 10 or excerpt.wrong.mean(axis=0).max() >= 0.6 * varying)
+            wrong = np.unique(excerpt.actual[excerpt.wrong])
+            foreign = len(np.setdiff1d(wrong, excerpt.x))  # a start value, a pad and a clamp may add three
+            return foreign <= 1 or foreign <= min(3, len(wrong) - 1)
+        nonzero = np.count_nonzero(excerpt.x) / excerpt.x.size
+        return bool(excerpt.bits < 10 or excerpt.wrong.mean(axis=0).max() >= 0.6 * nonzero)
 
     @cached_property
     def amount(self) -> float:

@@ -68,7 +68,7 @@ class Hypothesis:
 
 class HypothesisTester:
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._judge = evidence, replace(evidence.judge, answers={}, thorough=False)
+        self._evidence, self._judge = evidence, evidence.quick_judge
         self.screened = 0  # taps so far, since one window can be all of a huge plane
         self._verdicts: dict[object, bool] = {}
         self._hypotheses: dict[tuple[Change, ...], list[Hypothesis]] = {}

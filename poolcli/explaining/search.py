@@ -123,10 +123,12 @@ class Explainer:
 
     def _changes(self, stage: Stage) -> Iterator[Change]:
         for cause in CAUSES:
-            is_costly = cause.first >= Stage.TRACED
-            if cause.first <= stage and (not is_costly or self._is_wanted(*cause.names)):
+            is_costly = cause.stage >= Stage.TRACED
+            if cause.stage <= stage and (not is_costly or self._is_wanted(*cause.names)):
                 if cause not in self._proposed:
-                    self._proposed[cause] = list(cause.propose(self._evidence))
+                    self._proposed[cause] = [
+                        replace(c, stage=max(c.stage, cause.stage)) for c in cause.propose(self._evidence)
+                    ]
                 yield from (c for c in self._proposed[cause] if c.stage == stage and self._is_wanted(c.cause, c.family))
 
     def _at(self, stage: Stage, extra: int = 0) -> Iterator[Change]:
@@ -181,16 +183,15 @@ class Explainer:
         return found[:1] if highest == Priority.FALLBACK else sorted(found, key=lambda fit: fit.names != self._results)
 
     def _partly(self, changes: Iterable[Change]) -> list[Fit]:
-        """Causes that give all of some channels, samples or rows, while the others are right."""
+        """The likeliest cause that gives all of some channels, samples or rows, while the others are right."""
         evidence, fits = self._evidence, dict[object, Fit]()
         if any(failure.wrong is None for failure in evidence.failures.values()):
             return []
+        wrong = min(map(evidence.wrong, self._failing))
         for change in changes:
-            is_a_rule = not (change.moves_windows or change.model or change.check or change.evidence_needed)
-            wrong = min(map(evidence.wrong, self._failing))
             if change.edit_plan or (change.check and not change.check.may_hold_partly):
                 continue
-            if wrong < (1 if is_a_rule and evidence.amount >= 1 else 2 if is_a_rule else 4):
+            if wrong < _fewest_for_a_part(change, evidence):
                 continue
             for hypothesis in self._tester.hypotheses([change]):
                 if hypothesis.family not in fits and (place := self._part(hypothesis)):
@@ -199,7 +200,7 @@ class Explainer:
                     )
                     if self._accept(fit):
                         fits[hypothesis.family] = fit
-        return self._ranked(fits.values())
+        return self._ranked(fits.values())[:1]
 
     def _part(self, hypothesis: Hypothesis) -> str | None:
         if not all(self._tester.holds_where_wrong(hypothesis, name) for name in self._failing):
@@ -242,6 +243,15 @@ class Explainer:
         )
         fits = self._first_of([*inner._simple_steps(), lambda: inner._singles(Stage.LAST)])
         return [_qualified(fit, f"as far as {name} goes") for fit in fits]
+
+
+def _fewest_for_a_part(change: Change, evidence: Evidence) -> float:
+    """How many wrong elements it takes. Other windows or another operation can give some places any one constant."""
+    if change.moves_windows or change.reread or "kind" in change.options:
+        return 4 if evidence.constant(evidence.first_failing) is None else math.inf
+    if change.model or change.evidence_needed:
+        return 4
+    return 1 if evidence.amount >= 1 and not change.check else 2
 
 
 def _qualified(fit: Fit, words: str) -> Fit:

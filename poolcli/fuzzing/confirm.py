@@ -9,6 +9,7 @@ have other windows, then decide between the causes that are left.
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,9 @@ from poolcli.subjects.subject import Answer
 from poolcli.tensors.blocks import Source
 
 _LARGE = 2**22  # cells and taps, from which one fresh case must do
-_STACKED_WORK = 2**14  # of a case whose runs are read together
+_STACKED_WORK = 2**16  # of a case whose runs are read together
 _WITNESSES = 3
+_MISREAD_VIEW = Explanation("input-strides", "x is read rightly only if it is contiguous, and this is a view", None)
 
 
 @subnormals.kept()
@@ -47,9 +49,19 @@ def explain_live(
     assert report is not None and evidence is not None
     if not evidence.failures:
         return report
-    alone = _on_its_own(failure, run)
-    if alone is None:
-        return explained(report, evidence, [], [])
+    alone = failure
+    if failure.case.earlier or failure.case.interposed:
+        alone = run(replace(failure.case, earlier=(), interposed=None))
+        if not _is_wrong(alone):
+            return explained(report, evidence, [], [])
+    if alone.case.placement.poison != "finite":  # NaN could also come from the arithmetic
+        again = _placed(alone, run, poison="finite")
+        if again.kind == "passed":
+            return explained(report, evidence, _fits(alone, {"not-cleared"}), [])
+        alone = again if _is_wrong(again) else alone
+    if alone.case.placement.view != "dense" and _placed(alone, run, view="dense").kind == "passed":
+        report = explained(report, evidence, [], [])
+        return replace(report, explanations=[*report.explanations, _MISREAD_VIEW], clues=[])
     runs = [alone, *_fresh_runs(alone, run, deadline)]
     others = [each for each in witnesses if each.case is not failure.case and _is_wrong(each)][:_WITNESSES]
     explainers = [Explainer(each) for each in map(_evidence, runs) if each]
@@ -70,6 +82,8 @@ def explains(failure: Outcome, causes: Iterable[str]) -> set[str]:
     """Which of these reported causes give a failure, whatever its windows. The subject is not run."""
     wanted = set(causes)
     own = {each.cause for each in failure.report.explanations} if failure.report is not None else set()
+    if failure.case.placement.view != "dense" and _is_wrong(failure):  # only another run could tell
+        own.add(_MISREAD_VIEW.cause)
     return wanted & (own | {fit.explanation.cause for fit in _fits(failure, wanted - own)})
 
 
@@ -86,17 +100,8 @@ def _is_wrong(outcome: Outcome) -> bool:
     return bool(outcome.evidence and outcome.evidence.failures)
 
 
-def _on_its_own(failure: Outcome, run: Callable[[Case], Outcome]) -> Outcome | None:
-    """The failure without other calls, or None if it needs them; and under the poison that no pooling can give."""
-    case = failure.case
-    if case.earlier or case.interposed:
-        failure = run(replace(case, earlier=(), interposed=None))
-        if not _is_wrong(failure):
-            return None
-    if case.placement.poison != "finite":
-        again = run(replace(failure.case, placement=replace(case.placement, poison="finite")))
-        return again if _is_wrong(again) else failure
-    return failure
+def _placed(failure: Outcome, run: Callable[[Case], Outcome], **changes: Any) -> Outcome:
+    return run(replace(failure.case, placement=replace(failure.case.placement, **changes)))
 
 
 def _fresh_runs(failure: Outcome, run: Callable[[Case], Outcome], deadline: float) -> Iterator[Outcome]:
@@ -112,20 +117,33 @@ def _variants(failure: Outcome) -> Iterator[Case]:
     """Data that is not finite could add a second fault, so it comes only to a case that has some."""
     case, evidence = failure.case, _evidence(failure)
     plan, rng = case.plan, np.random.default_rng(case.x.size)
-    poison = poison_value(evidence, "dx") if evidence and "dx" in evidence.failures else None
-    if poison is not None and np.isfinite(poison):  # only a gradient this large shows whether it is added to the poison
-        yield replace(case, dy=dtypes.convert(dtypes.numbers(data.draw_dy(rng, plan)) * (poison / 256), case.x.dtype))
+    if evidence and plan.element.is_float:
+        yield from _near_the_poison(case, evidence, rng)
     usual = data.patterns_for(plan.kind, plan.element.is_float, finite=True)
     own = [] if case.pattern == "given" else [case.pattern, case.pattern]
     for pattern in ["plain", *own, *(each for each in usual if each not in ("huge", "tiny")), "plain", "plain"]:
         yield replace(case, x=data.draw_x(rng, plan, pattern), dy=None if case.dy is None else data.draw_dy(rng, plan))
 
 
+def _near_the_poison(case: Case, evidence: Evidence, rng: np.random.Generator) -> Iterator[Case]:
+    """Only values as large as the poison show whether they are pooled with it or never written."""
+    name, plan = evidence.first_failing, case.plan
+    poison = poison_value(evidence, name)
+    if poison is None or not np.isfinite(poison) or poison not in evidence.values(name):
+        return
+    if name == "dx":
+        yield replace(case, dy=dtypes.convert(rng.uniform(1, 2, plan.output_shape) * (poison / 128), case.x.dtype))
+    elif name == "y" and plan.kind != "lp":
+        scale = poison if plan.selects else poison / 32 / plan.taps
+        yield replace(case, x=dtypes.convert(rng.uniform(1.01, 1.06, plan.input_shape) * scale, case.x.dtype))
+
+
 def _confirmed(runs: list[Outcome], is_upheld: Callable[[Fit], bool], deadline: float) -> list[Fit]:
     """A cause that gives a rule is preferred to one that only says what happened, wherever it is read off."""
     vague: list[Fit] = []
     for evidence in _readings(runs):
-        fits = Explainer(evidence, accept=is_upheld).fits()
+        is_stacked = evidence.plan.input_shape != runs[0].case.plan.input_shape  # its places are not the failure's
+        fits = [fit for fit in Explainer(evidence, accept=is_upheld).fits() if not (is_stacked and fit.partly)]
         if fits and not _is_vague(fits[0]):
             return fits
         vague = vague or fits

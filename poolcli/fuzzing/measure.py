@@ -17,7 +17,7 @@ from poolcli.core import dtypes
 from poolcli.explaining.tracing.trace import TracedElement
 from poolcli.fuzzing.outcome import Outcome
 
-_MAX_RUNS, _MAX_SECONDS = 128, 2.0
+_MAX_RUNS, _MAX_SECONDS = 512, 1.0
 
 
 def measured(

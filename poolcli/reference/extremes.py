@@ -21,7 +21,7 @@ class Extremes:
     ) -> None:
         self.plan, self.piece, self.windows = plan, piece, windows or windows_of(plan, piece)
         self.worst, self._overrides = _limit(plan, "inf"), overrides
-        self.cells = self.windows.gather(dtypes.numbers(x), self.worst)
+        self.cells = overrides.cells(self.windows, self.windows.gather(dtypes.numbers(x), self.worst))
 
     @cached_property
     def begins_from_zero(self) -> Array:

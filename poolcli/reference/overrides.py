@@ -21,7 +21,7 @@ class Overrides:
     `Overrides(divisor=lambda windows, divisor: divisor + 1)` is an average that divides by one too many.
     """
 
-    cells: Override = _unchanged  # (plane, tap, window, channel), for sums only
+    cells: Override = _unchanged  # (plane, tap, window, channel); for sums, less the zero point
     total: Override = _unchanged  # (plane, window, channel), for sums only
     divisor: Override = _unchanged  # (window, 1), for sums only
     y: Override = _unchanged  # (plane, window, channel), before any clamp

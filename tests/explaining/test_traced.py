@@ -325,6 +325,26 @@ def middle_column_counts_twice(rng):
     return layer, {"y": replace(layer, columns=columns).y()}, "other-weights"
 
 
+def rows_within_a_window_step_by_the_height(rng):
+    layer = draw(rng, "max", 2, 2)
+    lower = strided(rng, layer.x, dense(layer.x), layer.x.shape[2])
+    tops = replace(layer, rows=[cells[:1] for cells in layer.rows])
+    return layer, {"y": np.maximum(tops.y(), replace(tops, x=lower).y())}, "input-strides"
+
+
+def inner_rows_lose_a_column_at_a_seam(rng):
+    layer = draw(rng, "avg", 3, 1)
+    y = layer.y()
+    y[:, :, 1:, 2] = replace(layer, columns=[range(3, 5)]).y()[:, :, 1:, 0]
+    return layer, {"y": y}, "other-windows"
+
+
+def height_and_width_exchanged(rng):
+    layer = draw(rng, kernel=2, stride=2)
+    x = layer.x.reshape(*layer.x.shape[:2], *layer.x.shape[:1:-1])
+    return layer, {"y": Layer(layer.op, x, layer.columns, layer.rows).y()}, "swapped-sizes"
+
+
 def maximum_by_magnitude(rng):
     layer = draw(rng, "max")
     places = layer.places(choose=lambda cells: np.abs(cells).argmax(axis=-1))
@@ -344,7 +364,8 @@ FAULTS = [
     *(window_index_used_as_plane_index, gradient_to_first_cell, backward_stops_after_one_window, row_stride_is_height),
     *(every_sample_reads_the_first, aligned_rows_read_as_dense, clamp_has_no_lower_bound),
     *(winner_compared_with_rounded_y, indices_count_by_columns, average_pads_with_a_number, some_gradient_is_dropped),
-    *(middle_column_counts_twice, maximum_by_magnitude),
+    *(middle_column_counts_twice, maximum_by_magnitude, rows_within_a_window_step_by_the_height),
+    *(inner_rows_lose_a_column_at_a_seam, height_and_width_exchanged),
 ]
 
 
@@ -424,6 +445,13 @@ def test_planted_numbers_are_recovered(rng, rounds):
             misses.append(f"{plant.__name__}: {layer.op} {layer.x.shape} {words} {report.explanations}")
     print(f"recovered {len(plants) - len(misses)} of {len(plants)}", *misses, sep="\n")
     assert len(misses) <= len(plants) // 20
+
+
+def test_strides_are_found_in_a_tensor_that_is_judged_in_pieces(rng):
+    x = rng.standard_normal((3, 12, 128, 128), np.float32)
+    y = x[[0, 0, 0]].reshape(3, 12, 64, 2, 64, 2).max(axis=(3, 5))
+    (explanation,) = poolcli.check(x, Pool("max", 2, dialect="torch"), y=y).explanations
+    assert explanation.summary == "samples of x are read 0 apart, not 196608"
 
 
 def junk(rng):

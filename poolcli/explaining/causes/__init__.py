@@ -25,6 +25,7 @@ CAUSES = (
     borders.filled_padding,
     borders.clamped_start,
     arrangements.other_layout,
+    arrangements.swapped_sizes,
     arrangements.rearranged,
     arrangements.one_based,
     gradients.ignored_dy,
@@ -55,5 +56,6 @@ CAUSES = (
     gradients.gradient_lost,
     gradients.gradient_route,
     memory.not_cleared,
+    memory.skipped_windows,
     winners.stray_nan,
 )

@@ -9,7 +9,7 @@ import numpy as np
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.plan import Plan
-from poolcli.explaining.causes.cause import Change, Priority, cause
+from poolcli.explaining.causes.cause import Change, Check, Priority, Stage, cause
 from poolcli.explaining.evidence import Evidence
 from poolcli.judging.blocks import FaultModel, OutputBlock
 from poolcli.judging.judge import Judge
@@ -31,6 +31,8 @@ def narrow_type(evidence: Evidence) -> Iterator[Change]:
             yield change(f"the input is rounded to {narrow.name}", reread=read, priority=Priority.NORMAL)
             yield change(f"the result is rounded to {narrow.name}", model=stored)
             yield change(f"the input and the result are rounded to {narrow.name}", model=stored, reread=read)
+            if evidence.first_failing == "dx":
+                yield change(f"dy is rounded to {narrow.name}", reread=partial(_dy_read_as, narrow))
             if evidence.plan.kind == "avg":
                 overrides = Overrides(divisor=partial(_by_reciprocal, narrow))
                 model = FaultModel(("y", "dx"), partial(pooling, overrides=overrides))
@@ -41,10 +43,13 @@ def _by_reciprocal(narrow: ElementType, _: Windows, divisor: Array) -> Array:
     return 1 / dtypes.rounded(1 / divisor, narrow)
 
 
-def _read_as(narrow: ElementType, judge: Judge, _: Plan) -> Judge:
+def _read_as(narrow: ElementType, judge: Judge, plan: Plan) -> Judge:
+    return replace(_dy_read_as(narrow, judge, plan), x=replace(judge.x, by_way_of=narrow))
+
+
+def _dy_read_as(narrow: ElementType, judge: Judge, _: Plan) -> Judge:
     dy = judge.gradient.dy
-    gradient = replace(judge.gradient, dy=dy and replace(dy, by_way_of=narrow))
-    return replace(judge, x=replace(judge.x, by_way_of=narrow), gradient=gradient)
+    return replace(judge, gradient=replace(judge.gradient, dy=dy and replace(dy, by_way_of=narrow)))
 
 
 def _stored_in(narrow: ElementType, found: Comparison) -> Comparison:
@@ -59,6 +64,22 @@ def narrow_accumulator(evidence: Evidence) -> Iterator[Change]:
     if not evidence.plan.selects and evidence.plan.element.is_float and evidence.plan.taps > 1:
         summary = "the running sum is kept in too narrow a type"
         yield Change("narrow-accumulator", summary, model=FaultModel(("y",), output=_summed_narrow))
+        for name in evidence.plan.element.narrower if evidence.wrong("y") >= 3 else ():
+            check = Check.that("y", partial(_has_narrow_sums, dtypes.TYPES[name]))
+            summary = f"each wrong sum is a {name}, and no further off than summing in that type can bring it"
+            yield Change("narrow-accumulator", summary, check=check, stage=Stage.LAST)
+
+
+def _has_narrow_sums(narrow: ElementType, evidence: Evidence) -> bool:
+    """For orders of summing that are not modelled."""
+    excerpt = evidence.excerpt("y")
+    if excerpt is None or not isinstance(pooled := excerpt.pooled, Sums) or pooled.plan.kind == "lp":
+        return False
+    sums, right = ((values * excerpt.divisors)[excerpt.wrong] for values in (excerpt.actual, excerpt.expected))
+    reach = excerpt.by_window(pooled.magnitude)[excerpt.wrong] * narrow.roundoff * np.sqrt(pooled.plan.taps)
+    is_narrow = np.isclose(dtypes.rounded(sums, narrow), sums, rtol=4 * pooled.plan.element.roundoff, atol=0)
+    is_telling = not np.array_equal(dtypes.rounded(excerpt.x, narrow), excerpt.x)
+    return bool(is_telling and (is_narrow & (sums != 0) & (np.abs(sums - right) <= reach)).all())
 
 
 def _summed_narrow(block: OutputBlock, bound: Array) -> Array:
@@ -85,6 +106,7 @@ def overflowed(evidence: Evidence) -> Iterator[Change]:
         return
     wrapping = Overrides(y=lambda _, y: _wrap(y, element))
     yield Change("wrapped", f"a result beyond {element.name} wraps around instead of saturating", model=_with(wrapping))
+    integers.sort(key=lambda each: bool(each.lowest) != bool(element.lowest))
     for held_in in (each for each in integers if each.size >= element.size):
         is_alike = bool(held_in.lowest) == bool(element.lowest)
         change = partial(Change, evidence_needed=1, priority=Priority.NORMAL if is_alike else Priority.FALLBACK)

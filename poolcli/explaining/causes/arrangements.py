@@ -9,6 +9,7 @@ import numpy as np
 
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
+from poolcli.core.spelling import spell_shape
 from poolcli.core.tasks import RESULTS
 from poolcli.explaining.causes.cause import Change, cause
 from poolcli.explaining.evidence import Evidence
@@ -62,7 +63,7 @@ def other_layout(evidence: Evidence) -> Iterator[Change]:
     yield Change(f"layout={layout}", f"the tensor is taken to be {layout}", {"layout": layout})
     if plan.channels * plan.planes_per_sample > 1 and not evidence.judge.gradient.accumulate:
         summary = f"the shapes are right, but memory is indexed as {layout}"
-        yield Change(f"layout={layout}", summary, edit_plan=_other_layout, reread=_same_bytes)
+        yield Change(f"layout={layout}", summary, edit_plan=_other_layout, reread=partial(_same_bytes, plan))
 
 
 def _other_layout(plan: Plan) -> Plan:
@@ -71,9 +72,25 @@ def _other_layout(plan: Plan) -> Plan:
     return replace(plan, leading=plan.leading[:-1], trailing=plan.leading[-1:])
 
 
-def _same_bytes(judge: Judge, plan: Plan) -> Judge | None:
-    if not all(judge.fits(_other_layout(plan), name) for name in judge.results):
-        return None
+@cause("swapped-sizes", meaning="takes the tensor's height for its width, and its width for its height")
+def swapped_sizes(evidence: Evidence) -> Iterator[Change]:
+    plan = evidence.plan
+    if _reversed_axes(plan).input_shape != plan.input_shape and not evidence.judge.gradient.accumulate:
+        summary = f"x is taken to be {spell_shape(_reversed_axes(plan).input_shape)}"
+        reread = partial(_same_bytes, plan)
+        yield Change("swapped-sizes", summary, edit_plan=_reversed_axes, reread=reread, evidence_needed=3)
+
+
+def _reversed_axes(plan: Plan) -> Plan:
+    return replace(plan, axes=plan.axes[::-1])
+
+
+def _same_bytes(asked: Plan, judge: Judge, plan: Plan) -> Judge | None:
+    """The tensors in the shapes of another plan, if they have those or the ones that were asked for."""
+    is_as_large = math.prod(plan.output_shape) == math.prod(asked.output_shape)
+    for name in judge.results:
+        if not (judge.fits(plan, name) or (is_as_large and judge.fits(asked, name))):
+            return None
     dy = judge.gradient.dy if "dx" in judge.results else None
     return replace(
         judge,

@@ -70,7 +70,7 @@ class Change:
         reread: Gives a judge with the tensors as the program took them, or None if their shapes rule that out.
         check: Takes the judge's place.
         evidence_needed: The `Evidence.amount` below which the change could fit by accident, and is not tried.
-        stage: When it is tried.
+        stage: When it is tried, if that is later than its cause's stage.
         priority: Whether it is reported beside others that fit.
         family: Of the changes of one family that fit, such as several strides, only the first is reported.
     """
@@ -105,17 +105,17 @@ class Change:
 class Cause:
     """A kind of fault. `names` and `meaning`, which completes "the program ...", make its row in the docs.
 
-    `propose` is not called before the stage `first`.
+    `propose` is not called before `stage`, and its changes are tried no earlier.
     """
 
     names: tuple[str, ...]
     meaning: str
     propose: Callable[[Evidence], Iterable[Change]]
-    first: Stage
+    stage: Stage
 
 
 def cause(
-    *names: str, meaning: str, first: Stage = Stage.LISTED
+    *names: str, meaning: str, stage: Stage = Stage.LISTED
 ) -> Callable[[Callable[[Evidence], Iterable[Change]]], Cause]:
     """Makes a `Cause` of a function that proposes changes."""
-    return lambda propose: Cause(names, meaning, propose, first)
+    return lambda propose: Cause(names, meaning, propose, stage)

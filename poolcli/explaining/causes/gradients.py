@@ -92,13 +92,13 @@ def _has_only_losses(evidence: Evidence) -> bool:
         return False
     for cell in excerpt.some_wrong(_TRACED_CELLS):
         found = sources.gradient_sources(excerpt, *cell)
-        if found is None or not set(found) <= set(sources.sending_windows(excerpt, *cell)):
+        if found is None or Counter(found) - Counter(sources.sending_windows(excerpt, *cell)):
             return False
     return True
 
 
 @cause(
-    "gradient-route", meaning="sends each window's gradient to other cells; the pattern is printed", first=Stage.TRACED
+    "gradient-route", meaning="sends each window's gradient to other cells; the pattern is printed", stage=Stage.TRACED
 )
 def gradient_route(evidence: Evidence) -> Iterator[Change]:
     excerpt = evidence.excerpt("dx")
@@ -107,14 +107,10 @@ def gradient_route(evidence: Evidence) -> Iterator[Change]:
     if evidence.plan.selects and math.prod(evidence.plan.input_shape) <= _MAX_ROUTED:
         for terms, coefficients, summary in _address_formulas(excerpt):
             check = Check(("dx",), partial(_misrouted, terms, coefficients, evidence.plan.input_shape))
-            yield Change("gradient-route", summary, check=check, stage=Stage.TRACED, priority=Priority.DECISIVE)
+            yield Change("gradient-route", summary, check=check, priority=Priority.DECISIVE)
     if pattern := _pattern(evidence):
         check = Check.that("dx", lambda other: _pattern(other) or _has_only_losses(other))
         yield Change("gradient-route", pattern, check=check, stage=Stage.LAST, priority=Priority.FALLBACK)
-
-
-def _winner_terms(excerpt: Excerpt) -> Array:
-    return sampling.with_ones(excerpt.winner_positions)
 
 
 def _tap_terms(excerpt: Excerpt) -> Array:
@@ -125,23 +121,21 @@ def _tap_terms(excerpt: Excerpt) -> Array:
 
 def _address_formulas(excerpt: Excerpt) -> Iterator[tuple[Callable[[Excerpt], Array], Array, str]]:
     """Where a window's dy is found whole in dx, the cell's address is solved for as a sum of coordinates."""
-    plan, dense, pooled = (
-        excerpt.plan,
-        np.array(addresses.dense_strides(excerpt.plan.input_shape)),
-        sampling.pooled_axes(excerpt.plan),
-    )
+    plan = excerpt.plan
+    dense = np.array(addresses.dense_strides(excerpt.plan.input_shape))
+    pooled = sampling.pooled_axes(excerpt.plan)
     dy = excerpt.dy.reshape(1, -1)
     found = places_of(dy, excerpt.actual.reshape(1, -1).astype(np.float64)).reshape(excerpt.dy.shape)
     traced = (found >= 0) & (places_of(dy, dy) >= 0).reshape(found.shape) & (excerpt.winners >= 0)
     plane, *place = np.unravel_index(found[traced], excerpt.actual.shape)
     targets = excerpt.positions(plane, place) @ dense
-    by_winner = addresses.solved_coefficients(_winner_terms(excerpt)[traced], targets, np.array([0, *dense]))
+    by_winner = addresses.solved_coefficients(sampling.winner_terms(excerpt)[traced], targets, np.array([0, *dense]))
     if by_winner is not None:
         addressing = addresses.Addressing(plan.input_shape, tuple(by_winner[1:].tolist()), int(by_winner[0]))
         summary = f"each gradient goes {_spell_shift(plan, addressing.offset)} from its winner"
         if addressing.changed_axes:
             summary = f"each winner's address is wrong: {spell_strides(plan, addressing, 'dx', 'addressed')}"
-        yield _winner_terms, by_winner, summary
+        yield sampling.winner_terms, by_winner, summary
     if any(axis.adaptive for axis in plan.axes):
         return
     strides, dilations, before = np.array([(axis.stride, axis.dilation, axis.lo) for axis in plan.axes]).T
@@ -223,7 +217,7 @@ def _pattern(evidence: Evidence) -> str | None:
         untraced += found is None
         if untraced > len(cells) // 8 and not is_conserved:
             return None
-        strays += [(window, cell) for window in found or () if window not in sources.sending_windows(excerpt, *cell)]
+        strays += [(window, cell) for window in Counter(found or ()) - Counter(sources.sending_windows(excerpt, *cell))]
     if not strays:
         return "all the gradient arrives in its own plane, but in other cells" if is_conserved else None
     if not is_conserved and len(strays) * excerpt.bits < 16:
@@ -245,6 +239,8 @@ def _commonest_route(excerpt: Excerpt, strays: list[tuple[Place, Place]]) -> str
     """`strays` pair a window with a cell that wrongly has its gradient."""
     if any(window[0] != cell[0] for window, cell in strays):
         return "gradient goes to other channels or samples"
+    if all(window in sources.sending_windows(excerpt, *cell) for window, cell in strays):
+        return "some windows send their gradient twice"
     is_within = all(window[1] in sources.windows_over(excerpt, cell[1]) for window, cell in strays)
     route = "gradient goes to other cells of its window" if is_within else "gradient goes to cells outside its window"
     if not excerpt.plan.selects:

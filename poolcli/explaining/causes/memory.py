@@ -15,6 +15,8 @@ from poolcli.explaining.wording import spell_number
 from poolcli.judging import location
 from poolcli.judging.blocks import FaultModel
 from poolcli.judging.tolerance import Comparison, finite
+from poolcli.reference.backend import pooling
+from poolcli.reference.overrides import Overrides
 
 _FILLS = (0x7B, 0xA5, 0xAA, 0xAB, 0xBE, 0xCC, 0xCD, 0xDD, 0xFD)  # poolcli's own poison, and those of debug allocators
 
@@ -46,8 +48,8 @@ def unwritten(evidence: Evidence) -> Iterator[Change]:
     listed = " and ".join(dict.fromkeys(map(spell_number, values.values())))
     summary, priority = f"every wrong element holds {listed}, as if it was never written", Priority.FALLBACK
     if evidence.poison is not None:
-        summary, priority = "every wrong element still holds the poison that it held before the call", Priority.DECISIVE
-    elif all(len(np.unique(evidence.values(name))) == 1 for name in values):
+        summary = "every wrong element still holds the poison that it held before the call"
+    if evidence.poison is not None or not any(evidence.values(name).any() for name in values):
         priority = Priority.NORMAL
     check = Check(tuple(values), lambda other, _, name: [_written(other, name, values[name])])
     yield Change("unwritten", summary, check=check, stage=max(filter(None, stages)), priority=priority)
@@ -77,7 +79,11 @@ def _unwritten_stage(evidence: Evidence, name: str, value: float) -> Stage | Non
         if holds.all():
             return Stage.LISTED if len(evidence.failures) > 1 else None
         return Stage.FITTED if evidence.wrong(name) >= 3 and _lies_beyond(wrong, ~holds) else None
-    if holds.all() and (holds.size > 1 or value == 0):
+    if holds.all() and value == 0:
+        return Stage.LISTED
+    if name != "indices" and value != 0 and (holds & ~wrong).any():  # a right value was copied
+        return None
+    if holds.all() and holds.size > 1 and value not in _start_values(evidence):
         return Stage.LISTED
     if (name == "indices" and value == -1) or _is_a_bound(evidence, name, value):
         return None
@@ -87,7 +93,12 @@ def _unwritten_stage(evidence: Evidence, name: str, value: float) -> Stage | Non
     is_tail = _holding(evidence, name, value).reshape(-1)[evidence.marks(name).argmax() :].all()
     if (is_tail or is_slab) and evidence.wrong(name) >= (1 if value == 0 else 3):
         return Stage.FITTED
-    return Stage.LAST if name == "y" and value == 0 and _is_rare(evidence) else None
+    return Stage.LAST if name == "y" and _is_foreign(evidence, value) else None
+
+
+def _start_values(evidence: Evidence) -> tuple[float, ...]:
+    element = evidence.plan.element
+    return {"max": (-math.inf, element.lowest), "min": (math.inf, element.largest)}.get(evidence.plan.kind, ())
 
 
 def _lies_beyond(wrong: Array, written: Array) -> bool:
@@ -114,19 +125,38 @@ def _is_a_bound(evidence: Evidence, name: str, value: float) -> bool:
     return bool((raised and theirs.min() >= value) or (lowered and value != 0 and theirs.max() <= value))
 
 
-def _is_rare(evidence: Evidence) -> bool:
-    """Whether scattered zeros in y cannot be cells of x, or small results that were flushed or rounded away."""
+def _is_foreign(evidence: Evidence, value: float) -> bool:
+    """Whether a scattered constant in y is beyond what pooling gives; 0 must be no cell, and no flushed result."""
     samples, plan = evidence.samples("y"), evidence.plan
     assert samples is not None
+    if value != 0:
+        return evidence.wrong("y") >= 3 and not evidence.values("x").min() <= value <= evidence.values("x").max()
     small = 4 if plan.requantises else 1e-3 * finite(np.abs(evidence.values("y").astype(np.float64))).max()
     is_a_cell = plan.selects and np.isin(0, evidence.values("x"))
     return bool(not is_a_cell and finite(np.abs(samples.expected.astype(np.float64))).max() > max(small, 1e-30))
 
 
-@cause("not-cleared", meaning="adds the gradient to what `dx` held, or leaves that in the cells that get none")
+@cause("skipped-windows", meaning="writes some windows' start value, without having read their cells", stage=Stage.LAST)
+def skipped_windows(evidence: Evidence) -> Iterator[Change]:
+    plan, value = evidence.plan, evidence.constant("y")
+    is_an_empty_sum = value == 0 and not plan.selects and evidence.poison is not None
+    if value is not None and plan.element.is_float and (is_an_empty_sum or value in _start_values(evidence)):
+        summary = f"every wrong element holds the start value {spell_number(value)}, as if its window had no cells"
+        check = Check(("y",), lambda other, _, name: [_written(other, name, value)])
+        yield Change("skipped-windows", summary, check=check, priority=Priority.FALLBACK)
+
+
+@cause("not-cleared", meaning="adds to what its output held, or leaves that in the cells of `dx` that get no gradient")
 def not_cleared(evidence: Evidence) -> Iterator[Change]:
     samples = evidence.samples("dx")
-    if samples is None or evidence.first_failing != "dx":
+    name = evidence.first_failing
+    if math.isnan(poison_value(evidence, name) or 0) and math.isnan(evidence.constant(name) or 0):
+        check = Check(tuple(evidence.failures), lambda other, _, name: [_written(other, name, math.nan)])
+        summary = "NaN that the output held before the call gets into the result"
+        yield Change("not-cleared", summary, check=check, priority=Priority.FALLBACK)
+    if name == "y":
+        yield from _pooled_with_poison(evidence)
+    if samples is None or name != "dx":
         return
     residues = samples.actual.astype(np.float64) - samples.expected
     held = poison_value(evidence, "dx")
@@ -142,6 +172,19 @@ def not_cleared(evidence: Evidence) -> Iterator[Change]:
         yield Change(
             "not-cleared", summary, check=Check.that("dx", _lies_on_junk), stage=Stage.LAST, priority=Priority.FALLBACK
         )
+
+
+def _pooled_with_poison(evidence: Evidence) -> Iterator[Change]:
+    """On ordinary data this looks unwritten, so it must also give a run on values as large as the poison."""
+    plan, poison = evidence.plan, poison_value(evidence, "y")
+    if poison is None or not (math.isfinite(poison) and plan.element.is_float) or plan.kind in ("min", "lp"):
+        return
+    steps = [Overrides(y=lambda _, y: np.maximum(y, poison) if plan.selects else y + poison)]
+    if plan.kind == "avg":
+        steps.append(Overrides(total=lambda _, total: total + poison))
+    for overrides in steps:
+        model = FaultModel(("y",), partial(pooling, overrides=overrides))
+        yield Change("not-cleared", "each window starts from what y held", model=model, priority=Priority.DECISIVE)
 
 
 def _added_to(held: float, element: ElementType, additions: int, found: Comparison) -> Comparison:

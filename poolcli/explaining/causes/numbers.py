@@ -44,14 +44,14 @@ def _is_a_route(evidence: Evidence, name: str, values: Sequence[Any]) -> bool:
     return evidence.plan.selects and evidence.first_failing != "y" and name == "kernel" and set(values) == {1}
 
 
-@cause(*_NAMES, meaning=_MEANING, first=Stage.FITTED)
+@cause(*_NAMES, meaning=_MEANING, stage=Stage.FITTED)
 def other_numbers(evidence: Evidence) -> Iterator[Change]:
     counts = evidence.window_counts
     if evidence.op.kernel is None or not evidence.may_be_other_windows:
         return
     for named in ("same", "same-lower"):
         summary = f"the padding is {named}"
-        yield Change(f"padding={named}", summary, {"padding": named}, evidence_needed=1, stage=Stage.FITTED)
+        yield Change(f"padding={named}", summary, {"padding": named}, evidence_needed=1)
     for name, asked in evidence.plan.window_numbers().items() if counts else ():
         for values in (*_settings(evidence, name, asked, counts or ()), *_traced_settings(evidence, name)):
             if not _is_a_route(evidence, name, values):
@@ -69,28 +69,19 @@ def _traced_settings(evidence: Evidence, name: str) -> Iterator[list[Any]]:
             yield list(found[name])
 
 
-@cause("output-size=", meaning="has the right windows, but more or fewer of them", first=Stage.FITTED)
+@cause("output-size=", meaning="has the right windows, but more or fewer of them", stage=Stage.FITTED)
 def output_size(evidence: Evidence) -> Iterator[Change]:
     counts = evidence.window_counts
     if counts is None or evidence.output_shape == evidence.plan.output_shape:
         return
     spelled = ",".join(map(str, counts))
     if evidence.op.output_size:
-        yield Change(
-            f"output-size={spelled}", f"the output size is {spelled}", {"output_size": counts}, stage=Stage.FITTED
-        )
+        yield Change(f"output-size={spelled}", f"the output size is {spelled}", {"output_size": counts})
     elif evidence.op.kernel:
-        summary, resize = (
-            f"the windows are right, but the output size is {spelled}",
-            partial(with_window_counts, counts),
-        )
+        summary = f"the windows are right, but the output size is {spelled}"
+        resize = partial(with_window_counts, counts)
         yield Change(
-            f"output-size={spelled}",
-            summary,
-            edit_plan=resize,
-            evidence_needed=3,
-            stage=Stage.FITTED,
-            family="output-size",
+            f"output-size={spelled}", summary, edit_plan=resize, evidence_needed=FOR_A_GUESS, family="output-size"
         )
 
 
@@ -139,7 +130,7 @@ def _with(axis: Axis, name: str, value: Any) -> Axis:
     return replace(axis, lo=value[0], hi=value[1]) if name == "padding" else replace(axis, **{name: value})
 
 
-@cause("dropped-tap=ROW,COLUMN", meaning="skips the same tap in every window", first=Stage.FITTED)
+@cause("dropped-tap=ROW,COLUMN", meaning="skips the same tap in every window", stage=Stage.FITTED)
 def dropped_tap(evidence: Evidence) -> Iterator[Change]:
     plan = evidence.plan
     sizes = [axis.kernel for axis in plan.volume]
@@ -151,12 +142,7 @@ def dropped_tap(evidence: Evidence) -> Iterator[Change]:
         spelled = ",".join(map(str, tap[3 - len(plan.axes) :]))
         summary = f"every window skips its tap {spelled}, counting from 0"
         yield Change(
-            f"dropped-tap={spelled}",
-            summary,
-            model=_without(tap),
-            evidence_needed=FOR_A_GUESS,
-            stage=Stage.FITTED,
-            family="dropped-tap",
+            f"dropped-tap={spelled}", summary, model=_without(tap), evidence_needed=FOR_A_GUESS, family="dropped-tap"
         )
 
 

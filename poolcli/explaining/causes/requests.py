@@ -64,7 +64,13 @@ def other_operation(evidence: Evidence) -> Iterator[Change]:
     unset = {name: None for name in ("divisor", "power") if getattr(op, name) is not None}
     for kind in KINDS:
         if kind != plan.kind:
-            yield Change(f"kind={kind}", f"the operation is {kind} pooling", {"kind": kind, **unset}, evidence_needed=1)
+            yield Change(
+                f"kind={kind}",
+                f"the operation is {kind} pooling",
+                {"kind": kind, **unset},
+                evidence_needed=1,
+                priority=Priority.FALLBACK,
+            )
     divisor = _divisor(evidence)
     if divisor not in (None, 0, 1, op.divisor, op.divisor or math.prod(axis.kernel for axis in plan.axes)):
         yield Change(
@@ -72,6 +78,7 @@ def other_operation(evidence: Evidence) -> Iterator[Change]:
             f"every sum is divided by {divisor}",
             {"divisor": divisor},
             evidence_needed=FOR_A_GUESS,
+            priority=Priority.FALLBACK,
         )
     for power in (1, 2, 3) if plan.kind == "lp" else ():
         yield Change(f"power={power}", f"the power is {power}", {"power": power}, evidence_needed=1)

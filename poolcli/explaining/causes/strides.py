@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from poolcli.core.plan import Plan
 from poolcli.explaining.causes.cause import Change, Check, Priority, Stage, cause
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.tracing import addresses, sampling
-from poolcli.explaining.tracing.addresses import Addressing, Samples
-from poolcli.explaining.tracing.excerpt import Excerpt
+from poolcli.explaining.tracing.addresses import Addressing, Samples, Skew
+from poolcli.explaining.tracing.excerpt import Excerpt, unravelled
 from poolcli.explaining.wording import axis_nouns, own_number
-from poolcli.judging.blocks import FaultModel
+from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Comparison
 from poolcli.reference.backend import pooling
-from poolcli.reference.windows import windows_of
+from poolcli.reference.overrides import Overrides
+from poolcli.reference.windows import Windows, windows_of
 
 _MAX_INPUT, _MAX_RESULT = 2**26, 2**23  # elements that are held at once
 _MARGIN_BITS = 5
@@ -34,9 +35,9 @@ class Misreading:
     addressing: Addressing
     is_stored: bool = False
 
-    def sources(self, elements: Array) -> Array:
-        """The element that is read in place of each of these, or -1 for memory that holds none."""
-        return self.addressing.elements(elements) if self.is_stored else self.addressing.addresses(elements)
+    def sources(self, *terms: Array) -> Array:
+        """The element that is read in place of each dense address, a sum of these terms; -1 where there is none."""
+        return self.addressing.elements(reduce(np.add, terms)) if self.is_stored else self.addressing.addresses(*terms)
 
     def summary(self, plan: Plan, tensor: str) -> str:
         if self.is_stored:
@@ -69,6 +70,7 @@ def _misreadings(samples: Samples, plan: Plan, bits: float) -> Iterator[tuple[Mi
         worth = bits if with_zeros == tried else min(bits, math.log2(len(samples.buffer)))
         cost = min(misreading.addressing.bits, 9) if misreading.is_stored else misreading.addressing.bits
         if with_zeros * worth >= cost + _MARGIN_BITS:
+            cost -= 0 if misreading.addressing.changed_axes else 2  # for one sample or block, an offset says it best
             ranked.append((cost - with_zeros * worth, misreading, inside * worth >= cost + _MARGIN_BITS))
     return (entry[1:] for entry in sorted(ranked, key=lambda entry: entry[0])[:4])
 
@@ -77,7 +79,7 @@ def _misreadings(samples: Samples, plan: Plan, bits: float) -> Iterator[tuple[Mi
     "input-strides",
     "transposed-dy",
     meaning="reads `x` or `dy` with other strides or from another offset, or as dense where it is not",
-    first=Stage.TRACED,
+    stage=Stage.TRACED,
 )
 def input_strides(evidence: Evidence) -> Iterator[Change]:
     name, plan = evidence.first_failing, evidence.plan
@@ -89,27 +91,34 @@ def input_strides(evidence: Evidence) -> Iterator[Change]:
             summary = misreading.summary(plan, "x")
             check = Check(tuple(evidence.failures), partial(_misread_input, misreading, False), may_hold_partly=True)
             priority = Priority.DECISIVE if misreading.is_stored else Priority.NORMAL
-            yield Change("input-strides", summary, check=check, stage=Stage.TRACED, priority=priority)
+            yield Change("input-strides", summary, check=check, priority=priority)
             if is_enough:
                 check = Check(("y",), partial(_misread_input, misreading, True))
-                yield Change("input-strides", summary, check=check, stage=Stage.TRACED, priority=Priority.FALLBACK)
+                yield Change("input-strides", summary, check=check, priority=Priority.FALLBACK)
+        for skew in addresses.solved_skews(samples, sampling.pooled_axes(plan), excerpt.bits):
+            dense, noun = addresses.dense_strides(plan.input_shape)[skew.axis], axis_nouns(plan)[skew.axis]
+            where = "to find a window's first cell" if skew.moves_origins else "within a window"
+            stride = f"{dense + skew.extra} apart, not {dense}{own_number(plan, dense + skew.extra, dense)}"
+            check = Check(("y",), partial(_skewed_input, skew), may_hold_partly=True)
+            summary = f"{where}, {noun}s of x are taken {stride}"
+            yield Change("input-strides", summary, check=check, priority=Priority.FALLBACK)
     if name == "dx" and evidence.judge.gradient.dy and (samples := sampling.of_dy(excerpt)):
         transposes = [each.strides for each in addresses.permutations(samples.shape)]
         for misreading, _ in _misreadings(samples, plan, excerpt.bits):
             is_transposed = misreading.addressing.strides in transposes and not misreading.addressing.offset
             label, reread = "transposed-dy" if is_transposed else "input-strides", partial(_misread_dy, misreading)
-            yield Change(label, misreading.summary(plan, "dy"), reread=reread, stage=Stage.TRACED, family="dy")
+            yield Change(label, misreading.summary(plan, "dy"), reread=reread, family="dy")
 
 
 def _misread_input(misreading: Misreading, waives: bool, evidence: Evidence, plan: Plan, name: str) -> Iterator[Array]:
     """Memory that holds no cell is taken as zeros; or, if it `waives`, as anything."""
-    judge = replace(evidence.judge, answers={}, thorough=False)
+    judge = evidence.quick_judge
     if plan.input_shape != misreading.addressing.shape:
         yield np.ones(judge.results[name].shape, bool)
         return
     flat, marks, done = judge.x.whole().reshape(-1), evidence.marks(name).reshape(-1), 0
     for piece in judge.pieces(plan, name):
-        sources = misreading.sources(_dense_addresses(plan, piece))
+        sources = misreading.sources(*_address_terms(plan, piece))
         x = np.where(sources < 0, np.zeros((), flat.dtype), flat[sources])
         misfits = judge.compare(plan, name, piece, _pooling_instead(x, name)).wrong(plan.element).reshape(-1)
         if waives:
@@ -119,13 +128,32 @@ def _misread_input(misreading: Misreading, waives: bool, evidence: Evidence, pla
         yield misfits
 
 
+def _skewed_input(skew: Skew, evidence: Evidence, plan: Plan, name: str) -> Iterator[Array]:
+    judge = evidence.quick_judge
+    flat = dtypes.numbers(judge.x.whole()).reshape(-1)
+
+    def pool(plan: Plan, piece: Piece, x: Array) -> Pooled:
+        def reread(windows: Windows, cells: Array) -> Array:
+            right = windows.gather(reduce(np.add, _address_terms(plan, piece)), 0)
+            places = unravelled(right, plan.input_shape)[skew.axis]
+            steps = places[:, :1] if skew.moves_origins else places - places[:, :1]
+            read = flat.take(right + skew.extra * steps, mode="clip").astype(cells.dtype)
+            return np.where(windows.exists, read if plan.selects else read - plan.zero_points[0], cells)
+
+        return pooling(plan, piece, x, overrides=Overrides(cells=reread))
+
+    for piece in judge.pieces(plan, name):
+        yield judge.compare(plan, name, piece, FaultModel((name,), pool)).wrong(plan.element)
+
+
 def _pooling_instead(x: Array, name: str) -> FaultModel:
     return FaultModel((name,), lambda plan, piece, _: pooling(plan, piece, x))
 
 
-def _dense_addresses(plan: Plan, piece: Piece) -> Array:
-    shape = pieces.block_shape(plan, pieces.all_cells(plan))
-    return np.asarray(np.ravel_multi_index(np.ix_(*piece.cells, range(plan.channels)), shape))
+def _address_terms(plan: Plan, piece: Piece) -> list[Array]:
+    """What each axis adds to the dense address of a piece's cells."""
+    strides = addresses.dense_strides(pieces.block_shape(plan, pieces.all_cells(plan)))
+    return [at * stride for at, stride in zip(np.ix_(*piece.cells, range(plan.channels)), strides, strict=True)]
 
 
 def _misread_dy(misreading: Misreading, judge: Judge, _: Plan) -> Judge | None:
@@ -141,7 +169,7 @@ def _misread_dy(misreading: Misreading, judge: Judge, _: Plan) -> Judge | None:
 @cause(
     "output-strides",
     meaning="has the right values, but writes them with other strides or from another offset; they are printed",
-    first=Stage.TRACED,
+    stage=Stage.TRACED,
 )
 def output_strides(evidence: Evidence) -> Iterator[Change]:
     name, plan = evidence.first_failing, evidence.plan
@@ -164,11 +192,11 @@ def output_strides(evidence: Evidence) -> Iterator[Change]:
                 summary = f"{name} is written as if dense, but {spell_strides(plan, addressing, 'it', 'read')}"
             results = ("dx",) if name == "dx" else tuple(evidence.failures.keys() - {"dx"})
             check = Check(results, partial(_misplaced, addressing, is_written))
-            yield Change("output-strides", summary, check=check, stage=Stage.TRACED, priority=Priority.FALLBACK)
+            yield Change("output-strides", summary, check=check, priority=Priority.FALLBACK)
 
 
 def _whole_comparison(evidence: Evidence, plan: Plan, name: str) -> Comparison:
-    judge = replace(evidence.judge, answers={}, thorough=False)
+    judge = evidence.quick_judge
     parts = [judge.compare(plan, name, piece) for piece in judge.pieces(plan, name)]
     arrays = ([getattr(part, what).reshape(-1) for part in parts] for what in ("actual", "expected", "bound"))
     return Comparison(*map(np.concatenate, arrays))
@@ -192,7 +220,7 @@ def _misplaced(addressing: Addressing, is_written: bool, evidence: Evidence, pla
 @cause(
     "index-strides",
     meaning="finds the right winners, but counts their indices with other strides or from another offset",
-    first=Stage.TRACED,
+    stage=Stage.TRACED,
 )
 def index_strides(evidence: Evidence) -> Iterator[Change]:
     plan, excerpt = evidence.plan, evidence.excerpt("indices")
@@ -203,34 +231,30 @@ def index_strides(evidence: Evidence) -> Iterator[Change]:
     theirs, right = (
         np.concatenate([getattr(e, what)[e.winners >= 0] for e in excerpts]) for what in ("actual", "expected")
     )
-    for terms in (_cell_terms, _tap_terms):
-        features = np.concatenate([terms(each)[each.winners >= 0] for each in excerpts])
-        none = np.zeros(features.shape[1], int)
-        usual = addresses.solved_coefficients(features, right, none, spare=0) if terms is _cell_terms else None
-        usual = none if usual is None else usual
-        found = addresses.solved_coefficients(features, theirs, usual)
-        if found is None:
-            continue
-        sizes = plan.input_shape
-        addressing = Addressing(sizes, tuple(found[1:].tolist()), int(found[0] - usual[0]))
+    by_cell, by_tap = (
+        np.concatenate([terms(each)[each.winners >= 0] for each in excerpts])
+        for terms in (sampling.winner_terms, _tap_terms)
+    )
+    zeros = np.zeros(by_cell.shape[1], int)
+    usual = addresses.solved_coefficients(by_cell, right, zeros, spare=0)
+    usual = zeros if usual is None else usual  # indices within a window are no sum of a cell's coordinates
+    if (found := addresses.solved_coefficients(by_cell, theirs, usual)) is not None:
+        addressing = Addressing(plan.input_shape, tuple(found[1:].tolist()), int(found[0] - usual[0]))
         summary = f"in the indices, {spell_strides(plan, addressing, 'x', 'counted', usual[1:].tolist())}"
-        if terms is _tap_terms:
-            steps = " and ".join(f"{n}s {s} apart" for n, s in zip(axis_nouns(plan), found[1:], strict=True) if s)
-            summary = f"indices count a window's taps from {found[0]}, padding included: {steps}"
-        elif plan.rules.index != "column" and _counts_by_columns(plan, found[1:]):
+        if plan.rules.index != "column" and _counts_by_columns(plan, found[1:]):
             summary += ": they count by columns within a plane"
-        check = Check(("indices",), partial(_miscounted, terms, found))
-        yield Change("index-strides", summary, check=check, stage=Stage.TRACED, priority=Priority.DECISIVE)
+        check = Check(("indices",), partial(_miscounted, sampling.winner_terms, found))
+        yield Change("index-strides", summary, check=check, priority=Priority.DECISIVE)
+    if (found := addresses.solved_coefficients(by_tap, theirs, zeros)) is not None:
+        steps = " and ".join(f"{noun}s {n} apart" for noun, n in zip(axis_nouns(plan), found[1:], strict=True) if n)
+        summary = f"indices count a window's taps from {found[0]}, padding included: {steps}"
+        check = Check(("indices",), partial(_miscounted, _tap_terms, found))
+        yield Change("index-strides", summary, check=check, priority=Priority.DECISIVE)
 
 
 def _counts_by_columns(plan: Plan, strides: Array) -> bool:
     by_columns = addresses.dense_strides([axis.size for axis in plan.axes[::-1]])[::-1]
     return len(plan.axes) > 1 and tuple(strides[sampling.pooled_axes(plan)]) == by_columns
-
-
-def _cell_terms(excerpt: Excerpt) -> Array:
-    """For each window, 1 and the coordinates of its winner."""
-    return sampling.with_ones(excerpt.winner_positions)
 
 
 def _tap_terms(excerpt: Excerpt) -> Array:

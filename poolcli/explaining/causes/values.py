@@ -105,7 +105,8 @@ def start(evidence: Evidence) -> Iterator[Change]:
     element, sign = plan.element, 1 if plan.kind == "max" else -1
     value, extreme = _stored(value, element), element.lowest if plan.kind == "max" else element.largest
     spelled = spell_number(value)
-    if value not in (0, extreme) and _is_telling(evidence, value):
+    is_a_copy = evidence.is_flat("y") and value in evidence.values("x")
+    if value not in (0, extreme) and _is_telling(evidence, value) and not is_a_copy:
         model = FaultModel(ALL_RESULTS, partial(_started, value, None))
         yield Change(f"start={spelled}", f"the search begins from {spelled}", model=model, priority=Priority.FALLBACK)
     if element.is_float and value in (extreme, element.smallest / element.roundoff / 2):
@@ -149,7 +150,7 @@ def clamp(evidence: Evidence) -> Iterator[Change]:
     is_a_start = plan.selects and not len(high if plan.kind == "max" else low) and not (op.clamp or op.activation)
     total, wrong = math.prod(plan.output_shape), evidence.wrong("y")
     is_by_chance = read == [0] and len(high) and math.comb(min(total, 64), min(wrong, total - wrong, 8)) < _BY_CHANCE
-    if bounds[0] < bounds[1] and len(np.unique(evidence.values("y"))) > 1 and not (is_a_start or is_by_chance):
+    if bounds[0] < bounds[1] and not (is_a_start or is_by_chance or evidence.is_flat("y")):
         yield _clamped(evidence, bounds)
 
 
@@ -179,17 +180,17 @@ def scaled(evidence: Evidence) -> Iterator[Change]:
         return
     spelled = spell_number(factor) if abs(factor - 1) > 1e-5 else repr(factor)
     name, summary = f"scaled={spelled}", f"every value is {spelled} times the right one"
-    if share := _share_of_window(plan, factor):
+    if share := _share_of_window(plan, factor, names):
         name, summary = "other-weights", f"{summary}, which is {share}"
     model = FaultModel(tuple(names), afterwards=partial(_times, factor, plan.element))
     yield Change(name, summary, model=model, evidence_needed=FOR_A_GUESS, priority=Priority.FALLBACK, family="scaled")
 
 
-def _share_of_window(plan: Plan, factor: float) -> str | None:
+def _share_of_window(plan: Plan, factor: float, names: list[str]) -> str | None:
     """A factor that comes from the window's size is no constant of the program."""
     size = math.prod(axis.kernel for axis in plan.axes)
     if plan.kind != "lp":
-        is_share = size > 2 and plan.selects and math.isclose(factor * size, 1, rel_tol=1e-3)
+        is_share = size > 2 and plan.selects and names == ["dx"] and math.isclose(factor * size, 1, rel_tol=1e-3)
         return f"1 over the window's size of {size}" if is_share else None
     counts = {1, size - 1, size, size + 1, plan.taps} - {0}
     for top, bottom in ((top, bottom) for top in counts for bottom in counts if top != bottom):

@@ -29,9 +29,7 @@ _TRIED_FITS = 4
 
 
 @cause(
-    "other-windows",
-    meaning="is right for other cells than each window's; both ranges are printed",
-    first=Stage.TRACED,
+    "other-windows", meaning="is right for other cells than each window's; both ranges are printed", stage=Stage.TRACED
 )
 def other_windows(evidence: Evidence) -> Iterator[Change]:
     name, plan, counts = evidence.first_failing, evidence.plan, evidence.window_counts
@@ -51,7 +49,7 @@ def other_windows(evidence: Evidence) -> Iterator[Change]:
         if resize:
             summary += f"; the output size is {','.join(map(str, counts))}"
         check = _pooled_as(ALL_RESULTS, partial(_in_windows, fit))
-        yield Change("other-windows", summary, edit_plan=resize, check=check, stage=Stage.TRACED)
+        yield Change("other-windows", summary, edit_plan=resize, check=check)
 
 
 def with_window_counts(counts: Shape, plan: Plan) -> Plan:
@@ -62,7 +60,7 @@ def _pooled_as(results: tuple[str, ...], pool: Callable[[Plan, Piece, Array], Po
     """For a fault with a table for each window of one plane."""
 
     def misfits(evidence: Evidence, plan: Plan, name: str) -> Iterator[Array]:
-        judge, model = replace(evidence.judge, answers={}, thorough=False), FaultModel(results, pool)
+        judge, model = evidence.quick_judge, FaultModel(results, pool)
         return (judge.compare(plan, name, piece, model).wrong(plan.element) for piece in in_whole_planes(plan, name))
 
     return Check(results, misfits, may_hold_partly=True)
@@ -128,7 +126,7 @@ def _spell_formula(plan: Plan, axis: Axis, formula: Axis | Spacing) -> str:
 @cause(
     "border-divisor",
     meaning="has the right sums, and whole divisors that no rule gives; they are printed",
-    first=Stage.FITTED,
+    stage=Stage.FITTED,
 )
 def border_divisor(evidence: Evidence) -> Iterator[Change]:
     plan, name = evidence.plan, evidence.first_failing
@@ -163,12 +161,11 @@ def border_divisor(evidence: Evidence) -> Iterator[Change]:
             f"the sums are right, but some windows divide by {listed}",
             check=_pooled_as(("y", "dx"), partial(pooling, overrides=overrides)),
             evidence_needed=FOR_A_GUESS,
-            stage=Stage.FITTED,
             priority=Priority.FALLBACK,
         )
 
 
-@cause("other-weights", meaning="weights a window's cells otherwise; the weights are printed", first=Stage.TRACED)
+@cause("other-weights", meaning="weights a window's cells otherwise; the weights are printed", stage=Stage.TRACED)
 def other_weights(evidence: Evidence) -> Iterator[Change]:
     """Every output is one equation in the taps' weights."""
     plan, excerpt = evidence.plan, evidence.excerpt("y")
@@ -198,7 +195,7 @@ def other_weights(evidence: Evidence) -> Iterator[Change]:
         if np.ptp(rounded) > 1e-2:
             listed = " / ".join(" ".join(f"{w:.4g}" for w in row) for row in rounded.reshape(-1, kernel[-1]))
             model = FaultModel(("y",), partial(pooling, overrides=Overrides(cells=partial(_weighted, rounded))))
-            yield Change("other-weights", f"the taps count {listed} times, row by row", model=model, stage=Stage.TRACED)
+            yield Change("other-weights", f"the taps count {listed} times, row by row", model=model)
 
 
 def _weighted(weights: Array, windows: Windows, cells: Array) -> Array:

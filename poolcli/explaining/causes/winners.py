@@ -112,16 +112,16 @@ def _unwon(index: int, plan: Plan, piece: Piece, x: Array) -> Pooled:
     "nan-handling",
     "spread-nan",
     meaning="is wrong only in windows that hold NaN, by no one rule; or lets NaN or infinity spoil other windows",
-    first=Stage.LAST,
+    stage=Stage.LAST,
 )
 def stray_nan(evidence: Evidence) -> Iterator[Change]:
     name = evidence.first_failing
     if evidence.is_finite or name == "dx":
         return
     summary = "only windows that hold NaN are wrong: it is dropped or kept by no one rule, as when its place decides"
-    yield Change("nan-handling", summary, check=Check.that(name, partial(_only_with_nan, name)), stage=Stage.LAST)
+    yield Change("nan-handling", summary, check=Check.that(name, partial(_only_with_nan, name)))
     summary = "NaN appears in windows that hold none, beside NaN or infinity in x, as from a running sum or a mask of 0"
-    yield Change("spread-nan", summary, check=Check.that("y", _has_spread_nan), stage=Stage.LAST)
+    yield Change("spread-nan", summary, check=Check.that("y", _has_spread_nan))
 
 
 def _only_with_nan(name: str, evidence: Evidence) -> bool:

@@ -16,7 +16,7 @@ from functools import lru_cache
 import numpy as np
 
 from poolcli.core.dtypes import Array, Shape
-from poolcli.explaining.tracing.excerpt import spread
+from poolcli.explaining.tracing.excerpt import spread, unravelled
 
 _SEARCH_READS = 2**16  # for one sample, over all candidates of a step
 _FIRST_SAMPLES, _SURVIVORS, _SAMPLES, _BEAM = 3, 256, 24, 8
@@ -46,10 +46,11 @@ class Addressing:
         """What it costs to describe."""
         return float(_bits(np.array([[self.offset, *self.strides]]), self.shape)[0])
 
-    def addresses(self, elements: Array) -> Array:
-        """Of the elements with these dense addresses; -1 outside the buffer."""
-        coordinates = np.unravel_index(elements, self.shape)
-        found = self.offset + sum(at * stride for at, stride in zip(coordinates, self.strides, strict=True))
+    def addresses(self, *terms: Array) -> Array:
+        """Of the elements whose dense addresses are the sum of these terms, one for some axes each; or -1."""
+        found = np.array(self.offset)
+        for term in terms:
+            found = found + sum(at * step for at, step in zip(unravelled(term, self.shape), self.strides, strict=True))
         return np.where((found >= 0) & (found < math.prod(self.shape)), found, -1)
 
     def elements(self, addresses: Array) -> Array:
@@ -134,6 +135,32 @@ def solved_addressings(samples: Samples, inner: Sequence[int]) -> list[Addressin
     rows += list(samples.best(np.array([[0, *each.strides] for each in permutations(samples.shape)]), everything)[:1])
     found = dict.fromkeys(Addressing(samples.shape, tuple(row[1:].tolist()), int(row[0])) for row in rows)
     return [addressing for addressing in found if addressing.offset or addressing.changed_axes]
+
+
+@dataclass(frozen=True)
+class Skew:
+    """A stride that is off by `extra` in finding each window's first cell alone, or else within each window alone."""
+
+    axis: int
+    moves_origins: bool
+    extra: int
+
+
+@np.errstate(all="ignore")
+def solved_skews(samples: Samples, inner: Sequence[int], bits: float) -> Iterator[Skew]:
+    """Those that give most of the wrong values, if these are worth more than the number, at `bits` each."""
+    wrong, dense = spread(np.flatnonzero(samples.is_wrong), _SAMPLES), np.array(dense_strides(samples.shape))
+    if len(np.unique(samples.values[wrong])) * min(bits, math.log2(len(samples.buffer))) < 2 * _OTHER_NUMBER_BITS:
+        return
+    origins = np.broadcast_to(samples.taps[:, :1], samples.taps.shape)
+    for axis, moves_origins in itertools.product(inner, (True, False)):
+        steps = (origins if moves_origins else samples.taps - origins)[..., axis]
+        skewed = replace(samples, taps=np.stack([samples.taps @ dense, steps], axis=-1))
+        extras = _values_near(dense[axis], 0, samples.shape, _SEARCH_READS // 8 // samples.taps.shape[1]) - dense[axis]
+        candidates = np.column_stack([np.zeros_like(extras), np.ones_like(extras), extras])
+        candidates = candidates[skewed.scores(candidates, spread(wrong, 3)) >= 2]
+        if len(candidates) and (scores := skewed.scores(candidates, wrong)).max() >= 0.75 * len(wrong):
+            yield Skew(axis, moves_origins, int(candidates[scores.argmax(), 2]))
 
 
 def _searched(samples: Samples, inner: Sequence[int], values: Array, anchor: int) -> Array:

@@ -16,6 +16,8 @@ from poolcli.core.dtypes import Array
 from poolcli.core.plan import Plan
 from poolcli.judging.tolerance import finite
 
+_REACH = 64  # cells beyond a window
+
 # A number, the count of the box's cells, or whichever whole number fits.
 Divisor: TypeAlias = float | Literal["count", "any"]
 
@@ -60,6 +62,18 @@ def ranges_near(window: range, size: int, radius: int, steps: Sequence[int]) -> 
     found = [range(start, stop, step) for step in steps for start in starts for stop in stops if start < stop]
     found.sort(key=lambda r: abs(r.start - window.start) + abs(r.stop - window.stop) + (r.step != window.step))
     return list(dict.fromkeys(found))
+
+
+def ranges_along(window: range, size: int) -> list[range]:
+    """Those that keep the window's start, its end or its length, however far the rest lies."""
+    length, step = window.stop - window.start, window.step
+    places = sorted(
+        range(max(window.start - _REACH, 0), min(window.stop + _REACH, size) + 1), key=lambda at: abs(at - window.start)
+    )
+    ends = (
+        (start, stop) for at in places for start, stop in ((window.start, at), (at, window.stop), (at, at + length))
+    )
+    return [range(start, stop, step) for start, stop in ends if 0 <= start < stop <= size]
 
 
 def membership(ranges: Sequence[range], cells: range) -> Array:

@@ -98,7 +98,7 @@ class Excerpt:
     def positions(self, planes: Array, places: Sequence[Array]) -> Array:
         """The coordinates in the user's tensor of places in these planes, along a new last axis."""
         outer, channel = np.divmod(planes, self.plan.channels)
-        leading = np.unravel_index(outer + self.piece.owned[0].start, self.plan.leading) if self.plan.leading else ()
+        leading = unravelled(np.asarray(outer + self.piece.owned[0].start), self.plan.leading)
         trailing = (channel,) if self.plan.trailing else ()
         return np.stack([*leading, *places[3 - len(self.plan.axes) :], *trailing], axis=-1)
 
@@ -113,7 +113,7 @@ class Excerpt:
     @cached_property
     def winner_positions(self) -> Array:
         """The coordinates in x of each window's right winner."""
-        places = np.unravel_index(np.maximum(self.winners, 0), self.x.shape[1:])
+        places = unravelled(np.maximum(self.winners, 0), self.x.shape[1:])
         return self.positions(np.indices(self.winners.shape)[0], places)
 
     @cached_property
@@ -151,6 +151,11 @@ class Excerpt:
             if (terms[np.isfinite(terms)] % step == 0).all():
                 return step / float(np.abs(self.divisors).max())
         return 2 * self.plan.element.roundoff * size
+
+
+def unravelled(flat: Array, shape: Shape) -> list[Array]:
+    """As `np.unravel_index`, which in some versions of NumPy is wrong for a large array whose last axis has size 1."""
+    return [at.reshape(flat.shape) for at in np.unravel_index(flat.reshape(-1), shape)] if shape else []
 
 
 def by_plane(block: Array) -> Array:

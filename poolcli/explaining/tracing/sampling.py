@@ -27,6 +27,10 @@ def with_ones(coordinates: Array) -> Array:
     return np.concatenate([np.ones_like(coordinates[..., :1]), coordinates], axis=-1)
 
 
+def winner_terms(excerpt: Excerpt) -> Array:
+    return with_ones(excerpt.winner_positions)
+
+
 def of_input(evidence: Evidence, excerpt: Excerpt) -> Samples | None:
     """Outputs, as what their windows read from x."""
     plan, marks = evidence.plan, evidence.marks("y")
@@ -50,11 +54,9 @@ def of_input(evidence: Evidence, excerpt: Excerpt) -> Samples | None:
     cells = [each[:, :1] + np.minimum(rank, each[:, 1:2] - 1) * each[:, 2:] for each, rank in along]
     taps = np.repeat(positions[:, None], ranks.shape[1], axis=1)
     taps[:, :, pooled_axes(plan)] = np.stack(cells[3 - len(plan.axes) :], axis=-1)
-    values, divisors, summation = (
-        values[usable],
-        excerpt.divisors[tuple(windows[usable].T)],
-        sources.summation_of(excerpt),
-    )
+    values = values[usable]
+    divisors = excerpt.divisors[tuple(windows[usable].T)]
+    summation = sources.summation_of(excerpt)
 
     def gives(number: int, read: Array) -> Array:
         if plan.selects:
@@ -69,14 +71,7 @@ def of_input(evidence: Evidence, excerpt: Excerpt) -> Samples | None:
 def of_dy(excerpt: Excerpt) -> Samples | None:
     """Cells of dx, as what their windows read from dy."""
     dy, plan = excerpt.judge.gradient.dy, excerpt.plan
-    if (
-        dy is None
-        or plan.kind == "lp"
-        or (
-            not np.array_equal(excerpt.actual != 0, excerpt.expected != 0)
-            and (excerpt.actual[excerpt.expected == 0] != 0).any()
-        )
-    ):
+    if dy is None or plan.kind == "lp" or excerpt.actual[excerpt.expected == 0].any():
         return None
     cells = spread(np.argwhere((excerpt.actual != 0) & np.isfinite(excerpt.actual)), _CELLS_OF_DX).tolist()
     senders = {
@@ -116,10 +111,8 @@ def holds_right_values(evidence: Evidence, excerpt: Excerpt) -> bool:
     """Whether the wrong elements may be right ones from elsewhere. It spares a pass over the whole tensor."""
     samples = evidence.samples(excerpt.name)
     assert samples is not None
-    theirs, tolerance = (
-        dtypes.numbers(evidence.judge.results[excerpt.name].array),
-        sources.summation_of(excerpt).tolerance,
-    )
+    theirs = dtypes.numbers(evidence.judge.results[excerpt.name].array)
+    tolerance = sources.summation_of(excerpt).tolerance
     lost = spread(samples.expected[np.isfinite(samples.expected)], 6).astype(theirs.dtype)
     if any(((theirs >= value - tolerance) & (theirs <= value + tolerance)).any() for value in lost.tolist()):
         return True

@@ -131,17 +131,19 @@ def gradient_sources(excerpt: Excerpt, plane: int, cell: Shape) -> list[Place] |
         is_telling = excerpt.bits >= math.log2(sums.size) + _SPARE_BITS / 2
         return tuple(matches[0].tolist()) if len(matches) == 1 and is_telling else None
 
-    for windows in ([w for _, w in sending_windows(excerpt, plane, cell)], windows_over(excerpt, cell)):
+    sending, right = sending_windows(excerpt, plane, cell), float(excerpt.expected[(plane, *cell)])
+    over = [(plane, window) for window in windows_over(excerpt, cell)]
+    for windows, besides in ((sending, []), (over, []), (sending, sending)):  # some are lost, stray, or sent twice
         if 0 < len(windows) <= _MAX_SUBSET:
             subsets = np.arange(2 ** len(windows))[:, None] >> np.arange(len(windows)) & 1
-            amounts = np.array([shares[(plane, *window)] for window in windows])
-            if match := only_match(subsets @ amounts, subsets @ np.abs(amounts)):
-                return [(plane, window) for window, taken in zip(windows, subsets[match], strict=True) if taken]
-    own, right = shares[plane].reshape(-1), float(excerpt.expected[(plane, *cell)])
+            amounts, base = np.array([shares[plane][window] for _, window in windows]), right if besides else 0.0
+            if match := only_match(base + subsets @ amounts, abs(base) + subsets @ np.abs(amounts)):
+                return [*besides, *itertools.compress(windows, subsets[match])]
+    own = shares[plane].reshape(-1)
     if match := only_match(own, np.abs(own)):
         return [(plane, _unravel(match[0], shares))]
     if (match := only_match(own + right, np.abs(own) + abs(right))) and right:
-        return [*sending_windows(excerpt, plane, cell), (plane, _unravel(match[0], shares))]
+        return [*sending, (plane, _unravel(match[0], shares))]
     if match := only_match(shares, np.abs(shares)):
         return [(match[0], match[1:])]
     if own.size <= _MAX_PAIRED:

@@ -22,12 +22,12 @@ import numpy as np
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Axis, Plan
 from poolcli.explaining.tracing import sources
-from poolcli.explaining.tracing.boxes import Divisor, membership, ranges_near, solve_box
+from poolcli.explaining.tracing.boxes import Divisor, membership, ranges_along, ranges_near, solve_box
 from poolcli.explaining.tracing.excerpt import Excerpt, window_ranges
 from poolcli.judging.tolerance import finite
 
 _MAX_TABLE = 2**21  # windows times cells, on one axis
-_SOLVED_PLANES = 8
+_SOLVED_PLANES, _MAX_FAR_KERNEL = 8, 512
 _NUMBER_BITS, _MARGIN_BITS = 4, 4
 ROUNDINGS: dict[str, Callable[[int, int], int]] = {
     "down": lambda top, bottom: top // bottom,
@@ -74,23 +74,29 @@ class WindowFit:
 
 @np.errstate(all="ignore")
 def fitted_windows(excerpt: Excerpt) -> list[WindowFit]:
-    """Candidates, the simplest first. They are read off all planes, and then off only those that are wrong."""
-    plan, wrong_planes = excerpt.plan, np.flatnonzero(excerpt.wrong.any(axis=(1, 2, 3)))
-    if not len(wrong_planes) or any(axis.out * axis.size > _MAX_TABLE for axis in plan.axes):
+    """Candidates, the simplest first. They are read off everything, and off only the rows and planes that are wrong."""
+    plan, wrong = excerpt.plan, excerpt.wrong
+    if not wrong.any() or any(axis.out * axis.size > _MAX_TABLE for axis in plan.axes):
         return []
+    spoiled = np.ones(wrong.shape, bool)
+    for axis in range(4):
+        spoiled &= wrong.any(axis=tuple({0, 1, 2, 3} - {axis}), keepdims=True)
     if plan.selects:
         places, values = _selected(excerpt)
-        choices = [np.arange(len(excerpt.x))] if len(wrong_planes) < len(excerpt.x) else []
-        fits = [f for planes in (*choices, wrong_planes) for f in _searched(excerpt, planes, places, values)]
-        wrong = np.count_nonzero(excerpt.wrong) / (2 if excerpt.name == "dx" else 1)  # a moved gradient spoils two
-        evidence = wrong * min(math.log2(plan.taps + 1) + 1.5, max(excerpt.bits, 1))
+        fits = list(_searched(excerpt, places, values))
+        if not spoiled.all():
+            region = spoiled if excerpt.name != "dx" else wrong.any(axis=(1, 2, 3), keepdims=True)
+            fits += _searched(excerpt, np.where(region, places, -1), np.where(region, values, np.nan))
+        count = np.count_nonzero(wrong) / (2 if excerpt.name == "dx" else 1)  # a moved gradient spoils two cells
+        evidence = count * min(math.log2(plan.taps + 1) + 1.5, max(excerpt.bits, 1))
     else:
-        fits = list(_summed(excerpt, wrong_planes[:_SOLVED_PLANES]))
+        planes = np.flatnonzero(wrong.any(axis=(1, 2, 3)))[:_SOLVED_PLANES]
+        fits = list(_summed(excerpt, planes, excerpt.actual[planes]))
+        if excerpt.name == "y" and not spoiled[planes].all():
+            fits += _summed(excerpt, planes, np.where(spoiled, excerpt.actual, np.nan)[planes])
         if not fits and excerpt.name == "dx" and plan.kind == "avg":
-            fits = [
-                fit for fit in _regressed(excerpt) if all(all(axis.ranges) or not axis.numbers for axis in fit.axes)
-            ]
-        evidence = np.count_nonzero(excerpt.wrong & (excerpt.actual != 0)) * excerpt.bits
+            fits = list(_regressed(excerpt))
+        evidence = np.count_nonzero(wrong & (excerpt.actual != 0)) * excerpt.bits
     worthy = (f for f in fits if any(axis.numbers for axis in f.axes) and f.bits + _MARGIN_BITS <= evidence)
     return sorted(dict.fromkeys(worthy), key=lambda fit: fit.bits)
 
@@ -132,10 +138,8 @@ def routed_places(excerpt: Excerpt) -> Array:
         a.reshape(len(a), -1) for a in (excerpt.actual.astype(np.float64), excerpt.expected, excerpt.wrong)
     )
     tolerance = 4 * excerpt.plan.element.roundoff * finite(np.abs(theirs)).max()
-    alone, added = (
-        places_of(excerpt.dy, theirs),
-        places_of(excerpt.dy, np.where(wrong, theirs - right, np.nan), tolerance),
-    )
+    alone = places_of(excerpt.dy, theirs)
+    added = places_of(excerpt.dy, np.where(wrong, theirs - right, np.nan), tolerance)
     has_moved = np.take_along_axis(wrong, excerpt.winners.reshape(len(wrong), -1), axis=1).reshape(alone.shape)
     return np.where(has_moved, np.where(alone >= 0, alone, added), excerpt.winners)
 
@@ -151,10 +155,10 @@ def places_of(values: Array, planes: Array, tolerance: float = 0) -> Array:
     return places
 
 
-def _searched(excerpt: Excerpt, planes: Array, places: Array, values: Array) -> Iterator[WindowFit]:
+def _searched(excerpt: Excerpt, places: Array, values: Array) -> Iterator[WindowFit]:
     """Whether a cell beats a winner depends on the other axes' windows, so each axis in turn is settled last."""
     volume, sign = excerpt.plan.volume, 1 if excerpt.plan.kind == "max" else -1
-    x, values, places = sign * excerpt.x[planes].astype(np.float64), sign * values[planes], places[planes]
+    x, values = sign * excerpt.x.astype(np.float64), sign * values
     windows, cells = np.nonzero(places >= 0)[1:], np.unravel_index(places[places >= 0], x.shape[1:])
     required = [np.zeros((axis.out, axis.size), bool) for axis in volume]
     for marks, window, cell in zip(required, windows, cells, strict=True):
@@ -185,7 +189,8 @@ def _unbeaten(x: Array, values: Array, members: Sequence[Array], number: int) ->
     return np.array([~(lines > winners).any(axis=1) for winners in best])
 
 
-def _summed(excerpt: Excerpt, planes: Array) -> Iterator[WindowFit]:
+def _summed(excerpt: Excerpt, planes: Array, results: Array) -> Iterator[WindowFit]:
+    """`results` are those of these planes, with NaN where they are to be left out."""
     plan, is_forward = excerpt.plan, excerpt.name == "y"
     if plan.kind == "lp" and not is_forward:
         return
@@ -193,7 +198,7 @@ def _summed(excerpt: Excerpt, planes: Array) -> Iterator[WindowFit]:
     if plan.kind == "avg":
         modes += ["count", "any"] if is_forward else ["any"]
     for mode in modes:
-        if solved := _solved_ranges(excerpt, planes, mode):
+        if solved := _solved_ranges(excerpt, planes, results, mode):
             members, divisor = solved
             if not is_forward:
                 members = [member.T for member in members]
@@ -219,14 +224,15 @@ def _regressed(excerpt: Excerpt) -> Iterator[WindowFit]:
         if 0 < suspects.sum() < len(lines):
             shares[suspects] += np.linalg.lstsq(sent[:, suspects], lines, rcond=None)[0]
             found = shares > shares.max(axis=1, keepdims=True) / 2
-            if np.abs(shares[~found]).max(initial=0) < 0.1 and (fit := _simplest(excerpt.plan, number, found, found)):
+            is_clear = np.abs(shares[~found]).max(initial=0) < 0.1 and shares.max(axis=1).min() > 0.01
+            if is_clear and (fit := _simplest(excerpt.plan, number, found, found)):
                 axes = [AxisFit(tuple(ranges)) for ranges in excerpt.ranges]
                 yield WindowFit((*axes[:number], fit, *axes[number + 1 :]), "count")
 
 
-def _solved_ranges(excerpt: Excerpt, planes: Array, mode: str) -> tuple[list[Array], float] | None:
+def _solved_ranges(excerpt: Excerpt, planes: Array, results: Array, mode: str) -> tuple[list[Array], float] | None:
     """For each axis, which terms each result sums; and the divisor of the first result."""
-    summation, results, asked = sources.summation_of(excerpt), excerpt.actual[planes], excerpt.ranges
+    summation, asked = sources.summation_of(excerpt), excerpt.ranges
     if excerpt.name == "y":
         terms, divisors = summation.terms(excerpt.x[planes]), excerpt.divisors
     else:
@@ -248,6 +254,10 @@ def _solved_ranges(excerpt: Excerpt, planes: Array, mode: str) -> tuple[list[Arr
     radius = 2 if len(excerpt.plan.axes) == 3 else 4
     near = [ranges_near(asked[n][anchor[n]], sizes[n], radius, steps) for n in range(3)]
     first = solve(anchor, near, "count" if mode == "count" else "any")
+    for number in (n for n in range(3) if 2 * radius < sizes[n] and len(asked[n][anchor[n]]) <= _MAX_FAR_KERNEL):
+        far = [[asked[n][anchor[n]]] for n in range(3)]
+        far[number] = ranges_along(far[number][0], sizes[number])
+        first = first or solve(anchor, far, "count" if mode == "count" else "any")
     if first is None:
         return None
     box, divisor = first
@@ -257,10 +267,15 @@ def _solved_ranges(excerpt: Excerpt, planes: Array, mode: str) -> tuple[list[Arr
         found: list[range] = []
         for index, window in enumerate(asked[number]):
             at, candidates = (*anchor[:number], index, *anchor[number + 1 :]), [[cells] for cells in box]
+            if not np.isfinite(np.moveaxis(results, 0, -1)[at]).any():
+                found.append(window)
+                continue
             candidates[number] = [window, range(0)]
             if not (solved := solve(at, candidates, shared)):
-                previous = found[-1] if found and found[-1] else window
-                candidates[number] = [r for w in (window, previous) for r in ranges_near(w, size, 8, [*steps, 2, 3])]
+                shift = window.start - asked[number][anchor[number]].start
+                like_the_first = range(box[number].start + shift, box[number].stop + shift)
+                likely = dict.fromkeys([window, *found[-1:], like_the_first])
+                candidates[number] = [r for each in likely for r in ranges_near(each, size, 8, [*steps, 2, 3])]
                 solved = solve(at, candidates, shared)
             if solved is None:
                 return None
