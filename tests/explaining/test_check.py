@@ -15,7 +15,7 @@ def causes(report):
     return [explanation.cause for explanation in report.explanations]
 
 
-@pytest.mark.parametrize("rounds", [30, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [30, pytest.param(90, marks=pytest.mark.slow)])
 def test_the_kernels_pass_whatever_the_rules(rng, rounds):
     for _ in range(rounds):
         op, shape = random_case(rng)

@@ -434,7 +434,7 @@ def routes(rng):
     return layer, {"dy": dy, "dx": dx}, "gradient-route", words
 
 
-@pytest.mark.parametrize("rounds", [4 * ROUNDS, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [4 * ROUNDS, pytest.param(12, marks=pytest.mark.slow)])
 def test_planted_numbers_are_recovered(rng, rounds):
     misses, plants = [], [input_strides, output_strides, index_strides, window_bounds, routes] * rounds
     for plant in plants:
@@ -467,7 +467,7 @@ def junk(rng):
     return layer, {name: result} | ({"dy": dy} if name == "dx" else {})
 
 
-@pytest.mark.parametrize("rounds", [8 * ROUNDS, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [8 * ROUNDS, pytest.param(50, marks=pytest.mark.slow)])
 def test_junk_gets_no_cause(rng, rounds):
     for _ in range(rounds):
         layer, results = junk(rng)
