@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import json
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -59,7 +60,7 @@ INTRODUCTION = """# Conformance
 
 What real runtimes give for small pools, on an x86-64 CPU. `make conformance` writes this page, and the data from which
 [`audit`](converting.md#hazards) names runtimes. `poolcli fuzz --runtime NAME` searches further, and leaves a model for
-each finding.
+each finding; `--runtime NAME+indices` finds the rows about indices.
 
 The ONNX runtimes are held to opset 22, and LiteRT and PyTorch to their [dialects](dialects.md). The pools have kernels
 and strides up to 3, with every kind of padding, in one and two dimensions. Each row has the smallest example that was
@@ -155,12 +156,22 @@ def row_of(title, outcome):
     return [title, f"`{call}`", x, label + spelled(case.expected[name]), label + given]
 
 
+def answer_of(subjects, case):
+    """y from the plain node, and the indices of a max from the node that has them, if there is a second subject."""
+    answer = subjects[0].answer(case)
+    if len(subjects) == 1 or case.op.kind != "max" or answer.trouble:
+        return answer
+    return replace(answer, tensors={**subjects[1].answer(case).tensors, **answer.tensors})
+
+
 def survey(spec, observed):
     """The runtime's section of the page. What it does on each hazard goes into `observed`."""
     runtime, counts, smallest = runtimes.named(spec), Counter(), {}
-    with opened(runtime=spec, backward=False) as subject:
+    with contextlib.ExitStack() as stack:
+        specs = [spec, f"{spec}+indices"] if runtime.model_format == "onnx" else [spec]
+        subjects = [stack.enter_context(opened(runtime=each, backward=False)) for each in specs]
         for case in cases(runtime.defaults["dialect"]):
-            outcome = judged(case, subject.answer(case), Tolerance())
+            outcome = judged(case, answer_of(subjects, case), Tolerance())
             counts[outcome.kind] += 1
             title, cause = title_of(outcome) if outcome.failed else None, hazard_of(case)
             if title and (title not in smallest or size_of(outcome) < size_of(smallest[title])):

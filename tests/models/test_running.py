@@ -124,7 +124,8 @@ def test_a_case_that_onnx_has_no_node_for_is_declined(options):
         Case(Pool(kernel=2, **options), np.ones((1, 2, 2, 2), np.float32)).to_onnx()
 
 
-def test_a_finding_in_the_indices_alone_leaves_the_node_that_has_them():
-    case, runtime = Case(Pool("max", 2), np.ones((1, 1, 2, 2), np.float32)), runtimes.named("onnx-reference")
-    for wrong, outputs in ((["y"], ["y"]), (["indices"], ["y", "indices"])):
-        assert onnx.load_from_string(runtime.model_files(case, wrong)["failure.onnx"]).graph.node[0].output == outputs
+@pytest.mark.parametrize(("spec", "outputs"), [("onnx-reference", ["y"]), ("onnx-reference+indices", ["y", "indices"])])
+def test_a_finding_leaves_the_node_that_was_run(spec, outputs):
+    case, runtime = Case(Pool("max", 2, 2), np.float32([[[[1, 2], [4, 3]]]])), runtimes.named(spec)
+    assert onnx.load_from_string(runtime.model_files(case)["failure.onnx"]).graph.node[0].output == outputs
+    assert (runtime.spec, np.ravel(runtime(case.x, case)).tolist()) == (spec, [4, 2][: len(outputs)])

@@ -4,7 +4,7 @@ import math
 
 from poolcli.subjects.runtimes import RUNTIMES
 
-_ONNXRUNTIME, _LITERT = RUNTIMES["onnxruntime"](), RUNTIMES["litert"]("reference")
+_ONNXRUNTIME, _LITERT = RUNTIMES["onnxruntime"](indices=True), RUNTIMES["litert"]("reference")
 
 
 def torch_pool(x, case):

@@ -1,6 +1,5 @@
 """The runtimes that read ONNX models."""
 
-import contextlib
 import importlib
 import math
 import os
@@ -16,7 +15,6 @@ from poolcli.casefiles.case import Case
 from poolcli.core.dtypes import Array
 from poolcli.subjects.runtimes.runtime import Runtime, declining
 
-_PLAIN, _WITH_INDICES = "failure.onnx", "failure-indices.onnx"
 _MOST_STEPS = 200_000
 
 
@@ -25,33 +23,29 @@ class OnnxReader(Runtime):
     model_format = "onnx"
     # QLinearAveragePool is onnxruntime's own operator, and no specification says how another runtime must round it.
     averages_integers: ClassVar[bool] = False
-    # The types that it computes in, if it would silently convert the others.
+    # The types that it is given, if it or its Python binding would silently convert the others.
     dtypes: ClassVar[tuple[str, ...] | None] = None
 
     def __call__(self, x: Array, case: Case) -> Array | tuple[Array, Array]:
         self.load()
         if self.dtypes and x.dtype.name not in self.dtypes:
-            raise NotImplementedError(f"{self.name} computes only in {', '.join(self.dtypes)}")
+            raise NotImplementedError(f"{self.name} takes only {', '.join(self.dtypes)}")
         if case.plan.requantises and not self.averages_integers:
             raise NotImplementedError("ONNX has no average of integers, and QLinearAveragePool is onnxruntime's own")
-        models = self.model_files(case)
+        model = self._model_of(case)
         with declining():
-            (y,) = self._run(models[_PLAIN], {"x": np.array(x, order="C")}, ["y"])
-        if _WITH_INDICES in models:
-            # Where only the indices are refused, y is still judged.
-            with contextlib.suppress(Exception):
-                return y, self._run(models[_WITH_INDICES], {"x": np.array(x, order="C")}, ["y", "indices"])[1]
-        return y
+            y, *indices = self._run(
+                model.SerializeToString(), {"x": np.array(x, order="C")}, model.graph.node[0].output
+            )
+        return (y, indices[0]) if indices else y
 
     def model_files(self, case: Case, wrong: Collection[str] = ()) -> dict[str, bytes]:
-        """A node with indices takes another code path than the one that most models meet, so it is a second model."""
+        return {"failure.onnx": self._model_of(case).SerializeToString()}
+
+    def _model_of(self, case: Case) -> Any:
         from poolcli.casefiles.onnx_case import model_of
 
-        files = {_PLAIN: model_of(case.op, case.plan).SerializeToString()}
-        if case.op.kind == "max" and not case.op.global_pool:
-            name = _PLAIN if set(wrong) == {"indices"} else _WITH_INDICES
-            files[name] = model_of(case.op, case.plan, indices=True).SerializeToString()
-        return files
+        return model_of(case.op, case.plan, self.indices and case.op.kind == "max" and not case.op.global_pool)
 
     def run_model(self, path: str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
         """The wanted tensors must be among the model's outputs."""
@@ -138,6 +132,7 @@ class OpenVINO(OnnxReader):
 class OpenCV(OnnxReader):
     name = "opencv"
     packages: ClassVar = {"cv2": "opencv-python-headless", "onnx": "onnx"}
+    dtypes = ("float64", "float32", "float16", "int8", "uint8")
 
     def _imported(self) -> Any:
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")

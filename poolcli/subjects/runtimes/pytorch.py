@@ -23,8 +23,8 @@ class PyTorch(Runtime):
     packages: ClassVar = {"torch": "torch"}
     defaults: ClassVar = {"dialect": "torch"}
 
-    def __init__(self, provider: str | None = None) -> None:
-        super().__init__(provider)
+    def __init__(self, provider: str | None = None, indices: bool = False) -> None:
+        super().__init__(provider, indices)
         self.backward = self._gradient
 
     def __call__(self, x: Array, case: Case) -> Array | tuple[Array, Array]:

@@ -11,9 +11,14 @@ from poolcli.core.dtypes import Array
 from poolcli.core.spelling import quote
 from poolcli.errors import PoolError
 
+WITH_INDICES = "+indices"
+
 
 class Runtime(ABC):
-    """`provider` is the device or the set of kernels to run on, in the runtime's own words."""
+    """`provider` is the device or the set of kernels to run on, in the runtime's own words.
+
+    `indices` gives an ONNX MaxPool its second output. That takes another code path than the one that most models meet.
+    """
 
     name: ClassVar[str]
     packages: ClassVar[Mapping[str, str]]  # Each module that it needs, with the name that pip knows it by.
@@ -21,13 +26,14 @@ class Runtime(ABC):
     model_format: ClassVar[str | None] = None
     backward: Callable[[Array, Array, Case], Array] | None = None
 
-    def __init__(self, provider: str | None = None) -> None:
-        self.provider = provider
+    def __init__(self, provider: str | None = None, indices: bool = False) -> None:
+        self.provider, self.indices = provider, indices
         self._library: Any = None
 
     @property
     def spec(self) -> str:
-        return f"{self.name}:{self.provider}" if self.provider else self.name
+        named = f"{self.name}:{self.provider}" if self.provider else self.name
+        return named + WITH_INDICES if self.indices else named
 
     @property
     def version(self) -> str:
