@@ -66,10 +66,8 @@ class TfliteModel(Model):
         return [reached[pool.place].shape if pool.place in reached else None for pool in self.pools]
 
     def _pools(self, number: int) -> list[FoundPool]:
-        graph, first = (
-            self._model.subgraphs[number],
-            sum(len(each.operators or ()) for each in self._model.subgraphs[:number]),
-        )
+        graph = self._model.subgraphs[number]
+        first = sum(len(each.operators or ()) for each in self._model.subgraphs[:number])
         within = (f"subgraph {_text(graph.name) or number}",) if number else ()
         producers = {index: each for each in graph.operators or () for index in _indices(each.outputs)}
         pools = []

@@ -15,8 +15,6 @@ from poolcli.casefiles.case import Case
 from poolcli.core.dtypes import Array
 from poolcli.subjects.runtimes.runtime import Runtime, declining
 
-_MOST_STEPS = 200_000
-
 
 class OnnxReader(Runtime):
     defaults: ClassVar = {"dialect": "onnx", "layout": "channels-first"}
@@ -32,6 +30,8 @@ class OnnxReader(Runtime):
             raise NotImplementedError(f"{self.name} takes only {', '.join(self.dtypes)}")
         if case.plan.requantises and not self.averages_integers:
             raise NotImplementedError("ONNX has no average of integers, and QLinearAveragePool is onnxruntime's own")
+        if self._is_too_slow(case):
+            raise NotImplementedError(f"{self.name} would take so long that it would seem to hang")
         model = self._model_of(case)
         with declining():
             y, *indices = self._run(
@@ -41,6 +41,9 @@ class OnnxReader(Runtime):
 
     def model_files(self, case: Case, wrong: Collection[str] = ()) -> dict[str, bytes]:
         return {"failure.onnx": self._model_of(case).SerializeToString()}
+
+    def _is_too_slow(self, case: Case) -> bool:
+        return False
 
     def _model_of(self, case: Case) -> Any:
         from poolcli.casefiles.onnx_case import model_of
@@ -90,10 +93,10 @@ class OnnxReference(OnnxReader):
     name = "onnx-reference"
     packages: ClassVar = {"onnx": "onnx"}
 
-    def __call__(self, x: Array, case: Case) -> Array | tuple[Array, Array]:
-        if case.op.kernel and _steps_in_python(case) > _MOST_STEPS:
-            raise NotImplementedError("onnx-reference would take too long, as it visits each tap in Python")
-        return super().__call__(x, case)
+    def _is_too_slow(self, case: Case) -> bool:
+        """It visits each tap in Python, and a window costs about as much as twenty taps."""
+        steps = math.prod(case.plan.output_shape) * (20 + math.prod(axis.span for axis in case.plan.axes))
+        return case.op.kernel is not None and steps > 200_000
 
     def _imported(self) -> Any:
         importlib.import_module("onnx.reference")
@@ -111,6 +114,10 @@ class OpenVINO(OnnxReader):
     name = "openvino"
     packages: ClassVar = {"openvino": "openvino", "onnx": "onnx"}
     dtypes = ("float32", "float16", "int8", "uint8")
+
+    def _is_too_slow(self, case: Case) -> bool:
+        """It compiles a GlobalLpPool as several nodes for each channel."""
+        return case.op.global_pool and case.op.kind == "lp" and case.plan.planes_per_sample > 128
 
     def _imported(self) -> Any:
         # Without this module OpenVINO uses a stub of its own, which sends nothing.
@@ -143,8 +150,3 @@ class OpenCV(OnnxReader):
         for name, tensor in inputs.items():
             net.setInput(tensor, name)
         return list(net.forward(list(wanted)))
-
-
-def _steps_in_python(case: Case) -> int:
-    """A window costs about as much as twenty taps."""
-    return math.prod(case.plan.output_shape) * (20 + math.prod(axis.span for axis in case.plan.axes))
