@@ -7,6 +7,7 @@ PARALLEL_PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --nump
 
 .PHONY: setup demo test lint docs oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files
 .PHONY: test-kernels test-lowest test-families test-mutants test-quantised bench-cliffs test-translations
+.PHONY: test-slow test-emulated test-runtimes conformance
 
 setup: .venv/.runtime
 
@@ -17,7 +18,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/.dev .venv/.peers .venv/.litert .venv/.tensorflow: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.dev .venv/.peers .venv/.litert .venv/.tensorflow .venv/.runtimes: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
 
@@ -29,8 +30,14 @@ test: .venv/.dev
 	$(BIN)/python -m compileall -q poolcli
 	$(PARALLEL_PYTEST)
 
+test-slow: .venv/.dev
+	$(PARALLEL_PYTEST) -m slow
+
+test-emulated: .venv/.dev
+	$(PARALLEL_PYTEST) -m emulated
+
 test-kernels: .venv/.dev
-	POOLCLI_TEST_ROUNDS=$${POOLCLI_TEST_ROUNDS:-3} $(PARALLEL_PYTEST) tests/opencl/test_kernels.py
+	POOLCLI_TEST_ROUNDS=$${POOLCLI_TEST_ROUNDS:-3} $(PARALLEL_PYTEST) -m 'slow or not slow' tests/opencl/test_kernels.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -67,6 +74,12 @@ test-quantised: .venv/.dev .venv/.peers .venv/.litert
 
 test-translations: .venv/.dev .venv/.peers .venv/.tensorflow
 	$(BIN)/python -m pytest --quiet -rP -m translations $(ARGS)
+
+test-runtimes: .venv/.dev .venv/.runtimes
+	$(BIN)/python -m pytest --quiet -m runtimes
+
+conformance: .venv/.dev .venv/.runtimes
+	$(BIN)/python -m tests.conformance
 
 bench: .venv/.peers .venv/.litert
 	$(BIN)/python -m tests.bench.race $(ARGS)

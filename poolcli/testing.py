@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["assert_matches", "assert_pools"]
 
 
-def assert_pools(subject: Callable[..., Any], **settings: Any) -> "FuzzReport":
+def assert_pools(subject: Callable[..., Any] | str | None = None, **settings: Any) -> "FuzzReport":
     """Takes the arguments of `poolcli.fuzz`, but stops at the first failure unless told otherwise."""
     __tracebackhide__ = True
     settings.setdefault("fail_fast", True)

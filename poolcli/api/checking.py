@@ -32,19 +32,22 @@ def check(
 ) -> Report:
     """Judge results that you already have against the float64 reference, and explain a failure.
 
-    :param x: The input.
-    :param op: The operation.
-    :param y: Your output.
-    :param dy: The output's gradient that `dx` was computed from.
-    :param dx: Your gradient by `x`. It needs `dy` or `loss`.
-    :param indices: Your winners.
-    :param any_tie: Accept every legal routing among equal cells.
-    :param atol: With `rtol`, allow `atol + rtol * |expected|` instead of the derived bounds.
-    :param rtol: See `atol`.
-    :param dtype: Convert `x` to this type first.
-    :param loss: Derive `dy` from "sum", "mean" or "exp-mean" of the output.
-    :param output_dtype: The type that `y` and `dx` must have, if it is not that of `x`.
-    :return: A report, which is true only if its `verdict` is "pass".
+    Args:
+        x: The input.
+        op: The operation.
+        y: Your output.
+        dy: The output's gradient that `dx` was computed from.
+        dx: Your gradient by `x`. It needs `dy` or `loss`.
+        indices: Your winners.
+        any_tie: Accept every legal routing among equal cells.
+        atol: With `rtol`, allow `atol + rtol * |expected|` instead of the derived bounds.
+        rtol: See `atol`.
+        dtype: Convert `x` to this type first.
+        loss: Derive `dy` from "sum", "mean" or "exp-mean" of the output.
+        output_dtype: The type that `y` and `dx` must have, if it is not that of `x`.
+
+    Returns:
+        A report, which is true only if its `verdict` is "pass".
     """
     from poolcli.explaining.verdict import verdict
     from poolcli.judging.judge import Judge

@@ -14,65 +14,111 @@ if TYPE_CHECKING:
     from poolcli.fuzzing.report import FuzzReport
 
 
-def cases(*, count: int | None = None, **drawing: Any) -> "list[Case]":
-    """Seeded cases with their answers. Pool's options pin what they name; the rest varies within the dialect.
+def cases(*, count: int | None = None, **pins: Any) -> "list[Case]":
+    """Seeded cases with their answers, for `pytest.mark.parametrize`.
 
-    Further keywords: `kind` and `windows` (one, or a list), `shape`, `dtype`, `backward`, `finite` and `seed`.
+    Args:
+        count: How many. By default 1,000, or fewer if the pins make them large.
+        **pins: Those of `fuzz`, and `backward=True` for a `dy` and a `dx` in each case. No subject can decline a case
+            here, so unless they are given, the dtype is float32, the layout is the dialect's, the windows slide, and
+            there is no fixed divisor.
     """
-    from poolcli.generation.design import Design
+    from poolcli.generation.schedule import drawn_cases
     from poolcli.generation.space import CaseSpace
 
-    return list(Design(CaseSpace.of(**drawing)).cases(None if count is None else notation.whole("count", count, 1)))
+    return list(drawn_cases(CaseSpace.of(**pins), None if count is None else notation.whole("count", count, 1)))
 
 
 def fuzz(
-    subject: Callable[..., Any],
+    subject: Callable[..., Any] | str | None = None,
     *,
-    backward: Callable[..., Any] | bool = False,
-    tensors: str = "numpy",
-    tensor_device: str | None = None,
-    timeout: float | None = None,
+    backward: Callable[..., Any] | str | bool | None = None,
     count: int | None = None,
     fail_fast: bool = False,
     min_passed: int = 1,
     shrink_time: float = 30,
     output: str | PathLike[str] | None = None,
     keep: str | PathLike[str] | None = None,
+    known: str | PathLike[str] | None = None,
     any_tie: bool = False,
     atol: float | None = None,
     rtol: float | None = None,
-    **drawing: Any,
+    output_dtype: Any = None,
+    **settings: Any,
 ) -> "FuzzReport":
-    """Run `subject(x, case)` on the `cases` that the other keywords describe; shrink and explain its first failure.
+    """Search for every distinct fault in your pooling code; shrink each, and say when and why it strikes.
 
-    `backward` is a function `(x, dy, case)`, or True for autograd under `tensors="torch"`.
+    Args:
+        subject: A function of `(x, case)` that gives `y` or `(y, indices)`, and raises NotImplementedError for what it
+            does not support. A function object runs in this process, and "FILE_OR_MODULE:NAME" in a worker.
+        backward: A function of `(x, dy, case)` that gives `dx`, named as `subject` is. By default the gradient is
+            tested if there is one, as with torch tensors and autograd. True insists on it, and False leaves it out.
+        count: How many cases to run. By default it depends on how much the subject supports.
+        fail_fast: Stop at the first failure.
+        min_passed: Fail if fewer cases pass.
+        shrink_time: The most seconds for shrinking each finding.
+        output: A folder in which each finding is saved. Nothing is written without this or `keep`.
+        keep: A fixture file that each finding is appended to.
+        known: Such a file. The faults in it are listed, and do not fail the run.
+        any_tie: Accept every legal routing among equal cells.
+        atol: With `rtol`, allow `atol + rtol * |expected|` instead of the derived bounds.
+        rtol: See `atol`.
+        output_dtype: The type that results must have, if it is not the input's.
+        **settings: How to call the code: `tensors` ("numpy", "torch" or "opencl"), `tensor_device`, `views`, `align`,
+            `timeout`, `in_process` and `run_with`. In place of `subject`: `c` with `include` and `define`, `lib`,
+            `program` or `runtime`. The rest are pins, and what they leave free varies over all that the `dialect`
+            accepts. `kind`, `dims`, `dtype`, `layout`, `windows` and `divisor` take one value or a list. Every other
+            option of `Pool` takes one value. `shape` has a size, a `(least, most)` pair or None for each axis.
+            `finite=True` leaves NaN and infinity out, and `seed` draws other cases.
+
+    Returns:
+        A report, which is true only if its `verdict` is "pass". `str` gives what the command prints.
     """
     from poolcli.fuzzing.campaign import Campaign
     from poolcli.generation.space import CaseSpace
-    from poolcli.subjects.function import Function
+    from poolcli.subjects.opening import opened
 
-    function, space = (
-        Function.of(subject, backward, tensors, tensor_device, timeout),
-        CaseSpace.of(backward=bool(backward), **drawing),
-    )
-    folder, kept = (None if path is None else Path(path) for path in (output, keep))
-    limits = (count, fail_fast, min_passed, shrink_time)
-    return Campaign(function, space, Tolerance(atol, rtol, any_tie), *limits, folder, kept).run()
+    calling, pins = _calling_and_pins(settings)
+    space = CaseSpace.of(is_broad=True, backward=backward if isinstance(backward, bool) else None, **pins)
+    paths = (None if path is None else Path(path) for path in (output, keep, known))
+    tolerance = Tolerance(atol, rtol, any_tie, output_dtype)
+    campaign = Campaign(space, tolerance, count, fail_fast, min_passed, shrink_time, *paths)
+    with opened(subject, backward=backward, traced=True, **calling) as code:
+        return campaign.run(code)
 
 
 def identify(
-    subject: Callable[..., Any],
+    subject: Callable[..., Any] | str | None = None,
     *,
-    backward: Callable[..., Any] | bool = False,
-    tensors: str = "numpy",
-    tensor_device: str | None = None,
-    timeout: float | None = None,
-    **drawing: Any,
+    backward: Callable[..., Any] | str | bool = False,
+    **settings: Any,
 ) -> "Identity":
-    """The rules that `subject(x, case)` follows when it works from `case.options`, and the dialects that fit them."""
+    """Find the rules that your code follows, and the dialects that fit them.
+
+    Args:
+        subject: As for `fuzz`. It works from `case.options` by its own conventions, and may give any shape.
+        backward: A function of `(x, dy, case)`, or True for autograd. The gradient shows what becomes of ties.
+        **settings: As for `fuzz`, with one dtype and one layout.
+
+    Returns:
+        `rules`, with None for those that the subject cannot show, and `dialects`, the closest first.
+    """
     from poolcli.fuzzing.identify import Identifier
     from poolcli.generation.space import CaseSpace
-    from poolcli.subjects.function import Function
+    from poolcli.subjects.opening import opened
 
-    function = Function.of(subject, backward, tensors, tensor_device, timeout)
-    return Identifier(function, CaseSpace.of(backward=bool(backward), **drawing)).identity()
+    calling, pins = _calling_and_pins(settings)
+    space = CaseSpace.of(backward=bool(backward), **pins)
+    with opened(subject, backward=backward, **calling) as code:
+        return Identifier(code, space).identity()
+
+
+def _calling_and_pins(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    from poolcli.fuzzing.campaign import with_runtime_defaults
+    from poolcli.subjects import runtimes
+    from poolcli.subjects.opening import KEYWORDS
+
+    calling = {name: value for name, value in settings.items() if name in KEYWORDS}
+    pins = {name: value for name, value in settings.items() if name not in KEYWORDS}
+    runtime = calling.get("runtime")
+    return calling, with_runtime_defaults(pins, None if runtime is None else runtimes.named(runtime))

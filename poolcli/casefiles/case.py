@@ -68,6 +68,7 @@ class Case:
     placement: Placement = field(default_factory=Placement)
     earlier: "tuple[Case, ...]" = ()  # calls that the subject gets first, whose results are not judged
     interposed: "Case | None" = None  # a forward call between this case's forward and its backward
+    plane_groups: Array | None = None  # planes with equal numbers here were drawn with equal data
     out: Any = None  # a poisoned, guarded output, while a Python subject is being called
 
     @cached_property

@@ -33,13 +33,20 @@ def write_case(folder: Path, case: Case, *, answers: bool, failed: Sequence[str]
         return {"npy": f"{name}.npy"}
 
     if (folder / "case.json").exists():
-        with writing.naming_failures(folder):
-            for path in [*(folder / name for name in _OWN_FILES + _RESULT_FILES), *folder.glob("calls/*.npy")]:
-                path.unlink(missing_ok=True)
+        remove_case(folder)
     fields = {"format": fixtures.FORMAT, "id": case.name, "source": SOURCE} | _fields(case, store, "", failed)
     if answers:
         fields |= {key: store(f"expected/{key}", tensor) for key, tensor in case.expected.items()}
     writing.write_bytes(folder / "case.json", json.dumps(fields | {"resolved": case.resolved}).encode() + b"\n")
+
+
+def remove_case(folder: Path) -> None:
+    """Removes a case's files and its results, and nothing else that the folder holds."""
+    files = [folder / name for name in (*_OWN_FILES, *_RESULT_FILES, "case.json")]
+    files += [path for pattern in ("calls/*.npy", "failure*.onnx", "failure.tflite") for path in folder.glob(pattern)]
+    with writing.naming_failures(folder):
+        for path in files:
+            path.unlink(missing_ok=True)
 
 
 def keep(path: Path, case: Case, failed: Sequence[str]) -> None:

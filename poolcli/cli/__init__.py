@@ -101,9 +101,11 @@ def _fail(message: str, status: int) -> int:
         own_words = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
         if "--json" in own_words:
             output.print_json({"error": message, "exit_code": status})
-        sys.stdout.flush()
+        if sys.stdout is not None:
+            sys.stdout.flush()
     except (PoolError, OSError):  # standard output is the trouble; Python would try it again on exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if sys.stdout is not None:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
 
 

@@ -1,6 +1,6 @@
 """`poolcli bench`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,12 +13,10 @@ from poolcli.core.dtypes import DType
 from poolcli.core.spelling import spell_shape
 from poolcli.errors import PoolError
 from poolcli.judging.tolerance import Tolerance
+from poolcli.judging.verdicts import EXIT_CODES, Verdict
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
 from poolcli.request.wording import describe
-
-if TYPE_CHECKING:
-    pass
 
 
 @command(
@@ -63,10 +61,15 @@ def bench(
         with named.opened() as subject:
             outcome, theirs = verified_seconds(subject, op, plan, backward, Tolerance(**tolerance), repeat)
         if theirs is None:
-            report = {"verdict": "fail"} if outcome.report is None else outcome.report.as_json() | {"verdict": "fail"}
-            story = str(outcome.report) if outcome.kind == "wrong" else f"FAIL: {outcome.kind} {outcome.detail}"
-            output.print_json(report | {"outcome": outcome.kind}) if as_json else output.say(story, "It was not timed.")
-            return 1
+            verdict: Verdict = "inconclusive" if outcome.kind == "inconclusive" else "fail"
+            if as_json:
+                report = {} if outcome.report is None else outcome.report.as_json()
+                output.print_json(report | {"verdict": verdict, "outcome": outcome.kind})
+            elif outcome.kind in ("wrong", "inconclusive"):
+                output.say(str(outcome.report), "It was not timed.")
+            else:
+                output.say(f"FAIL: {outcome.kind} {outcome.detail}", "It was not timed.")
+            return EXIT_CODES[verdict]
     backend = backends.select(device, dtype)
     found = timing.measure(plan, backend, backward=backward, repeat=repeat)
     spans = {

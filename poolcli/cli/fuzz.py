@@ -1,5 +1,6 @@
 """`poolcli fuzz`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,16 +8,17 @@ from poolcli.cli.shared import drawing, junit, options, output, subjects
 from poolcli.cli.shared.options import PATH, command, option
 from poolcli.cli.shared.subjects import Named
 from poolcli.judging.tolerance import Tolerance
+from poolcli.judging.verdicts import EXIT_CODES
 from poolcli.tensors import writing
 from poolcli.tensors.overwriting import Output, require_harmless
 
 if TYPE_CHECKING:  # --help loads this module, so each command imports its own work
-    pass
+    from poolcli.fuzzing.report import FuzzReport
 
 
 @command(
-    "fuzz --dialect torch --dims 2 --backward --c my_pool.c",
-    "fuzz --dialect torch --kind max --python my_pool.py:forward --tensors torch --backward",
+    "fuzz --dialect torch --c my_pool.c",
+    "fuzz --dialect torch --kind max --python my_pool.py:forward --tensors torch",
     "fuzz --dialect onnx --kind avg --dtype float16 -- ./my_pool",
     cls=subjects.TakesProgram,
 )
@@ -27,14 +29,15 @@ if TYPE_CHECKING:  # --help loads this module, so each command imports its own w
     type=PATH,
     metavar="DIR",
     default="poolcli-fuzz",
-    help="The shrunk case goes to DIR/failure. Default: poolcli-fuzz.",
+    help="Findings go to DIR/failure, DIR/failure-2 and so on. Default: poolcli-fuzz.",
 )
-@option("--keep", type=PATH, metavar="FILE.jsonl", help="Also append it to this fixture file, for `golden`.")
-@option("--fail-fast", is_flag=True, help="Stop counting at the first failure.")
-@option("--shrink-time", type=float, default=30.0, metavar="T", help="Seconds for shrinking. Default: 30.")
+@option("--keep", type=PATH, metavar="FILE.jsonl", help="Also append each to this fixture file, for `golden`.")
+@option("--known", type=PATH, metavar="FILE.jsonl", help="Such a file, whose faults do not fail the run.")
+@option("--fail-fast", is_flag=True, help="Stop at the first failure.")
+@option("--shrink-time", type=float, default=30.0, metavar="T", help="Seconds for shrinking each finding. Default: 30.")
 @drawing.min_passed
 @options.stack(options.junit, options.as_json, options.quiet)
-@subjects.subject(backward_help="Test the gradient too.")
+@subjects.subject(backward_help="Insist on the gradient, or leave it out. Default: test it if there is one.")
 @drawing.count
 @drawing.pins
 @options.tolerance
@@ -43,6 +46,7 @@ def fuzz(
     pins: dict[str, Any],
     folder: str,
     keep: str | None,
+    known: str | None,
     fail_fast: bool,
     shrink_time: float,
     min_passed: int | None,
@@ -52,35 +56,43 @@ def fuzz(
     count: int | None,
     **tolerance: Any,
 ) -> int:
-    """Find the smallest input that breaks your pooling code, and say why.
+    """Find every distinct fault in your pooling code; shrink each, and say when and why it strikes.
 
-    Operation options that you give are pinned; the others vary, within what the dialect accepts.
+    Operation options that you give are pinned. The others vary, over all that the dialect accepts and your code does
+    not decline.
 
     A COMMAND gets a case folder as its last argument. It reads case.json and x.npy there and writes y.npy (and
-    dx.npy; indices.npy is checked if written), or exits 77 for "unsupported".
+    dx.npy if there is a dy.npy; indices.npy is checked if written), or exits 77 for "unsupported".
     """
     from poolcli.casefiles.fixtures import takes_more_cases
-    from poolcli.fuzzing.campaign import Campaign
+    from poolcli.fuzzing.campaign import Campaign, with_runtime_defaults
     from poolcli.generation.space import CaseSpace
 
     require_harmless([junit.output(junit_path), Output("--keep", keep, takes_more_cases)], prints_json=as_json)
     if junit_path:
         writing.require_writable(junit_path)
-    space, limits = CaseSpace.of(backward=named.backward, **pins), (count, fail_fast, min_passed or 1, shrink_time)
-    with named.opened() as subject, output.progress("fuzzing", count or 0, not quiet) as advance:
-        campaign = Campaign(subject, space, Tolerance(**tolerance), *limits, Path(folder), Path(keep) if keep else None)
-        report = campaign.run(advance, output.note)
+    space = CaseSpace.of(is_broad=True, backward=named.backward_choice, **with_runtime_defaults(pins, named.runtime))
+    paths = (Path(path) if path else None for path in (folder or ".", keep, known))
+    campaign = Campaign(space, Tolerance(**tolerance), count, fail_fast, min_passed or 1, shrink_time, *paths)
+    with named.opened(traced=True) as subject, output.progress("fuzzing", count or 0, not quiet) as advance:
+        report = campaign.run(subject, advance, output.note)
     if as_json:
         output.print_json(report.as_json())
     else:
         output.say(str(report))
     if junit_path:
-        results = [
-            junit.TestResult("fuzz", name, junit.PROBLEMS.get(outcome), why) for name, outcome, why in report.results
-        ]
-        if report.finding:
-            results[report.finding.number] = results[report.finding.number]._replace(message=str(report.finding))
-        elif not report:
-            results.append(junit.TestResult("fuzz", "enough-passes", "failure", str(report)))
-        junit.write(junit_path, results)
-    return 0 if report else 1
+        junit.write(junit_path, _for_junit(report))
+    return EXIT_CODES[report.verdict]
+
+
+def _for_junit(report: "FuzzReport") -> Iterator[junit.TestResult]:
+    """A test for each fault, and one for the search as a whole."""
+    for number, finding in enumerate(report.findings, 1):
+        problem = "failure" if finding.outcome == "wrong" else "error"
+        yield junit.TestResult("fuzz", f"finding-{number}", problem, str(finding))
+    for number, finding in enumerate(report.known, 1):
+        yield junit.TestResult("fuzz", f"known-{number}", "skipped", str(finding))
+    if report.unhandled:
+        yield junit.TestResult("fuzz", "unhandled", "failure", str(report.unhandled_settings))
+    shortfall = report.shortfall
+    yield junit.TestResult("fuzz", "enough-passes", shortfall and "failure", shortfall or "", report.seconds)

@@ -12,7 +12,7 @@ from poolcli.cli.shared import drawing, junit, options, output, replaying, subje
 from poolcli.cli.shared.options import PATH, command, option
 from poolcli.cli.shared.subjects import Named
 from poolcli.compute import backends
-from poolcli.core.spelling import command_line, flags_for, path_word
+from poolcli.core.spelling import flags_for, path_word
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
 from poolcli.fuzzing.golden import on_backend
@@ -51,12 +51,16 @@ def golden(
     **given: Any,
 ) -> int:
     """Run golden cases, the shipped ones or yours: on your code, or else on poolcli's own kernels."""
+    from poolcli.subjects.subject import Replay
+
     tolerance, files = Tolerance(**given), fixtures.find_files([Path(path) for path in paths] or [shipped("fixtures")])
     everything = [case for file in files for case in fixtures.read_cases(file)]
     inputs = [*files, *(file for case in everything for file in case.files)]
     require_harmless([junit.output(junit_path)], inputs, prints_json=as_json)
     if junit_path:
         writing.require_writable(junit_path)
+    if named.runtime and dialect is None and not paths:  # of the shipped cases, only its own dialect's apply
+        dialect = named.runtime.defaults["dialect"]
     cases = [c for c in everything if (not only or c.id in only) and dialect in (None, c.fields["dialect"])]
     if unknown := set(only) - {case.id for case in cases}:
         raise PoolError(f"no case has the id {', '.join(sorted(unknown))}; check --only and the files")
@@ -64,15 +68,16 @@ def golden(
         kind = f"{dialect} " if dialect else ""
         raise PoolError(f"there are no {kind}cases in {', '.join(paths)}; a fixture file has one JSON case per line")
     notes: list[str] = []
+    replay = Replay()
     if named:
         from poolcli.fuzzing.replay import Replayer
 
         with named.opened() as subject:
-            backward = named.backward
+            backward = subject.has_backward
             results = replaying.run(cases, Replayer(lambda _, case: subject.answer(case), backward, tolerance), quiet)
-        flags, tested = [*flags_for(tolerance.given), *subject.words], "your code"
+        flags, tested, replay = flags_for(tolerance.given), "your code", subject.replay or Replay()
         facts = {"subject": "yours"}
-    elif tolerance != Tolerance() or named.backward:
+    elif tolerance != Tolerance() or named.backward_choice is not None:
         raise PoolError(f"--backward and the tolerance are for your code; give {subjects.WAYS}")
     else:
         backend = backends.select(device, fall_back=False)
@@ -84,7 +89,7 @@ def golden(
             notes.append("The y.npy files in the case folders were not read; `poolcli check FOLDER` judges them.")
 
     def replay_line(case: Fixture) -> str:
-        return command_line(["poolcli", "golden", path_word(case.path), "--only", case.id, *flags])
+        return replay.line(["poolcli", "golden", path_word(case.path), "--only", case.id, *flags])
 
     summary = replaying.Summary(results, replay_line, min_passed or 1, by_path=bool(paths))
     if as_json:

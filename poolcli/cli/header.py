@@ -1,12 +1,7 @@
 """`poolcli header`."""
 
-from typing import TYPE_CHECKING
-
 from poolcli.cli.shared import options, output
 from poolcli.cli.shared.options import command
-
-if TYPE_CHECKING:  # --help loads this module, so each command imports its own work
-    pass
 
 
 @command("header > poolcli.h")

@@ -1,13 +1,10 @@
 """`poolcli identify`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from poolcli.cli.shared import drawing, options, output, subjects
 from poolcli.cli.shared.options import command
 from poolcli.cli.shared.subjects import Named
-
-if TYPE_CHECKING:  # --help loads this module, so each command imports its own work
-    pass
 
 
 @command(
@@ -23,10 +20,11 @@ def identify(named: Named, pins: dict[str, Any], as_json: bool) -> None:
 
     The code works from a case's options by its own conventions, and may give any shape.
     """
+    from poolcli.fuzzing.campaign import with_runtime_defaults
     from poolcli.fuzzing.identify import Identifier
     from poolcli.generation.space import CaseSpace
 
-    space = CaseSpace.of(backward=named.backward, **pins)
+    space = CaseSpace.of(backward=named.backward, **with_runtime_defaults(pins, named.runtime))
     with named.opened() as subject:
         identity = Identifier(subject, space).identity()
     if as_json:

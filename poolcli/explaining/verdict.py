@@ -84,6 +84,8 @@ def explained(report: Report, evidence: Evidence, fits: list[Fit], dialects: lis
 
 
 def _wrong_types(judge: Judge) -> dict[str, str]:
+    if not (judge.tolerance.output_dtype or judge.x.names_type):  # the input's type is only a guess
+        return {}
     wanted = judge.tolerance.output_dtype or judge.x.dtype.name
     typed = {name: result.dtype.name for name, result in judge.results.items() if result.names_type}
     return {name: dtype for name, dtype in typed.items() if name != "indices" and dtype != wanted}

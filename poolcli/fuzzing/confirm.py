@@ -45,7 +45,7 @@ def explain_live(
         witnesses: Other failures that are taken for the same fault. They decide between causes that fit equally.
         deadline: The `time.monotonic()` past which only the runs that a confirmation needs are made.
     """
-    report, evidence = failure.report, _evidence(failure)
+    report, evidence = failure.report, failure.evidence
     assert report is not None and evidence is not None
     if not evidence.failures:
         return report
@@ -64,7 +64,7 @@ def explain_live(
         return replace(report, explanations=[*report.explanations, _MISREAD_VIEW], clues=[])
     runs = [alone, *_fresh_runs(alone, run, deadline)]
     others = [each for each in witnesses if each.case is not failure.case and _is_wrong(each)][:_WITNESSES]
-    explainers = [Explainer(each) for each in map(_evidence, runs) if each]
+    explainers = [Explainer(each.evidence) for each in runs if each.evidence]
 
     def is_upheld(fit: Fit) -> bool:
         return all(explainer.upholds(fit) for explainer in explainers)
@@ -88,12 +88,8 @@ def explains(failure: Outcome, causes: Iterable[str]) -> set[str]:
 
 
 def _fits(failure: Outcome, only: set[str]) -> list[Fit]:
-    evidence = _evidence(failure)
+    evidence = failure.evidence
     return Explainer(evidence, only).fits() if evidence and evidence.failures and only else []
-
-
-def _evidence(outcome: Outcome) -> Evidence | None:
-    return outcome.evidence and replace(outcome.evidence, poison=getattr(outcome, "poison", None))
 
 
 def _is_wrong(outcome: Outcome) -> bool:
@@ -115,7 +111,7 @@ def _fresh_runs(failure: Outcome, run: Callable[[Case], Outcome], deadline: floa
 
 def _variants(failure: Outcome) -> Iterator[Case]:
     """Data that is not finite could add a second fault, so it comes only to a case that has some."""
-    case, evidence = failure.case, _evidence(failure)
+    case, evidence = failure.case, failure.evidence
     plan, rng = case.plan, np.random.default_rng(case.x.size)
     if evidence and plan.element.is_float:
         yield from _near_the_poison(case, evidence, rng)
@@ -158,7 +154,7 @@ def _is_vague(fit: Fit) -> bool:
 
 def _readings(runs: list[Outcome]) -> Iterator[Evidence]:
     """The failure itself; then all runs as one batch, or else the fresh run that says most."""
-    wrong = [evidence for evidence in map(_evidence, runs) if evidence and evidence.failures]
+    wrong = [each.evidence for each in runs if each.evidence and each.evidence.failures]
     yield wrong[0]
     if len(wrong) > 1:
         yield _stacked(runs) or max(wrong[1:], key=lambda evidence: evidence.amount)
@@ -182,14 +178,14 @@ def _stacked(runs: list[Outcome]) -> Evidence | None:
     dy = None if first.case.dy is None else np.concatenate([each.case.dy for each in runs if each.case.dy is not None])
     tensors = {name: Source.of(np.concatenate([each.tensors[name].whole() for each in runs]), name) for name in names}
     found = judged(Case(first.case.op, x, dy), Answer(tensors), evidence.judge.tolerance).evidence
-    return replace(found, poison=getattr(first, "poison", None)) if found and found.failures else None
+    return replace(found, poison=evidence.poison) if found and found.failures else None
 
 
 def _best_supported(
     fits: list[Fit], failure: Outcome, is_upheld: Callable[[Fit], bool], witnesses: list[Outcome]
 ) -> list[Fit]:
     """Of the causes that these windows cannot tell apart, those that give most of the other failures."""
-    evidence = _evidence(failure)
+    evidence = failure.evidence
     if not (fits and witnesses and evidence):
         return fits
     scores = [sum(bool(explains(other, [fit.explanation.cause])) for other in witnesses) for fit in fits]
@@ -198,7 +194,7 @@ def _best_supported(
     family = fits[0].hypothesis.family
     if kin := [each for other in witnesses for each in _fits(other, set(family)) if each.hypothesis.family == family]:
         return [_varying(fits[0], kin[0])] if family == ("scaled",) else fits
-    rivals = Explainer(_evidence(witnesses[0]) or evidence).fits()
+    rivals = Explainer(witnesses[0].evidence or evidence).fits()
     families = {name for rival in rivals if not _is_vague(rival) for name in rival.hypothesis.family}
     return (Explainer(evidence, families, is_upheld).fits() if families else []) or fits
 
@@ -208,25 +204,3 @@ def _varying(fit: Fit, other: Fit) -> Fit:
         f"{fit.explanation.summary}, by a factor that changes with the window: another gives {other.explanation.cause}"
     )
     return replace(fit, explanation=Explanation("other-weights", summary, None))
-
-
-class Confirmer:
-    """The same steps one by one, for the campaign."""
-
-    def __init__(self, _: object, run: Callable[[Case], Outcome], deadline: float) -> None:
-        self._run, self._deadline = run, deadline
-
-    def causes(self, failure: Outcome) -> list[Fit]:
-        if not _is_wrong(failure):
-            return []
-        runs = [failure, *_fresh_runs(failure, self._run, self._deadline)]
-        explainers = [Explainer(each) for each in map(_evidence, runs) if each]
-        return _confirmed(runs, lambda fit: all(each.upholds(fit) for each in explainers), self._deadline)
-
-    def dialects(self, failure: Outcome, others: Sequence[Outcome]) -> list[str]:
-        return explain_live(failure, self._run, others, self._deadline).dialects
-
-
-def best_supported(fits: list[Fit], others: Sequence[Outcome]) -> list[Fit]:
-    scores = [sum(bool(explains(other, [fit.explanation.cause])) for other in others) for fit in fits]
-    return [fit for fit, score in zip(fits, scores, strict=True) if score == max(scores)]

@@ -1,5 +1,7 @@
-"""A failure's story, and the line that replays it."""
+"""One distinct fault as the user sees it: its story, its folder, and the line that replays it."""
 
+import contextlib
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,83 +9,163 @@ from typing import Any
 
 import numpy as np
 
-from poolcli.casefiles.folders import write_case
+from poolcli.casefiles import folders
+from poolcli.casefiles.case import Case
 from poolcli.core import dtypes
-from poolcli.core.dtypes import Shape
 from poolcli.core.options import options_of
-from poolcli.core.spelling import command_line, flags_for, path_word, spell_shape
+from poolcli.core.spelling import command_line, counted, flags_for, option, path_word, spell_shape
+from poolcli.errors import PoolError
+from poolcli.explaining.report import Explanation
 from poolcli.fuzzing.outcome import Outcome
+from poolcli.fuzzing.triage import Fault
 from poolcli.judging.tolerance import Tolerance
 from poolcli.request.wording import describe
+from poolcli.subjects.subject import Subject
 from poolcli.tensors import writing
 
 _SHOWN_ELEMENTS = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Finding:
-    """A failure, saved in `folder` if there is one. `words` name the subject."""
-
-    number: int
-    original_shape: Shape
-    outcome: Outcome
+    fault: Fault
     folder: Path | None
-    words: list[str]
+    subject: Subject
     tolerance: Tolerance
 
-    def save(self) -> None:
-        if self.folder:
-            write_case(self.folder, self.outcome.case, answers=True, failed=self.outcome.wrong_tensors)
-            for key, tensor in self.outcome.tensors.items():
-                writing.save(self.folder / f"{key}.npy", tensor.whole())
+    @property
+    def result(self) -> Outcome:
+        return self.fault.shrunk.outcome
+
+    @property
+    def case(self) -> Case:
+        """The shrunk case."""
+        return self.result.case
+
+    @property
+    def outcome(self) -> str:
+        """One of "wrong", "crashed" and "timed out"."""
+        return self.result.kind.replace("_", " ")
+
+    @property
+    def cases(self) -> int:
+        """How many of the run's cases failed through this fault."""
+        return len(self.fault.failures)
+
+    @property
+    def when(self) -> list[str]:
+        return self.fault.trigger.terms if self.fault.trigger else []
+
+    @property
+    def explanations(self) -> list[Explanation]:
+        return self.result.report.explanations if self.result.report is not None else []
 
     @property
     def replay(self) -> str | None:
         """Runs the subject on the saved case, and judges what it gives."""
-        if not (self.folder and self.words):
+        replay, case = self.subject.replay, self.case
+        if not (self.folder and replay):
             return None
-        folder, case, report = path_word(self.folder), self.outcome.case, self.outcome.report
-        tolerance = flags_for({name: v for name, v in vars(self.tolerance).items() if v is not None and v is not False})
-        if self.words[0] != "--":
-            backward = ["--backward"] * (case.dy is not None)
-            return command_line(["poolcli", "golden", folder, *self.words, *backward, *tolerance])
-        names = [*report.compared] if report is not None else ["y"] + ["dx"] * (case.dy is not None)
-        check = ["poolcli", "check", os.path.join(folder, "x.npy"), *flags_for(options_of(case.op))]
-        check += flags_for({name: os.path.join(folder, f"{name}.npy") for name in names + ["dy"] * ("dx" in names)})
-        check += tolerance + ["--read-as", case.plan.element.name] * dtypes.is_opaque(case.x.dtype)
-        return f"{command_line([*self.words[1:], folder])} && {command_line(check)}"
+        folder, tolerance = path_word(self.folder), flags_for(self.tolerance.given)
+        if not replay.program:
+            return replay.line(["poolcli", "golden", folder, *tolerance])
+        names = [*self.result.tensors] or self.result.wrong_tensors
+        files = {name: os.path.join(folder, f"{name}.npy") for name in (["dy", *names] if "dx" in names else names)}
+        check = ["poolcli", "check", os.path.join(folder, "x.npy"), *flags_for(options_of(case.op) | files), *tolerance]
+        if dtypes.is_opaque(case.x.dtype):
+            check += ["--read-as", case.plan.element.name]
+        return f"{command_line([*replay.program, folder])} && {command_line(check)}"
 
     @property
     def headline(self) -> str:
-        """For the moment of the failure, before it is shrunk."""
-        outcome, saved = self.outcome, f"; saved in {self.folder}" * bool(self.folder)
-        lines = outcome.detail.splitlines() or [""]
-        gist = lines[-1] if lines[0].startswith("Traceback") else lines[0]
-        request = f"{describe(outcome.case.op, outcome.case.plan)} on {spell_shape(outcome.case.x.shape)}"
-        return f"first failure: {outcome.case.name}, {request}{saved}\n  {outcome.kind.replace('_', ' ')}: {gist}"
+        """For the moment of the first failure, before it is shrunk."""
+        saved = f"; saved in {self.folder}" if self.folder else ""
+        return (
+            f"first failure: {self.case.name}, {_request(self.case)}{saved}\n  {self.outcome}: {self.result.headline}"
+        )
 
-    def __str__(self) -> str:
-        outcome, case = self.outcome, self.outcome.case
-        lines = [
-            f"{case.name}: {outcome.kind.replace('_', ' ')}; "
-            f"shrunk from {spell_shape(self.original_shape)} to {spell_shape(case.x.shape)}",
-            describe(case.op, case.plan),
-            "",
-            outcome.detail if outcome.report is None or outcome.kind != "wrong" else str(outcome.report),
-        ]
+    def save(self) -> None:
         if self.folder:
-            lines += ["", f"Saved in {self.folder}." + f" Replay it with:\n  {self.replay}" * bool(self.replay)]
-        elif case.x.size <= _SHOWN_ELEMENTS:
-            tensors = {"x": case.x} if case.dy is None else {"x": case.x, "dy": case.dy}
-            lines += ["", f"op = {case.op!r}", *(f"{name} = {_literal(array)}" for name, array in tensors.items())]
-        return "\n".join(lines)
+            folders.write_case(self.folder, self.case, answers=True, failed=self.result.wrong_tensors)
+            for key, tensor in self.result.tensors.items():
+                writing.save(self.folder / f"{key}.npy", tensor.whole())
+            runtime = self.subject.runtime
+            for name, content in runtime.model_files(self.case, self.result.wrong_tensors).items() if runtime else ():
+                writing.write_bytes(self.folder / name, content)
 
     def as_json(self) -> dict[str, Any]:
-        outcome = self.outcome
-        report = {"explanations": []} if outcome.report is None else outcome.report.as_json()
-        folder = self.folder and str(self.folder)
-        case = {"case": self.number, "outcome": outcome.kind, "detail": outcome.detail, "folder": folder}
-        return case | {"resolved": outcome.case.plan.as_json(), "replay": self.replay} | report
+        report = {"explanations": []} if self.result.report is None else self.result.report.as_json()
+        return report | {
+            "outcome": self.outcome,
+            "cases": self.cases,
+            "when": self.when,
+            "case": self.fault.original.number,
+            "detail": self.result.detail,
+            "resolved": self.case.resolved,
+            "folder": self.folder and str(self.folder),
+            "replay": self.replay,
+        }
+
+    def __repr__(self) -> str:
+        return f"<Finding: {self.outcome} on {_request(self.case)}>"
+
+    def __str__(self) -> str:
+        result, case, original = self.result, self.case, self.fault.original.blueprint.plan.input_shape
+        lines = [
+            f"{self.outcome} in {counted(self.cases, 'case')}; shrunk from {spell_shape(original)} to",
+            _request(case),
+        ]
+        lines += [f"  after {_request(call)}" for call in case.earlier]
+        if case.interposed:
+            lines.append(f"  with this between its forward and its backward: {_request(case.interposed)}")
+        if self.fault.comes_and_goes:
+            lines.append("The case passed when run again: the fault comes and goes.")
+        elif self.fault.trigger:
+            lines.append(f"It strikes {self.fault.trigger}.")
+        lines += ["", str(result.report) if result.kind == "wrong" and not self.fault.comes_and_goes else result.detail]
+        if case.x.size <= _SHOWN_ELEMENTS and not (self.folder and result.kind == "wrong"):
+            tensors = {"x": case.x} if case.dy is None else {"x": case.x, "dy": case.dy}
+            lines += ["", f"op = {case.op!r}", *(f"{name} = {_literal(array)}" for name, array in tensors.items())]
+        if self.folder:
+            lines += ["", f"Saved in {self.folder}." + (f" Replay it with:\n  {self.replay}" if self.replay else "")]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class FindingFolders:
+    """`failure`, `failure-2` and so on, in the folder that the user named, if any."""
+
+    parent: Path | None
+
+    def folder(self, number: int) -> Path | None:
+        return self.parent and self.parent / (f"failure-{number + 1}" if number else "failure")
+
+    def existing_first(self) -> Path | None:
+        first = self.folder(0)
+        return first if first and (first / "case.json").exists() else None
+
+    def require_usable(self) -> None:
+        if self.parent is None:
+            return
+        writing.require_writable(self.parent / "failure", is_folder=True)
+        for folder in [self.parent / "failure", *self.parent.glob("failure-[0-9]*")]:
+            if folder.exists() and not (folder / "case.json").exists() and (folder.is_file() or any(folder.iterdir())):
+                raise PoolError(f"{folder} holds other files; choose another folder with {option('output')}")
+
+    def remove_from(self, first: int) -> None:
+        """An earlier run's further findings would seem to be this one's. Files that the user added stay."""
+        for number in itertools.count(first):
+            folder = self.folder(number)
+            if not (folder and (folder / "case.json").exists()):
+                return
+            folders.remove_case(folder)
+            for empty in (folder / "expected", folder / "calls", folder):
+                with contextlib.suppress(OSError):
+                    empty.rmdir()
+
+
+def _request(case: Case) -> str:
+    return f"{describe(case.op, case.plan)} on {spell_shape(case.x.shape)} {case.plan.element.name}"
 
 
 def _literal(array: dtypes.Array) -> str:

@@ -89,11 +89,13 @@ class Identifier:
 
     def identity(self) -> Identity:
         space, floats = self._space, dtypes.is_float(self._space.dtype)
-        offered = {kind: self._dims_for(kind) for kind in space.kinds or ("max", "avg", "lp", "min", "sum")}
+        offered = {
+            kind: self._dims_for(kind) for kind in space.listed.get("kind") or ("max", "avg", "lp", "min", "sum")
+        }
         kinds = {kind: dims for kind, dims in offered.items() if dims}
         if not kinds:
             raise PoolError(f"the subject answered no plain probe as pooling does: {self._complaint}")
-        for result, name in itertools.product(("y", "indices", *["dx"] * space.backward), CHOICES):
+        for result, name in itertools.product(("y", "indices", "dx") if space.backward else ("y", "indices"), CHOICES):
             for kind in [kind for kind in kinds if RULES[name].affects(kind, result, floats)][:2]:
                 if len(self._possible[name]) > 1 and name not in self._irregular:
                     self._narrow(RULES[name], kind, kinds[kind], result)
@@ -150,7 +152,7 @@ class Identifier:
         is_free = not any(self._space.pinned.get(name) for name in ("kernel", "global_pool", "output_size"))
         styles = ["sliding", *["flagged"] * (rule.kinds == ("avg",))]
         styles += ["adaptive"] * (is_free and rule.acts_on == "windows") + ["wild"]
-        return styles + ["transposed"] * (rule.results == ("indices",) and "layout" not in self._space.pinned)
+        return styles + ["transposed"] * (rule.results == ("indices",) and "layout" not in self._space.listed)
 
     def _told_apart(self, probe: Case, rule: Rule, result: str, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
         likeliest, x = {name: left[0] for name, left in self._possible.items()}, Source.of(probe.x, "x")

@@ -1,9 +1,13 @@
 """What came of one case."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
 
 from poolcli.casefiles.case import Case
+from poolcli.core.dtypes import Array
 from poolcli.errors import PoolError
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.report import Report, spell_doubt
@@ -13,22 +17,36 @@ from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.subject import Answer
 from poolcli.tensors.blocks import Source
 
-OUTCOMES = ("passed", "wrong", "crashed", "timed_out", "unsupported", "inconclusive")
+Kind: TypeAlias = Literal["passed", "wrong", "crashed", "timed_out", "unsupported", "inconclusive"]
+OUTCOMES: tuple[Kind, ...] = get_args(Kind)
 MAX_TIMEOUTS = 5  # after which a run stops
+
+
+class Symptom(NamedTuple):
+    """How a case failed, as far as that is the same for every case of one fault."""
+
+    kind: Kind
+    origin: Hashable  # of a crash; for a wrong result, its first wrong tensor and what is wrong with it
 
 
 @dataclass(frozen=True)
 class Outcome:
     case: Case
-    kind: str
+    kind: Kind
     detail: str = ""
     tensors: Mapping[str, Source] = field(default_factory=dict)
     report: Report | None = None
     evidence: Evidence | None = None
+    headline: str = ""  # the detail in one line
+    origin: Hashable = None
 
     @property
     def failed(self) -> bool:
         return self.kind in ("wrong", "crashed", "timed_out")
+
+    @property
+    def symptom(self) -> Symptom:
+        return Symptom(self.kind, self.origin)
 
     @property
     def wrong_tensors(self) -> list[str]:
@@ -37,34 +55,76 @@ class Outcome:
             return list(dict.fromkeys([*(each.tensor for each in self.report.mismatches), *self.report.wrong_types]))
         return ["y"] if self.case.dy is None else ["y", "dx"]
 
-    @property
-    def symptom(self) -> tuple[object, ...]:
-        """Failures with different symptoms are taken for different faults."""
-        if self.report is not None and self.kind == "wrong":
-            return (
-                self.kind,
-                self.wrong_tensors[0],
-                [each.worst is None for each in self.report.mismatches[:1]] == [True],
-            )
-        lines = self.detail.splitlines() or [""]
-        is_traceback = lines[0].startswith("Traceback")
-        places = [line for line in lines if line.startswith("  File ")]
-        return self.kind, places[-1] if is_traceback and places else lines[0]
-
 
 def judged(case: Case, answer: Answer, tolerance: Tolerance, answers: Mapping[str, Source] | None = None) -> Outcome:
-    """What a subject gave before it met something unsupported is judged too."""
-    outcome = Outcome(case, answer.trouble or "passed", answer.detail, answer.tensors)
+    """What a subject gave before it declined something is judged too. So is each repeated call that gave other bits."""
+    outcome = _judged_once(case, answer, tolerance, answers or {})
+    for repeat in answer.repeats:
+        if not outcome.failed and (other := _judged_once(case, repeat, tolerance, answers or {})).failed:
+            outcome = other
+    return outcome
+
+
+def _judged_once(case: Case, answer: Answer, tolerance: Tolerance, answers: Mapping[str, Source]) -> Outcome:
+    outcome = Outcome(
+        case,
+        answer.trouble or "passed",
+        answer.detail,
+        answer.tensors,
+        headline=answer.headline,
+        origin=answer.origin,
+    )
     if outcome.failed or not answer.tensors:
         return outcome
-    gradient = case.gradient if "dx" in answer.tensors else replace(case.gradient, dy=None)
     try:
-        report, evidence = examined(
-            Judge(Source.of(case.x, "x"), answer.tensors, gradient, tolerance, answers or {}), case.op
-        )
+        if (distinct := _distinct_planes(case, answer.tensors)) and _examined(*distinct, tolerance, {})[0]:
+            return outcome
+        report, evidence = _examined(case, answer.tensors, tolerance, answers)
     except PoolError as error:
-        return replace(outcome, kind="crashed", detail=str(error))
-    problems = [f"{m.wrong} of {m.total} elements of {m.tensor} differ" for m in report.mismatches]
-    problems += [f"{name} is {dtype}" for name, dtype in report.wrong_types.items()]
-    kind = {"pass": outcome.kind, "fail": "wrong", "inconclusive": "inconclusive"}[report.verdict]
-    return Outcome(case, kind, ", ".join(problems or map(spell_doubt, report.doubts)), answer.tensors, report, evidence)
+        return replace(outcome, kind="crashed", detail=str(error), headline=str(error), origin="unreadable result")
+    outcome = replace(outcome, report=report, evidence=replace(evidence, poison=answer.poison))
+    if report.verdict == "inconclusive":
+        return replace(outcome, kind="inconclusive", detail=", ".join(map(spell_doubt, report.doubts)))
+    if report.passed:
+        return outcome
+    problems = [f"{each.wrong} of {each.total} elements of {each.tensor} differ" for each in report.mismatches]
+    detail = ", ".join(problems + [f"{name} is {dtype}" for name, dtype in report.wrong_types.items()])
+    origins = [(each.tensor, "values" if each.worst else "shape") for each in report.mismatches]
+    return replace(outcome, kind="wrong", detail=detail, headline=detail, origin=origins[0] if origins else "dtype")
+
+
+def _examined(
+    case: Case, tensors: Mapping[str, Source], tolerance: Tolerance, answers: Mapping[str, Source]
+) -> tuple[Report, Evidence]:
+    gradient = case.gradient if "dx" in tensors else replace(case.gradient, dy=None)
+    return examined(Judge(Source.of(case.x, "x"), tensors, gradient, tolerance, answers), case.op)
+
+
+def _distinct_planes(case: Case, tensors: Mapping[str, Source]) -> tuple[Case, dict[str, Source]] | None:
+    """The case without the planes that equal another one in their inputs and results, bit for bit.
+
+    Planes are pooled apart, so the whole is right if these are. None if there is nothing to leave out.
+    """
+    plan, groups = case.plan, case.plane_groups
+    shapes = {"y": plan.output_shape, "indices": plan.output_shape, "dx": plan.input_shape}
+    if groups is None or any(tensor.shape != shapes[name] for name, tensor in tensors.items()):
+        return None
+    if "indices" in tensors and plan.rules.index not in ("plane", "window"):
+        return None
+
+    def by_plane(array: Array) -> Array:
+        planes = np.ascontiguousarray(np.moveaxis(array, -1, 1) if plan.trailing else array)
+        return planes.reshape(-1, *planes.shape[2:])
+
+    inputs = {"x": case.x} if case.dy is None else {"x": case.x, "dy": case.dy}
+    planes = {name: by_plane(array) for name, array in (inputs | {n: t.array for n, t in tensors.items()}).items()}
+    if len(planes["x"]) != len(groups):
+        return None
+    _, firsts, group_numbers = np.unique(groups, return_index=True, return_inverse=True)
+    is_needed = np.isin(np.arange(len(groups)), firsts)
+    for array in planes.values():
+        bits = array.reshape(len(groups), -1).view(f"u{array.itemsize}")
+        is_needed |= (bits != bits[firsts[group_numbers]]).any(axis=1)
+    kept = {name: array[is_needed][None] for name, array in planes.items()}
+    kept = {name: np.moveaxis(array, 1, -1) if plan.trailing else array for name, array in kept.items()}
+    return Case(case.op, kept["x"], kept.get("dy")), {name: replace(t, array=kept[name]) for name, t in tensors.items()}

@@ -42,6 +42,8 @@ def probes(space: CaseSpace, kind: str, dims: int, style: str) -> Iterator[Case]
         options |= _options(rng, space, kind, dims, style)
         try:
             options.update(space.pinned, strict=False)
+            if kind == "avg":
+                options["divisor"] = space.listed.get("divisor", [None])[0]
             op = Pool(**options)
             spans = resolve(op, (0, *[2**20] * dims, *[1] * (layout == "channels-last")), space.dtype).axes
             sizes = [(axis.span if op.kernel else 5) + rng.randint(0, 5) for axis in spans]

@@ -1,21 +1,21 @@
 """A run's report: as a record, as text and as JSON."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import counted, option
 from poolcli.explaining.report import Explanation
 from poolcli.fuzzing.finding import Finding
-from poolcli.fuzzing.outcome import OUTCOMES
+from poolcli.fuzzing.unhandled import Unhandled
 from poolcli.generation.coverage import Coverage
+from poolcli.judging.verdicts import Verdict
+from poolcli.subjects.subject import Unreached
 
-
-class CaseRecord(NamedTuple):
-    name: str
-    outcome: str
-    detail: str
+_SHOWN_RANGES = 12  # of each file's unreached lines
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,73 +23,119 @@ class FuzzReport:
     """True if the run passed; `str` gives what the command prints."""
 
     seed: int
-    results: list[CaseRecord]
-    finding: Finding | None
+    counts: dict[str, int]  # the cases of each outcome
+    findings: list[Finding]  # one for each distinct fault, in the order in which they were met
+    known: list[Finding]  # the faults that the user has stored already
+    unhandled_settings: Unhandled
     coverage: Coverage
+    unreached: list[Unreached]
+    cautions: list[str]  # what was compared, where that was not everything
     min_passed: int
-    cautions: dict[str, int]  # and the number of cases that had each
-    stale: Path | None  # a failure that an earlier run saved
+    earlier_failure: Path | None  # a folder that an earlier run left
+    seconds: float
 
     @property
-    def counts(self) -> dict[str, int]:
-        return tally(self.results)
+    def verdict(self) -> Verdict:
+        if self.findings or self.unhandled_settings:
+            return "fail"
+        least = max(self.min_passed, 1)
+        if self.counts["passed"] >= least:
+            return "pass"
+        return "inconclusive" if self.counts["passed"] + self.counts["inconclusive"] >= least else "fail"
 
     @property
     def passed(self) -> bool:
-        return self.finding is None and self.counts["passed"] >= max(self.min_passed, 1)
+        return self.verdict == "pass"
+
+    @property
+    def cases(self) -> int:
+        return sum(self.counts.values())
 
     @property
     def failure(self) -> Case | None:
-        """The first, shrunk."""
-        return self.finding.outcome.case if self.finding else None
+        """The first finding's shrunk case."""
+        return self.findings[0].case if self.findings else None
 
     @property
     def explanations(self) -> list[Explanation]:
-        report = self.finding.outcome.report if self.finding else None
-        return [] if report is None else report.explanations
+        """Those of the first finding."""
+        return self.findings[0].explanations if self.findings else []
+
+    @property
+    def unhandled(self) -> list[str]:
+        return self.unhandled_settings.terms
+
+    @property
+    def pins(self) -> list[str]:
+        """The flags that leave the unhandled settings out."""
+        return self.unhandled_settings.pins
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why a run without a fault does not pass."""
+        if self.passed or self.findings or self.unhandled_settings:
+            return None
+        if self.verdict == "inconclusive":
+            return (
+                "INCONCLUSIVE: too few cases could be judged; allow other data or smaller windows, or give a tolerance"
+            )
+        if self.counts["passed"] == 0:
+            return "FAIL: the program supported no case; pin options that it supports"
+        passed = counted(self.counts["passed"], "case")
+        return f"FAIL: only {passed} passed, fewer than {option('min_passed', self.min_passed)}"
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        return f"<FuzzReport: {spell_tally(self.counts)}>"
+        return f"<FuzzReport: {self._tally()}>"
 
     def __str__(self) -> str:
-        lines = [str(self.finding), ""] if self.finding else []
-        lines += self.coverage.lines()
-        lines += [f"Caution, in {counted(count, 'case')}: {caution}." for caution, count in self.cautions.items()]
-        if self.stale:
-            lines.append(f"The failure in {self.stale} is from an earlier run.")
-        if not self.passed and not self.finding:
-            lines.append(too_few(self.counts["passed"], self.min_passed))
-        return "\n".join(
-            [*lines, f"{counted(len(self.results), 'case')} (seed {self.seed}): {spell_tally(self.counts)}"]
-        )
+        return "\n".join(self._lines())
 
     def as_json(self) -> dict[str, Any]:
-        failure = self.finding.as_json() if self.finding else None
+        findings = [finding.as_json() for finding in self.findings]
         return {
-            "verdict": "pass" if self else "fail",
+            "verdict": self.verdict,
             "seed": self.seed,
-            "cases": len(self.results),
+            "cases": self.cases,
             **self.counts,
-            "failure": failure,
-            "explanations": failure["explanations"] if failure else [],
+            "findings": findings,
+            "known": [finding.as_json() for finding in self.known],
+            "unhandled": self.unhandled,
+            "pins": self.pins,
+            "unreached": [each._asdict() for each in self.unreached],
+            "failure": findings[0] | {"outcome": self.findings[0].result.kind} if findings else None,
+            "explanations": findings[0]["explanations"] if findings else [],
             "coverage": self.coverage.as_json(),
-            "cautions": list(self.cautions),
-            "earlier_failure": self.stale and str(self.stale),
+            "cautions": self.cautions,
+            "earlier_failure": self.earlier_failure and str(self.earlier_failure),
         }
 
+    def _lines(self) -> Iterator[str]:
+        for number, finding in enumerate(self.findings, 1):
+            yield from (f"Finding {number} of {len(self.findings)}: {finding}", "")
+        if self.unhandled_settings:
+            yield from (str(self.unhandled_settings), "")
+        for finding in self.known:
+            yield f"Known: {finding.outcome} in {counted(finding.cases, 'case')}, {finding.fault.trigger}."
+        yield from self.coverage.lines()
+        for file, lines in self.unreached:
+            yield f"Never ran: {file}, {'line' if len(lines) == 1 else 'lines'} {_ranges(lines)}"
+        yield from (f"Compared: {statement}." for statement in self.cautions)
+        if self.earlier_failure:
+            yield f"The failure in {self.earlier_failure} is from an earlier run."
+        if self.shortfall:
+            yield self.shortfall
+        yield f"{counted(self.cases, 'case')} (seed {self.seed}): {self._tally()}"
 
-def tally(results: list[CaseRecord]) -> dict[str, int]:
-    return {kind: sum(result.outcome == kind for result in results) for kind in OUTCOMES}
+    def _tally(self) -> str:
+        shown = {kind: count for kind, count in self.counts.items() if count or kind != "inconclusive"}
+        return ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in shown.items())
 
 
-def spell_tally(counts: dict[str, int]) -> str:
-    return ", ".join(f"{number} {kind.replace('_', ' ')}" for kind, number in counts.items())
-
-
-def too_few(passed: int, least: int) -> str:
-    if passed == 0:
-        return "FAIL: the program supported no case; pin options that it supports"
-    return f"FAIL: only {counted(passed, 'case')} passed, fewer than {option('min_passed', least)}"
+def _ranges(numbers: list[int]) -> str:
+    groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = [[number for _, number in group] for _, group in groups]
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_SHOWN_RANGES])
+    return listed + (" and more; --json lists them all" if len(runs) > _SHOWN_RANGES else "")

@@ -1,158 +1,148 @@
-"""Makes a failing case smaller for as long as it keeps failing."""
+"""Makes a failing case smaller and plainer for as long as it keeps failing in the same way.
 
-import itertools
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+Each pass changes one factor, and keeps the change if the case still fails. A size goes down in steps that are powers
+of two, the largest first. From 1,100 channels, with a fault from 1,025 on, the steps 1,024 to 128 pass, and 64, 8, 2
+and 1 are kept. That is a bisection, and since a long step keeps the size's remainder, a fault in a vector's tail
+survives it. The data is cut from either end, so a single offending cell stays in. The passes repeat until none helps,
+and then the values become small whole numbers.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from poolcli.casefiles.case import Case
+from poolcli.casefiles.case import Case, Placement
 from poolcli.core import dtypes
-from poolcli.core.dtypes import Array
-from poolcli.core.options import options_of
-from poolcli.generation.space import CaseSpace
-from poolcli.pool import Pool
+from poolcli.fuzzing.variants import Failing, Variants
+from poolcli.generation.factors import Factors, Size
 
-_SMALL = 32  # input elements
-_PLAIN = 1000  # whole numbers up to this are easy to read
+_FEW_ELEMENTS = 32
+_PLAIN_NUMBER = 1000  # whole numbers up to this are easy to read
 
 
 class Shrinker:
-    """`fails` runs the subject, so it is called at most `budget` times, until a deadline, and never twice alike."""
+    def __init__(self, variants: Variants, failing: Failing) -> None:
+        self._variants, self._best = variants, failing
+        self._tried: set[Factors] = set()
 
-    def __init__(self, space: CaseSpace, fails: Callable[[Case], bool], budget: int, deadline: float) -> None:
-        self._space, self._fails, self._budget, self._deadline = space, fails, budget, deadline
-        self._seen: set[tuple[object, ...]] = set()
+    def shrunk(self) -> Failing:
+        before = None
+        while self._best is not before and not self._variants.is_spent:
+            before = self._best
+            self._lower_shape()
+            self._keep_any(self._plainer_settings)
+            self._keep_any(_plainer_options)
+            self._lower_windows()
+        while self._take_first_case(_plainer_values(self._best.outcome.case)):
+            pass
+        return self._best
 
-    def shrink(self, case: Case, fresh_starts: Iterable[Case] = ()) -> Case:
-        case = self._descend(case, self._smaller)
-        if case.x.size > _SMALL:  # stuck: every single step hides the fault, so try another way down
-            other = next((t for t in fresh_starts if t.x.size < 4 * case.x.size and self._still_fails(t)), case)
-            case = min(case, replace(self._descend(other, self._smaller), name=case.name), key=lambda t: t.x.size)
-        return self._descend(case, _plainer_values)
+    def _lower_shape(self) -> None:
+        for size in sorted(self._best.factors.shape_sizes, key=self._best.factors.get, reverse=True):
+            factors = self._best.factors
+            if size.axis and factors.windows == "sliding":
+                least = max(factors.input_for(size.axis, 1), 1)
+                self._lower(size, partial(_resized, size), least, unit=factors.stride[size.axis])
+            self._lower(size, partial(_resized, size), 1)
 
-    def _descend(self, case: Case, steps: Callable[[Case], Iterator[Case]]) -> Case:
-        self._seen.add(_identity(case))
-        while smaller := next(filter(self._still_fails, itertools.takewhile(self._may_go_on, steps(case))), None):
-            case = smaller
-        return case
+    def _lower_windows(self) -> None:
+        for name in dict.fromkeys(size.name for size in self._best.factors.window_sizes):
+            for axis in (None, *self._best.factors.axes) if self._best.factors.dims > 1 else (-1,):
+                size = Size(name, axis)
+                self._lower(size, partial(_with_window_number, size), size.least)
 
-    def _may_go_on(self, _: Case) -> bool:
-        return self._budget > 0 and time.monotonic() < self._deadline
+    def _lower(
+        self, size: Size, change: Callable[[Factors, int], Iterable[Factors]], least: int, unit: int = 1
+    ) -> None:
+        def lowered_by(step: int) -> bool:
+            factors = self._best.factors
+            number = factors.get(size) - step * unit
+            return step > 0 and number >= least and self._take_first(change(factors, number))
 
-    def _still_fails(self, case: Case) -> bool:
-        identity = _identity(case)
-        if not self._may_go_on(case) or identity in self._seen:
-            return False
-        self._seen.add(identity)
-        self._budget -= 1
-        return self._fails(case)
+        room = (self._best.factors.get(size) - least) // unit
+        if not lowered_by(room):
+            for exponent in reversed(range(room.bit_length())):
+                lowered_by(2**exponent)
 
-    def _smaller(self, case: Case) -> Iterator[Case]:
-        space, steps = self._space, (_fewer_planes, _fewer_axes, _crops, _simpler, _unquantised)
-        for changes, x in itertools.chain.from_iterable(step(case) for step in steps):
-            options = {**options_of(case.op), **changes}
-            if x.size and not changes.keys() & space.pinned.keys() and space.accepts(options, x.shape):
-                shape = space.plan_for(options, x.shape).output_shape
-                dy = None if case.dy is None else np.resize(case.dy, shape)
-                yield replace(case, op=Pool(**options), x=x.copy(), dy=dy)
+    def _plainer_settings(self, factors: Factors) -> Iterator[Factors]:
+        """Toward the settings that come first, one field at a time."""
+        own, space = factors.setting, self._variants.space
+        for name in ("dtype", "layout", "divisor", "windows", "kind"):
+            values = space.values(name)
+            for value in values[: values.index(getattr(own, name))][:2] if getattr(own, name) in values else ():
+                yield factors.with_setting(own._replace(**{name: value}))
+        if factors.dims == 3:
+            yield from (factors.with_axes([other for other in factors.axes if other != axis]) for axis in factors.axes)
+
+    def _keep_any(self, changes: Callable[[Factors], Iterable[Factors]]) -> None:
+        while self._take_first(changes(self._best.factors)):
+            pass
+
+    def _take_first(self, candidates: Iterable[Factors]) -> bool:
+        for factors in candidates:
+            if self._variants.is_spent:
+                break
+            blueprint = self._variants.admit(factors)
+            if not blueprint or blueprint.factors == self._best.factors or blueprint.factors in self._tried:
+                continue
+            self._tried.add(blueprint.factors)
+            if _weight(blueprint.factors) > _weight(self._best.factors):  # the pins or the dialect made it larger
+                continue
+            if isinstance(found := self._variants.tried(blueprint, self._best, fresh=1), Failing):
+                self._best = found
+                return True
+        return False
+
+    def _take_first_case(self, cases: Iterable[Case]) -> bool:
+        for case in cases:
+            if isinstance(found := self._variants.tried_on(self._best.blueprint, case), Failing):
+                self._best = found
+                return True
+        return False
 
 
-Step = tuple[Mapping[str, Any], Array]
+def _weight(factors: Factors) -> int:
+    return factors.batch * factors.channels * int(np.prod(factors.input))
 
 
-def _identity(case: Case) -> tuple[object, ...]:
-    return case.plan, case.op.ceil_mode, hash(case.x.tobytes()), case.dy is None or hash(case.dy.tobytes())
+def _resized(size: Size, factors: Factors, number: int) -> Iterator[Factors]:
+    yield factors.with_size(size, number)
+    if size.axis and factors.windows == "sliding" and factors.kernel[size.axis] == factors.input[size.axis]:
+        yield factors.with_size(size, number).with_size(Size("kernel", size.axis), number)
 
 
-def _cut(x: Array, axis: int, part: slice) -> Array:
-    return x[(*[slice(None)] * axis, part)]
-
-
-def _pooled_axes(case: Case) -> range:
-    start = len(case.plan.leading)
-    return range(start, start + len(case.plan.axes))
-
-
-def _fewer_planes(case: Case) -> Iterator[Step]:
-    for axis, size in enumerate(case.x.shape):
-        if axis not in _pooled_axes(case) and size > 1:
-            # Whole vectors go too, which keeps a tail as it is.
-            for count in dict.fromkeys(n for n in (1, size // 2, size % 8 + 8, size - 8, size - 1) if 0 < n < size):
-                yield {}, _cut(case.x, axis, slice(count))
-                yield {}, _cut(case.x, axis, slice(-count, None))
-
-
-def _fewer_axes(case: Case) -> Iterator[Step]:
-    """Leaves one axis a single cell under a single tap."""
-    if case.op.kernel is None:
+def _with_window_number(size: Size, factors: Factors, number: int) -> Iterator[Factors]:
+    """With and without the cells that this frees. A stride that equals the kernel may go down with it."""
+    if size.axis is None and len(set(getattr(factors, size.name))) > 1:
         return
-    numbers, trivial = case.plan.window_numbers(), {"kernel": 1, "stride": 1, "dilation": 1, "padding": (0, 0)}
-    for number, axis in enumerate(_pooled_axes(case)):
-        changes = {
-            name: [*values[:number], trivial[name], *values[number + 1 :]]
-            for name, values in numbers.items()
-            if values[number] != trivial[name]
-        }
-        if case.x.shape[axis] > 1:
-            for part in (slice(1), slice(-1, None)):
-                yield changes, _cut(case.x, axis, part)
+    smaller = factors.with_window(size, number)
+    yield smaller
+    yield factors.with_size(size, number)
+    if size.name == "kernel" and factors.get(size._replace(name="stride")) == factors.get(size):
+        yield smaller.with_window(size._replace(name="stride"), number)
+    if size.name == "kernel" and factors.get(size._replace(name="padding")) > number // 2:
+        yield smaller.with_window(size._replace(name="padding"), number // 2)
 
 
-def _crops(case: Case) -> Iterator[Step]:
-    """Whole strides come first, because they keep the last window's overhang as it is."""
-    for axis, geometry in zip(_pooled_axes(case), case.plan.axes, strict=True):
-        strides = (geometry.out - 1, geometry.out // 2, geometry.out // 8, 8, 1)
-        for cells in dict.fromkeys([*(count * geometry.stride for count in strides), geometry.size // 2, 1]):
-            if 0 < cells < geometry.size:
-                yield {}, _cut(case.x, axis, slice(-cells))
-                yield {}, _cut(case.x, axis, slice(cells, None))
-
-
-def _simpler(case: Case) -> Iterator[Step]:
-    """Lowers one parameter, on all axes or on one, with and without the cells that this frees."""
-    if case.op.kernel is None:
-        outs = [axis.out for axis in case.plan.axes]
-        for number, out in enumerate(outs if case.op.output_size else ()):
-            for fewer in {out // 2, out - 1} - {0}:
-                yield {"output_size": [*outs[:number], fewer, *outs[number + 1 :]]}, case.x
-        return
-    if case.op.ceil_mode:
-        yield {"ceil_mode": False}, case.x
-    axes, dims = _pooled_axes(case), len(case.plan.axes)
-    lowerings: dict[str, list[Callable[[Any], Any]]] = {
-        "dilation": [lambda d: 1, lambda d: max(d - 1, 1)],
-        "padding": [
-            lambda p: (0, 0),
-            lambda p: (max(p[0] - 1, 0), max(p[1] - 1, 0)),
-            lambda p: (0, p[1]),
-            lambda p: (p[0], 0),
-        ],
-        "kernel": [lambda k: (k + 1) // 2, lambda k: max(k - 1 - k // 8, 1)],
-        "stride": [lambda s: 1, lambda s: max(s - 1, 1)],
-    }
-    for (name, values), chosen in itertools.product(
-        case.plan.window_numbers().items(), [range(dims), *([n] for n in range(dims))]
-    ):
-        for lower in lowerings[name]:
-            lowered = tuple(lower(value) if number in chosen else value for number, value in enumerate(values))
-            if lowered != values:
-                x = case.x
-                for axis, geometry, value in zip(axes, case.plan.axes, lowered, strict=True):
-                    if name != "padding":
-                        after = replace(geometry, **{name: value})
-                        freed = geometry.span - after.span + (geometry.out - 1) * (geometry.stride - after.stride)
-                        x = _cut(x, axis, slice(max(geometry.size - freed, 1)))
-                yield {name: lowered}, x
-                yield {name: lowered}, case.x
-
-
-def _unquantised(case: Case) -> Iterator[Step]:
-    for name in ("activation", "output_scale", "output_zero_point", "zero_point"):
-        if getattr(case.op, name):
-            yield {name: None}, case.x
+def _plainer_options(factors: Factors) -> Iterator[Factors]:
+    """Each is the same as `factors` where there is nothing to drop, and is then passed over."""
+    yield factors.changed(backward=False)
+    for name, plain in vars(Placement()).items():
+        yield factors.changed(placement=replace(factors.placement, **{name: plain}))
+    for axis in factors.axes:
+        yield factors.with_axes([None if other == axis else other for other in factors.axes])
+    yield factors.changed(ceil_mode=False)
+    yield factors.changed(named_padding=None)
+    yield factors.changed(count_include_pad=None)
+    if factors.divisor:
+        yield factors.changed(divisor=3)
+    for code in factors.codes:
+        yield factors.changed(codes=tuple(other for other in factors.codes if other != code))
+    for axis in factors.axes:  # one side of an uneven padding
+        if len(set(factors.padding[axis])) > 1:
+            yield factors.with_window(Size("padding", axis), min(factors.padding[axis]))
 
 
 def _plainer_values(case: Case) -> Iterator[Case]:
@@ -161,15 +151,16 @@ def _plainer_values(case: Case) -> Iterator[Case]:
         return
     x = dtypes.numbers(case.x).astype(np.float64)
     finite = np.where(np.isfinite(x), x, 1.0)
-    ranks = np.sign(finite) * (np.unique(np.abs(finite), return_inverse=True)[1].reshape(x.shape) + 1)
     plainer = [finite]
-    if (finite != np.round(finite)).any() or np.abs(finite).max() > _PLAIN:
-        plainer += [
-            np.where(np.isfinite(x), values, x) for values in ([ranks] if x.size <= _SMALL else []) + [np.round(finite)]
-        ]
+    if (finite != np.round(finite)).any() or np.abs(finite).max() > _PLAIN_NUMBER:
+        ranks = np.sign(finite) * (np.unique(np.abs(finite), return_inverse=True)[1].reshape(x.shape) + 1)
+        wholes: list[dtypes.Array] = [ranks, np.round(finite)] if x.size <= _FEW_ELEMENTS else [np.round(finite)]
+        plainer += [np.where(np.isfinite(x), values, x) for values in wholes]
     for values in plainer:
-        yield replace(case, x=dtypes.convert(values, case.x.dtype))
-    if case.dy is not None and not (dtypes.numbers(case.dy) == 1).all():
-        counting = np.arange(case.dy.size).reshape(case.dy.shape) % 9 + 1.0
+        if not np.array_equal(values, x, equal_nan=True):
+            yield replace(case, x=dtypes.convert(values, case.x.dtype))
+    if case.dy is not None and not (dy := dtypes.numbers(case.dy) == 1).all():
+        counting = np.arange(dy.size).reshape(dy.shape) % 9 + 1.0
         for values in (np.ones_like(counting), counting):
-            yield replace(case, dy=dtypes.convert(values, case.dy.dtype))
+            if not np.array_equal(values, dtypes.numbers(case.dy)):
+                yield replace(case, dy=dtypes.convert(values, case.dy.dtype))

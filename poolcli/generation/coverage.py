@@ -1,17 +1,19 @@
 """What the cases of a run spanned, and what they left out."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from poolcli.casefiles.case import Case
 from poolcli.core.notation import NAMED_PADDINGS
-from poolcli.core.rules import KINDS, LAYOUTS
+from poolcli.core.plan import Plan
+from poolcli.core.rules import KINDS
 from poolcli.core.spelling import option
-from poolcli.dialects import DIALECTS
-from poolcli.generation.space import WINDOW_KINDS, CaseSpace
+from poolcli.generation.blueprint import Blueprint
+from poolcli.generation.factors import Setting
+from poolcli.generation.space import CaseSpace
+from poolcli.pool import Pool
 
 _LINES = {
     "windows": ("kernel", "stride", "padding", "dilation"),
@@ -19,10 +21,9 @@ _LINES = {
 }
 
 
-def features(case: Case) -> list[str]:
-    """What a kernel may support or not."""
-    op, plan, axes = case.op, case.plan, case.plan.axes
-    slides, quantisation = op.kernel is not None, plan.quantisation
+def features(op: Pool, plan: Plan) -> list[str]:
+    """What a kernel may support or not, beside the dtype and the layout."""
+    axes, slides, quantisation = plan.axes, op.kernel is not None, plan.quantisation
     flags = {
         "global": op.global_pool,
         "adaptive": op.output_size is not None,
@@ -37,6 +38,7 @@ def features(case: Case) -> list[str]:
         "overhangs": any(axis.overhangs for axis in axes),
         "padding counted": op.count_include_pad is True,
         "padding not counted": op.count_include_pad is False,
+        "a fixed divisor": op.divisor is not None,
         "zero points": quantisation.zero_point != 0,
         "rescaling": quantisation.ratio != 1 or quantisation.zero_point != quantisation.output_zero_point,
         "clamps": bool(op.clamp or op.activation),
@@ -44,12 +46,11 @@ def features(case: Case) -> list[str]:
     return [plan.kind, f"{len(axes)}-D", *(name for name, holds in flags.items() if holds)]
 
 
-def numbers(case: Case) -> dict[str, list[int]]:
-    plan, axes = case.plan, case.plan.axes
-    channels = plan.channels * plan.planes_per_sample
+def numbers(op: Pool, plan: Plan) -> dict[str, list[int]]:
+    axes, channels = plan.axes, plan.channels * plan.planes_per_sample
     windows = {name: [getattr(axis, name) for axis in axes] for name in ("kernel", "stride", "dilation")}
     return {
-        **(windows | {"padding": [side for a in axes for side in (a.lo, a.hi)]} if case.op.kernel else {}),
+        **(windows | {"padding": [side for a in axes for side in (a.lo, a.hi)]} if op.kernel else {}),
         "batch": [plan.planes * plan.channels // channels],
         "channels": [channels],
         "outputs per axis": [axis.out for axis in axes],
@@ -61,74 +62,87 @@ def numbers(case: Case) -> dict[str, list[int]]:
 @dataclass
 class Coverage:
     space: CaseSpace
-    is_whole: bool = False  # the run went through its design
-    _passed: dict[str, None] = field(default_factory=dict)
+    is_whole: bool = False  # the run was as long as a default one
+    passed_by_setting: Counter[Setting] = field(default_factory=Counter)
+    _passed: set[str] = field(default_factory=set)
     _supported: set[str] = field(default_factory=set)
-    _unsupported: list[list[str]] = field(default_factory=list)
-    _patterns: dict[str, None] = field(default_factory=dict)
+    _unsupported: set[tuple[str, ...]] = field(default_factory=set)
+    _patterns: set[str] = field(default_factory=set)
     _spans: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
-    _indexed: bool = False
+    _tensors: set[str] = field(default_factory=set)
 
-    def add(self, case: Case, outcome: str, judged: list[str]) -> None:
-        found = features(case)
+    def add(self, blueprint: Blueprint, outcome: str, judged: list[str]) -> None:
+        factors, found = blueprint.factors, features(blueprint.op, blueprint.plan)
         if outcome == "unsupported":
-            self._unsupported.append(found)
+            self._unsupported.add((factors.dtype, factors.layout, *found))
             return
-        self._supported.update(found)
-        self._indexed |= "indices" in judged
+        self._supported.update([factors.dtype, factors.layout, *found])
         if outcome == "passed":
-            self._passed |= dict.fromkeys(found)
-            self._patterns[case.pattern] = None
-            for name, values in numbers(case).items():
+            self.passed_by_setting[factors.setting] += 1
+            self._tensors.update(judged)
+            self._passed.update(found)
+            self._patterns.add(factors.data)
+            for name, values in numbers(blueprint.op, blueprint.plan).items():
                 self._spans[name].update(values)
 
     def as_json(self) -> dict[str, Any]:
         spans = {name: [min(values), max(values)] for name, values in self._spans.items()}
-        passed = {"features": self._in_order(), "data": sorted(self._patterns), "spans": spans}
+        passed = {"features": self._features(), "data": sorted(self._patterns), "spans": spans}
+        passed |= {"dtypes": self._passed_values("dtype"), "layouts": self._passed_values("layout")}
         return {"passed": passed, "always_unsupported": self._never_supported(), "not_tried": list(self._not_tried())}
 
     def lines(self) -> Iterator[str]:
         if self._passed:
-            space, spans = self.space, self.as_json()["passed"]["spans"]
-            frame = [space.dtype.name, space.layout, "forward" + " and backward" * space.backward]
-            yield f"Passed on {', '.join(frame + ['indices'] * self._indexed)}: {', '.join(self._in_order())}"
+            frame = [*self._passed_values("dtype"), *self._passed_values("layout")]
+            frame.append("forward and backward" if "dx" in self._tensors else "forward")
+            if "indices" in self._tensors:
+                frame.append("indices")
+            yield f"Passed on {', '.join(frame)}: {', '.join(self._features())}"
             for title, names in _LINES.items():
-                ranges = (
-                    f"{name} {'..'.join(map(str, dict.fromkeys(spans[name])))}" for name in names if name in spans
-                )
-                if listed := ", ".join(ranges):
-                    yield f"  {title}: {listed}"
+                if spans := [f"{name} {_span(self._spans[name])}" for name in names if name in self._spans]:
+                    yield f"  {title}: {', '.join(spans)}"
             yield f"  data: {', '.join(sorted(self._patterns, key=str.lower))}"
         if never := self._never_supported():
             yield f"Always unsupported: {', '.join(never)}"
-        yield f"Not tried: {'; '.join(self._not_tried())}"
+        if not_tried := list(self._not_tried()):
+            yield f"Not tried: {'; '.join(not_tried)}"
 
-    def _in_order(self) -> list[str]:
+    def _passed_values(self, name: str) -> list[str]:
+        found = {getattr(setting, name) for setting in self.passed_by_setting}
+        return [value for value in self.space.values(name) if value in found]
+
+    def _features(self) -> list[str]:
         return sorted(self._passed, key=lambda name: (name not in KINDS, not name.endswith("-D"), name))
 
     def _never_supported(self) -> list[str]:
-        """The fewest features that account for the cases, since those of a missing kind say nothing more."""
-        cases, listed = [[name for name in case if name not in self._supported] for case in self._unsupported], []
-        while cases := [case for case in cases if case]:
-            names = [name for case in cases for name in case]
-            listed.append(max(names, key=lambda name: (name in KINDS or name.endswith("-D"), names.count(name))))
-            cases = [case for case in cases if listed[-1] not in case]
+        """The fewest features that account for the declined cases, since those of a missing kind say nothing more."""
+        cases = [[name for name in case if name not in self._supported] for case in sorted(self._unsupported)]
+        listed = sorted({case[0] for case in cases if len(case) == 1})
+        while cases := [case for case in cases if case and not set(case) & set(listed)]:
+            listed.append(Counter(name for case in cases for name in case).most_common(1)[0][0])
         return listed
 
     def _not_tried(self) -> Iterator[str]:
-        space, floats = self.space, self.space.dtype.kind not in "iu"
+        """Only what the dialect has, and the user could ask for."""
+        space = self.space
         if not self.is_whole:
-            yield f"many combinations, since the run was short (raise or drop {option('count')})"
-        pins = [option(name) for name in space.pinned if name not in ("dialect", "layout", "rules", "strict")]
-        if pins := [option("kind")] * bool(space.kinds) + pins + [option("shape")] * bool(space.shape):
-            yield f"other values of {', '.join(pins)}"
-        if floats and not space.backward:
-            yield f"gradients ({option('backward', True)})"
-        if floats and space.finite:
+            yield "many combinations, since the run was short"
+        whole = CaseSpace({"dialect": space.dialect.name}, backward=None, is_broad=True)
+        pins = []
+        for name in space.listed:
+            if any(value not in space.values(name) and whole.has(name, value) for value in whole.values(name)):
+                pins.append(name)
+        pins += [name for name in space.pinned if name in ("kernel", "stride", "padding", *space.dialect.options)]
+        if space.shape:
+            pins.append("shape")
+        if pins:
+            yield f"other values of {', '.join(map(option, pins))}"
+        has_floats = any(name.startswith(("float", "bfloat")) for name in self._passed_values("dtype"))
+        if has_floats and "dx" not in self._tensors and whole.has_gradients:
+            yield "gradients"
+        if has_floats and space.finite:
             yield f"NaN and infinity (drop {option('finite')})"
-        if unused := [name for name in WINDOW_KINDS if name not in space.windows]:
-            yield f"{' and '.join(unused)} windows ({option('windows', ','.join(unused))})"
-        if "avg" in self._supported and "divisor" in DIALECTS[space.said.dialect].names and not space.said.divisor:
-            yield f"a fixed divisor ({option('divisor', 3)})"
-        yield f"{(other := LAYOUTS[space.layout == LAYOUTS[0]])} ({option('layout', other)})"
-        yield f"other types ({option('dtype')})"
+
+
+def _span(values: set[int]) -> str:
+    return f"{min(values)}..{max(values)}" if len(values) > 1 else str(min(values))

@@ -10,7 +10,6 @@ from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
 
 SEARCH_PATTERNS = ("plain", "negative", "ties", "nearly tied", "huge", "ramps", "NaN", "infinite")
-BLIND_IN_LONG_SUMS = ("plain", "positive", "huge", "tiny", "NaN", "infinite")
 SUM_PATTERNS = ("plain", "positive", "exact", "huge", "tiny", "NaN", "infinite")
 INTEGER_PATTERNS = ("plain", "halves", "extreme", "negative", "ties", "ramps")
 NOT_FINITE = ("NaN", "infinite")
@@ -26,9 +25,9 @@ def draw_x(rng: np.random.Generator, plan: Plan, pattern: str, others: Sequence[
     count, sizes = plan.planes * plan.channels, tuple(axis.size for axis in plan.axes)
     draw = _floats if plan.element.is_float else _integers
     planes = draw(rng, plan, pattern, (count, *sizes))
-    for number, other in enumerate(rng.permutation(others)[: (count - 1) // 2]):
-        part = planes[1 + 2 * number : -1 : 2 * len(others) + 1]
-        part[...] = draw(rng, plan, str(other), part.shape) if len(part) else part
+    for number, other in enumerate(rng.permutation(len(others))[: count * 2 // 3]):
+        part = planes[number : -1 : len(others) + 3]
+        part[...] = draw(rng, plan, others[other], part.shape)
     arranged = np.moveaxis(planes.reshape(plan.planes, plan.channels, *sizes), 1, -1).reshape(plan.input_shape)
     return np.ascontiguousarray(dtypes.convert(arranged, plan.element.dtype))
 
@@ -74,7 +73,7 @@ def _searched(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) 
         return np.asarray(np.where(rng.random(each) < 0.85, -1, 1) * element.largest * rng.uniform(0.02, 1, shape))
     if pattern == "ramps":  # the first or the last cell wins, however large the window
         return _ramps(rng, shape) + rng.random(shape) / 4 - 1
-    return np.asarray((np.abs(noise) * 3 + 0.5) * (-1 if pattern == "negative" else sign))
+    return np.asarray((np.abs(noise) * 3 + 0.5) * {"negative": -1, "positive": 1}.get(pattern, sign))
 
 
 def _summed(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) -> Array:
@@ -112,7 +111,7 @@ def _integers(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) 
     zero, dtype = plan.quantisation.zero_point, element.dtype
 
     def between(least: int, most: int, size: Shape = shape) -> Array:
-        return rng.integers(max(least, low), min(max(most, low), high), size, dtype, endpoint=True)
+        return rng.integers(min(max(least, low), high), min(max(most, low), high), size, dtype, endpoint=True)
 
     if pattern == "halves":  # any even number of neighbours averages to a half
         base = np.where(
@@ -123,6 +122,8 @@ def _integers(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) 
         return np.where(rng.random(each) < 0.5, between(high - 3, high), between(low, low + 3))
     if pattern == "negative":
         return between(low, zero - 1 if zero > low + 8 else low + 8)
+    if pattern == "positive":
+        return between(zero + 1, zero + 100)
     if pattern == "ramps":
         ramps = np.round(_ramps(rng, shape) / math.prod(shape[1:]) * -120).astype(dtype)
         return np.asarray(ramps + between(low, high - 120, each))

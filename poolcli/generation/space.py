@@ -1,77 +1,80 @@
-"""What all cases of a run share: the options that the user pinned, and what may vary."""
+"""The cases that a run may have: what the user pinned, and what the dialect accepts."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from numpy.typing import DTypeLike
-
 from poolcli.core import dtypes, notation
-from poolcli.core.dtypes import DType, Shape
-from poolcli.core.options import OPTION_NAMES, axis_counts
+from poolcli.core.dtypes import DType, ElementType, Shape
+from poolcli.core.options import OPTION_NAMES, QUANTISING, axis_counts
 from poolcli.core.plan import Plan
-from poolcli.core.rules import KINDS
-from poolcli.core.spelling import option, quote
+from poolcli.core.rules import KINDS, LAYOUTS
+from poolcli.core.spelling import option, quote, spell_shape
 from poolcli.dialects import DIALECTS
+from poolcli.dialects.dialect import Dialect
 from poolcli.errors import PoolError
+from poolcli.generation import data
+from poolcli.generation.blueprint import Blueprint
+from poolcli.generation.factors import CODE_OPTIONS, Factors, Setting, Size
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
 
 WINDOW_KINDS = {"sliding": "kernel", "global": "global_pool", "adaptive": "output_size"}
+_MAX_WORK = 2**28
+
+# The likeliest to be supported come first.
+_KINDS = ("max", "avg", "lp", "min", "sum")
+_DTYPES = tuple(dict.fromkeys(("float32", "float64", "float16", "bfloat16", "int8", "uint8", *dtypes.TYPES)))
 
 
 @dataclass(frozen=True)
 class CaseSpace:
-    pinned: Mapping[str, Any] = field(default_factory=dict)  # Pool's options, but for the kind
-    dtype: DType = dtypes.TYPES["float32"].dtype
-    backward: bool = False
+    pinned: Mapping[str, Any] = field(default_factory=dict)  # Pool's options, but for those that take a list
+    listed: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the user's values for fields of a Setting
+    backward: bool | None = False  # None tests the gradient wherever the dialect has one, and True insists on it
     finite: bool = False
     seed: int = 0
-    kinds: tuple[str, ...] | None = None
-    windows: tuple[str, ...] = ("sliding",)
     shape: tuple[tuple[int, int] | None, ...] | None = None  # the least and the most for each axis
+    is_broad: bool = False  # whether the dtype, layout, windows and divisor vary where they are not listed
+    _refusals: dict[Setting, str | None] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(
         cls,
         *,
-        dtype: DTypeLike = "float32",
-        backward: bool = False,
+        is_broad: bool = False,
+        backward: bool | None = False,
         finite: bool = False,
         seed: int = 0,
-        kind: object = None,
-        windows: object = None,
         shape: object = None,
         **options: Any,
     ) -> "CaseSpace":
         """From keywords as users give them."""
-        for name in options.keys() - OPTION_NAMES:
+        for name in options.keys() - {*OPTION_NAMES, *_READERS}:
             raise PoolError(f"unknown option {quote(name)}; choose from {', '.join(OPTION_NAMES)}, or see the docs")
-        pinned = {name: value for name, value in options.items() if value is not None}
-        implied = tuple(name for name, key in WINDOW_KINDS.items() if pinned.get(key))
-        chosen = implied if windows is None else notation.choices("windows", windows, WINDOW_KINDS)
-        if implied and chosen != implied:
-            given = option(WINDOW_KINDS[implied[0]])
-            raise PoolError(
-                f"{given} and {option('windows', ','.join(chosen))} contradict each other; drop one of them"
-            )
-        kinds = None if kind is None else notation.choices("kind", kind, KINDS)
+        given = {name: value for name, value in options.items() if value is not None}
+        listed = {name: read(given.pop(name)) for name, read in _READERS.items() if name in given}
+        for windows, key in WINDOW_KINDS.items():
+            if given.get(key) and listed.setdefault("windows", (windows,)) != (windows,):
+                chosen = option("windows", ",".join(listed["windows"]))
+                raise PoolError(f"{option(key)} and {chosen} contradict each other; drop one of them")
         ranges = None if shape is None else notation.ranges(shape)
-        seed = notation.whole("seed", seed, 0, 2**128)
-        return cls(
-            pinned, dtypes.named(dtype), bool(backward), bool(finite), seed, kinds, chosen or ("sliding",), ranges
-        )
+        return cls(given, listed, backward, bool(finite), notation.whole("seed", seed, 0, 2**128), ranges, is_broad)
 
     def __post_init__(self) -> None:
-        if self.backward and not dtypes.is_float(self.dtype):
+        if self.backward and not any(dtypes.TYPES[name].is_float for name in self.values("dtype")):
             mend = f"drop {option('backward')} or choose another {option('dtype')}"
-            raise PoolError(f"a gradient needs floats, not {self.dtype}; {mend}")
-        dims = next(iter(axis_counts(self.said).values()), None)
-        if self.shape and len(self.shape) - 2 not in ([dims] if dims else [1, 2, 3]):
+            raise PoolError(f"a gradient needs floats, not {self.values('dtype')[0]}; {mend}")
+        counts = tuple(axis_counts(self.said).values())[:1] or self.listed.get("dims", (1, 2, 3))
+        if counts[0] not in self.listed.get("dims", counts):
+            raise PoolError(f"the options have {counts[0]} pooled axes, unlike {option('dims')}; make them agree")
+        if self.shape and len(self.shape) - 2 not in counts:
             raise PoolError(
                 f"{option('shape')} has {len(self.shape)} axes, but a case has a batch axis, a channel axis and "
-                f"{dims or '1 to 3'} pooled; give an entry for each"
+                f"{counts[0] if len(counts) == 1 else '1 to 3'} pooled; give an entry for each"
             )
 
     @cached_property
@@ -81,12 +84,54 @@ class CaseSpace:
         return Pool(**{**self.pinned, **window, "kind": "lp" if "power" in self.pinned else "avg"})
 
     @property
-    def dims(self) -> int | None:
-        return len(self.shape) - 2 if self.shape else next(iter(axis_counts(self.said).values()), None)
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.said.dialect]
+
+    @property
+    def dtype(self) -> DType:
+        """The likeliest, for a run that has only one."""
+        return dtypes.named(self.values("dtype")[0])
 
     @property
     def layout(self) -> str:
-        return self.said.layout or DIALECTS[self.said.dialect].layout
+        return str(self.values("layout")[0])
+
+    @property
+    def dims(self) -> int | None:
+        """None if it may vary."""
+        return self.values("dims")[0] if len(self.values("dims")) == 1 else None
+
+    def values(self, name: str) -> tuple[Any, ...]:
+        """What a field of a Setting may be, the likeliest first."""
+        return self._values[name]
+
+    def settings(self) -> Iterator[Setting]:
+        """Those in which the dialect accepts some case, the nearest to the likeliest first."""
+        return (setting for setting in self._all_settings if self._refusal(setting) is None)
+
+    def has(self, name: str, value: object) -> bool:
+        """Whether the dialect accepts some case with this value in a field of its setting."""
+        return any(getattr(each, name) == value and self._refusal(each) is None for each in self._all_settings)
+
+    def require_cases(self) -> None:
+        """Refuses a space without cases, and a listed value that has none, for the reason of its likeliest setting."""
+        wanted = [(name, value) for name in self.listed for value in self.values(name)]
+        if not any(self.settings()):
+            wanted.insert(0, ("dims", self.values("dims")[0]))
+        for name, value in wanted:
+            if not self.has(name, value):
+                reasons = (self._refusal(each) for each in self._all_settings if getattr(each, name) == value)
+                reason = next(reasons, f"{option('divisor')} is for {option('kind', 'avg')}; drop one of them")
+                raise PoolError(f"no case fits these options: {reason}")
+
+    @property
+    def has_gradients(self) -> bool:
+        """Whether the dialect has a backward pass."""
+        plainest = Factors.plainest(next(self.settings())).changed(backward=True)
+        return bool((blueprint := self.admit(plainest)) and blueprint.factors.backward)
+
+    def with_pins(self, pins: Mapping[str, Any]) -> "CaseSpace":
+        return replace(self, pinned={**self.pinned, **pins})
 
     def nearest(self, shape: Shape) -> Shape:
         """Within the pinned ranges."""
@@ -95,15 +140,257 @@ class CaseSpace:
             min(max(size, ends[0]), ends[1]) if ends else size for size, ends in zip(shape, ranges, strict=True)
         )
 
-    def plan_for(self, options: Mapping[str, Any], shape: Shape) -> Plan:
-        if not all(not ends or ends[0] <= size <= ends[1] for size, ends in zip(shape, self.shape or (), strict=False)):
-            raise PoolError(f"the windows do not fit {option('shape')}; allow other sizes")
-        op = Pool(**{**options, "strict": self.pinned.get("strict", True)})
-        return resolve(op, shape, self.dtype, "backward" if self.backward else "forward")
-
-    def accepts(self, options: Mapping[str, Any], shape: Shape) -> bool:
+    def admit(self, factors: Factors) -> Blueprint | None:
+        """With the pins applied, and without what its setting has no use for. None if the dialect refuses that."""
         try:
-            self.plan_for(options, shape)
+            return self._blueprint(factors)
         except PoolError:
-            return False
-        return True
+            return None
+
+    def admit_nearest(self, factors: Factors) -> Blueprint | None:
+        """Where the dialect refuses it, one complication is dropped, or else one after another."""
+        return next(filter(None, map(self.admit, _fallbacks(factors))), None)
+
+    @cached_property
+    def _values(self) -> dict[str, tuple[Any, ...]]:
+        divisors, layouts = self.listed.get("divisor"), sorted(LAYOUTS, key=lambda name: name != self.dialect.layout)
+        slides = any(name in self.pinned for name in ("stride", "padding", "dilation", "ceil_mode"))
+        implied_dims = (len(self.shape) - 2,) if self.shape else tuple(axis_counts(self.said).values())[:1]
+        usual: dict[str, tuple[Any, ...]] = {
+            "dtype": _DTYPES,
+            "layout": tuple(layouts),
+            "windows": ("sliding",) if slides else tuple(WINDOW_KINDS),
+            "divisor": (None, 3),
+        }
+        values = {name: each if self.is_broad else each[:1] for name, each in usual.items()}
+        only_avg = divisors and None not in divisors
+        values |= {"kind": ("lp",) if "power" in self.pinned else ("avg",) if only_avg else _KINDS, "dims": (2, 1, 3)}
+        values |= self.listed
+        values["divisor"] = tuple(dict.fromkeys(number is not None for number in values["divisor"]))
+        return values | ({"dims": implied_dims} if implied_dims else {})
+
+    @cached_property
+    def _all_settings(self) -> list[Setting]:
+        ranked = itertools.product(*(enumerate(self.values(name)) for name in Setting._fields))
+        in_order = sorted(ranked, key=lambda choice: (sum(rank > 0 for rank, _ in choice), choice))
+        settings = (Setting(*(value for _, value in choice)) for choice in in_order)
+        return [setting for setting in settings if setting.kind == "avg" or not setting.divisor]
+
+    def _refusal(self, setting: Setting) -> str | None:
+        """Why the plainest case is refused, unless that or one with more room is accepted."""
+        if setting not in self._refusals:
+            factors = Factors.plainest(setting).changed(input=(4,) * setting.dims)
+            self._refusals[setting] = None
+            try:
+                self._blueprint(factors)
+            except PoolError as error:
+                if not any(map(self.admit, self._second_tries(factors))):
+                    self._refusals[setting] = str(error)
+        return self._refusals[setting]
+
+    def _second_tries(self, factors: Factors) -> Iterator[Factors]:
+        if (quantised := _quantised(factors)) != factors:
+            yield quantised
+        if factors.windows == "sliding" and self.pinned.keys() & {"kernel", "stride", "padding", "dilation"}:
+            for kernel in dict.fromkeys((3, 2 * self._widest_pad + 1)):
+                roomy = self._with_pins(factors.with_size(Size("kernel"), kernel))
+                yield _exactly_covered(roomy.changed(input=tuple(2 * size for size in roomy.kernel)))
+
+    @cached_property
+    def _widest_pad(self) -> int:
+        padding = self.said.padding
+        if padding in notation.NAMED_PADDINGS:
+            return 0
+        return max(max(notation.sides(each)) for each in (padding if isinstance(padding, tuple) else [padding]))
+
+    def _blueprint(self, factors: Factors) -> Blueprint:
+        factors = self._with_valid_shape(self._without_idle_factors(self._with_pins(factors)))
+        options, element = self._options(factors), dtypes.TYPES[factors.dtype]
+        op, shape = Pool(**options), _shape(factors)
+        plan = self._plan(op, shape, element, factors.backward)
+        if plan is None:
+            factors = factors.changed(backward=False)
+            plan = self._plan(op, shape, element, backward=False)
+        assert plan is not None
+        earlier = tuple(self._blueprint(call) for call in factors.earlier)
+        interposed = self._blueprint(factors.interposed) if factors.interposed and factors.backward else None
+        if factors.earlier or factors.interposed:
+            calls = tuple(call.factors for call in earlier)
+            factors = factors.changed(earlier=calls, interposed=interposed.factors if interposed else None)
+        blueprint = Blueprint(factors, op, plan, self.finite, earlier, interposed)
+        if blueprint.work > _MAX_WORK:
+            raise PoolError(
+                f"an input of {spell_shape(shape)} would have over {_MAX_WORK} cells and taps; "
+                "pin a smaller window, padding or shape"
+            )
+        return blueprint
+
+    def _plan(self, op: Pool, shape: Shape, element: ElementType, backward: bool) -> Plan | None:
+        """None if only a gradient that nobody insists on is refused."""
+        checked = copy.copy(op)
+        vars(checked)["strict"] = self.pinned.get("strict", True)
+        try:
+            plan = resolve(checked, shape, element.dtype, "backward" if backward else "forward")
+            if backward and not plan.selects and plan.taps > element.largest:
+                raise PoolError(f"{element.name} cannot hold a divisor of {plan.taps}; pin a smaller window")
+        except PoolError:
+            if backward and not self.backward:
+                return None
+            raise
+        return plan
+
+    def _with_pins(self, factors: Factors) -> Factors:
+        said, changes = self.said, dict[str, Any]()
+
+        def per_axis(value: Any) -> tuple[Any, ...]:
+            return value if isinstance(value, tuple) else (value,) * factors.dims
+
+        for name in self.pinned.keys() & {"kernel", "stride", "dilation"}:
+            changes[name] = per_axis(getattr(said, name))
+        for name in self.pinned.keys() & {"ceil_mode", "count_include_pad", "power"}:
+            changes[name] = getattr(said, name)
+        if "padding" in self.pinned and said.padding in notation.NAMED_PADDINGS:
+            changes["named_padding"] = said.padding
+        elif "padding" in self.pinned:
+            changes |= {"named_padding": None, "padding": tuple(map(notation.sides, per_axis(said.padding)))}
+        if codes := {name: getattr(said, name) for name in CODE_OPTIONS if name in self.pinned}:
+            drawn = {name: value for name, value in factors.codes if name != "activation" or "clamp" not in codes}
+            changes["codes"] = tuple((drawn | codes).items())
+        numbers = [number for number in self.listed.get("divisor", ()) if number]
+        if factors.divisor and numbers and factors.divisor not in numbers:
+            changes["divisor"] = numbers[factors.seed % len(numbers)]
+        return factors.changed(**changes) if changes else factors
+
+    def _without_idle_factors(self, factors: Factors) -> Factors:
+        """So that two cases which differ in a factor really differ."""
+        element, plain, changes = dtypes.TYPES[factors.dtype], Factors.plainest(factors.setting), dict[str, Any]()
+        idle = ["output"] if factors.windows != "adaptive" else []
+        if factors.windows != "sliding":
+            idle += ["kernel", "stride", "dilation", "padding", "named_padding", "ceil_mode"]
+        elif factors.named_padding:
+            idle.append("padding")
+        has_flag = factors.kind == "avg" and factors.windows == "sliding"
+        if not has_flag and "count_include_pad" not in self.pinned:
+            idle.append("count_include_pad")
+        if factors.kind != "lp":
+            idle.append("power")
+        changes = {name: getattr(plain, name) for name in idle}
+        if element.is_float or element.size == 8:
+            changes["codes"] = tuple(
+                code for code in factors.codes if code[0] not in QUANTISING or code[0] in self.pinned
+            )
+        if factors.data not in ("positive", *data.patterns_for(factors.kind, element.is_float, self.finite)):
+            changes["data"] = "plain"
+        changes["backward"] = bool(self.backward or (factors.backward and self.backward is None and element.is_float))
+        return factors.changed(**changes)
+
+    def _with_valid_shape(self, factors: Factors) -> Factors:
+        """Each axis holds a window, and is no shorter than the dilation, so that no window steps over all of it."""
+        sizes = factors.input
+        if factors.windows == "sliding":
+            least = (max(factors.input_for(axis, 1), factors.dilation[axis]) for axis in factors.axes)
+            if factors.ceil_mode:  # the only window may overhang
+                least = (
+                    max(factors.input_for(a, 1) - factors.stride[a] + 1, factors.dilation[a]) for a in factors.axes
+                )
+            sizes = tuple(map(max, sizes, least))
+        if not self.shape:
+            return factors if sizes == factors.input else factors.changed(input=sizes)
+        # The pinned shape is in the order of the first layout, and the other has the same sizes.
+        batch, *rest = self.nearest(_shape(factors.changed(input=sizes, layout=self.layout)))
+        channels = rest.pop(-1 if self.layout == "channels-last" else 0)
+        return factors.changed(batch=batch, channels=channels, input=tuple(rest))
+
+    def _options(self, factors: Factors) -> dict[str, Any]:
+        options = {name: self.pinned[name] for name in ("dialect", "rules") if name in self.pinned}
+        options |= {name: getattr(factors, name) for name in ("kind", "dims", "count_include_pad", "divisor", "power")}
+        if factors.layout != self.dialect.layout or "layout" in self.listed:
+            options["layout"] = factors.layout
+        if factors.windows == "sliding":
+            options |= {name: getattr(factors, name) for name in ("kernel", "stride", "dilation", "ceil_mode")}
+            options["padding"] = factors.named_padding or factors.padding
+        elif factors.windows == "global":
+            options["global_pool"] = True
+        else:
+            options["output_size"] = self.pinned.get("output_size", factors.output)
+        return options | dict(factors.codes)
+
+
+def _shape(factors: Factors) -> Shape:
+    if factors.layout == "channels-last":
+        return (factors.batch, *factors.input, factors.channels)
+    return (factors.batch, factors.channels, *factors.input)
+
+
+def _fallbacks(factors: Factors) -> Iterator[Factors]:
+    yield factors
+    yield from (simpler for step in _SIMPLIFICATIONS if (simpler := step(factors)) != factors)
+    for step in _SIMPLIFICATIONS:
+        if (simpler := step(factors)) != factors:
+            yield (factors := simpler)
+
+
+def _exactly_covered(factors: Factors) -> Factors:
+    spare = [(factors.input[axis] - factors.input_for(axis, 1)) % factors.stride[axis] for axis in factors.axes]
+    sizes = (
+        size + (stride - rest) % stride for size, stride, rest in zip(factors.input, factors.stride, spare, strict=True)
+    )
+    return factors.changed(input=tuple(sizes))
+
+
+def _quantised(factors: Factors) -> Factors:
+    """Some frameworks take bytes only if they have a scale."""
+    return factors.changed(codes=factors.codes or (("scale", 1.0),)) if factors.dtype.endswith("int8") else factors
+
+
+def _named_for_numbers(factors: Factors) -> Factors:
+    return factors.changed(named_padding="same") if any(map(any, factors.padding)) else factors
+
+
+def _halved_padding(factors: Factors) -> Factors:
+    sides = (min(max(pair), kernel // 2) for pair, kernel in zip(factors.padding, factors.kernel, strict=True))
+    return factors.changed(padding=tuple((side, side) for side in sides))
+
+
+_SIMPLIFICATIONS: tuple[Callable[[Factors], Factors], ...] = (
+    lambda factors: factors.with_window(Size("dilation"), 1),
+    _halved_padding,
+    _named_for_numbers,
+    _quantised,
+    lambda factors: factors.changed(ceil_mode=False, count_include_pad=None),
+    lambda factors: factors.with_axes([-1] * factors.dims).changed(input=factors.input),
+    _exactly_covered,
+    lambda factors: factors.changed(input=tuple(map(max, factors.input, factors.kernel))),
+    lambda factors: factors.changed(output=tuple(map(min, factors.output, factors.input))),
+    lambda factors: _exactly_covered(factors.with_window(Size("padding"), 0).changed(named_padding=None)),
+    lambda factors: factors.changed(codes=()),
+)
+
+
+def _each(value: object) -> list[Any]:
+    """The items of a list, of a comma-separated text, or of a list of such texts."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
+
+
+def _list_of(read: Callable[[Any], Any]) -> Callable[[object], tuple[Any, ...]]:
+    def read_all(value: object) -> tuple[Any, ...]:
+        if not (items := _each(value)):
+            raise PoolError("a list of values is empty; give at least one")
+        return tuple(dict.fromkeys(map(read, items)))
+
+    return read_all
+
+
+def _divisor(value: Any) -> int | None:
+    return None if str(value).strip().lower() == "none" else Pool("avg", 1, divisor=value).divisor
+
+
+_READERS = {
+    "kind": _list_of(lambda value: notation.choice("kind", value, KINDS)),
+    "dims": _list_of(lambda value: notation.whole("dims", value, 1, 3)),
+    "dtype": _list_of(lambda value: dtypes.named(value.strip() if isinstance(value, str) else value).name),
+    "layout": _list_of(lambda value: notation.choice("layout", value, LAYOUTS)),
+    "windows": _list_of(lambda value: notation.choice("windows", value, WINDOW_KINDS)),
+    "divisor": _list_of(_divisor),
+}

@@ -12,7 +12,7 @@ from poolcli.core.pieces import Box, Piece
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
 from poolcli.judging import accepted, plain_faults, ties
-from poolcli.judging.blocks import FaultModel, GradientBlock, OutputBlock
+from poolcli.judging.blocks import FaultModel, GradientBlock, OutputBlock, Pooled
 from poolcli.judging.text_rounding import TextRounding
 from poolcli.judging.tolerance import EXACT, Comparison, Tolerance, finite
 from poolcli.reference.backend import Reference, by_window, gradient_by_window, pooling
@@ -36,6 +36,7 @@ class Judge:
     lenient: bool = True  # False allows nothing for the dialect's imprecision, or for what it leaves open
     thorough: bool = True  # False spares the work that only a report or a rare routing needs
     _balances: dict[tuple[Plan, range, FaultModel], Array] = field(default_factory=dict, init=False, repr=False)
+    _last_pooled: dict[tuple[Plan, Box, Box], Pooled] = field(default_factory=dict, init=False, repr=False)
 
     def fits(self, plan: Plan, name: str) -> bool:
         dy = self.gradient.dy
@@ -79,7 +80,7 @@ class Judge:
                 return plain_faults.in_gradient(
                     plan, lambda: self._gradient_block(plan, piece, _FAULTLESS).dx[piece.crop], found
                 )
-            pooled = pooling(plan, piece, self.x.block(plan, piece.cells))
+            pooled = self._pooled(plan, piece, _FAULTLESS)
             return plain_faults.in_output(pooled, found.each(by_window), bool(self.text_rounding(name)))
 
     def text_rounding(self, name: str) -> TextRounding | None:
@@ -92,8 +93,17 @@ class Judge:
             block = self._gradient_block(plan, piece, model) if all(piece.windows) else None
             indices = self._indices(plan, piece) if block else None
             return rounding.for_gradient(found, block, self._earlier(plan, piece), indices)
-        pooled = (model.pooling or pooling)(plan, piece, self.x.block(plan, piece.cells))
+        pooled = self._pooled(plan, piece, model)
         return rounding.for_output(found, pooled) if name == "y" else rounding.for_indices(found, pooled)
+
+    def _pooled(self, plan: Plan, piece: Piece, model: FaultModel) -> Pooled:
+        """The last one is kept, since `y`, the indices and `dx` of a small tensor all start from it."""
+        if model.pooling:
+            return model.pooling(plan, piece, self.x.block(plan, piece.cells))
+        if (key := (plan, piece.cells, piece.windows)) not in self._last_pooled:
+            self._last_pooled.clear()
+            self._last_pooled[key] = pooling(plan, piece, self.x.block(plan, piece.cells))
+        return self._last_pooled[key]
 
     def _indices(self, plan: Plan, piece: Piece) -> Array | None:
         indexed = "indices" in self.results and self.fits(plan, "indices")
@@ -104,7 +114,7 @@ class Judge:
 
     def _output(self, plan: Plan, name: str, piece: Piece, model: FaultModel) -> Comparison:
         actual = self._result_block(plan, name, piece.owned)
-        block = OutputBlock((model.pooling or pooling)(plan, piece, self.x.block(plan, piece.cells)), by_window(actual))
+        block = OutputBlock(self._pooled(plan, piece, model), by_window(actual))
         if name == "indices":
             found = accepted.for_indices(block, self.tolerance.any_tie, self.lenient)
         else:
@@ -137,9 +147,9 @@ class Judge:
         return dtypes.numbers(added.block(plan, piece.owned)).astype(np.float64) if added else np.zeros(())
 
     def _gradient_block(self, plan: Plan, piece: Piece, model: FaultModel) -> GradientBlock:
-        x, theirs = self.x.block(plan, piece.cells), np.zeros(pieces.block_shape(plan, piece.cells))
+        theirs = np.zeros(pieces.block_shape(plan, piece.cells))
         theirs[piece.crop] = self._result_block(plan, "dx", piece.owned) - self._earlier(plan, piece)
-        pooled = (model.pooling or pooling)(plan, piece, x)
+        pooled = self._pooled(plan, piece, model)
         dy = gradient_by_window(self.gradient.dy_block(plan, piece, lambda: pooled.y))
         return GradientBlock(pooled, dy, theirs, piece.crop, self.gradient.loss)
 

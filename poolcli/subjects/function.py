@@ -42,6 +42,7 @@ class Function:
         self._forward, self._backward, self._settings = forward, backward, settings
         self._buffers, self._tracer = Buffers(settings), LineTracer()
         self._process = os.getpid()
+        self._returns_out = False  # Only then was its result poisoned. An array of its own may start as zeros.
 
     @classmethod
     def of(cls, forward: Any, backward: Any, tensors: str, device: str | None, timeout: float | None) -> Any:
@@ -72,8 +73,8 @@ class Function:
             if not (owns_process or _is_failure(error)):
                 raise
             answer = _raised(error)
-        answer = replace(answer, tensors=tensors, seconds=seconds, poison=POISON_BYTES[case.placement.poison])
-        return self._tracer.end(answer)
+        poison = POISON_BYTES[case.placement.poison] if self._returns_out else None
+        return self._tracer.end(replace(answer, tensors=tensors, seconds=seconds, poison=poison))
 
     def _run(self, case: Case, tensors: dict[str, Source], seconds: dict[str, float]) -> None:
         """Fills `tensors` and `seconds` as far as it gets."""
@@ -91,6 +92,7 @@ class Function:
         arguments = x.placed.tensor, dy.placed.tensor, _own_copy(case, dx)
         returned, seconds["dx"] = self._call("the backward function", backward, arguments, [x, dy, dx])
         tensors |= _read("dx", returned, case)
+        self._returns_out = returned is dx.placed.tensor
 
     def _run_forward(self, case: Case, x: Buffer, tensors: dict[str, Source], seconds: dict[str, float]) -> Any:
         """Gives y as the function returned it."""
@@ -99,7 +101,9 @@ class Function:
             "the function", self._forward, (x.placed.tensor, _own_copy(case, y)), [x, y]
         )
         tensors |= _read("y", returned, case)
-        return returned[0] if isinstance(returned, tuple) else returned
+        result = returned[0] if isinstance(returned, tuple) else returned
+        self._returns_out = result is y.placed.tensor
+        return result
 
     def _run_autograd(self, case: Case, tensors: dict[str, Source], seconds: dict[str, float]) -> None:
         assert case.dy is not None

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,20 @@ from poolcli import PoolError
 from tests.support.command import COMMAND, ROOT, environment, invoked, poolcli, refused
 
 PROGRAM = (sys.executable, ROOT / "tests/support/programs.py")
+PLAIN = ("--dtype", "float32", "--layout", "nchw", "--divisor", "none")
+# A maximum over windows of one cell that starts from 0. It copies x.npy, whose header has 128 bytes.
+ZEROS = """
+#include <stdio.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    if (chdir(words[1])) return 1;
+    FILE *x = fopen("x.npy", "rb"), *y = fopen("y.npy", "wb");
+    char header[128];
+    fwrite(header, 1, fread(header, 1, 128, x), y);
+    for (float cell; fread(&cell, 4, 1, x); fwrite(&cell, 4, 1, y)) cell = cell < 0 ? 0 : cell;
+    return fclose(y);
+}
+"""
 
 
 def contents(folder):
@@ -34,33 +49,23 @@ def test_a_seed_gives_the_same_bytes_and_options_are_pinned(x):
 
 
 def test_a_wrong_program_is_shrunk_saved_explained_and_replayable(x):
-    words = (
-        "--dialect",
-        "torch",
-        "--kind",
-        "max",
-        "--count",
-        11,
-        "--shape",
-        "1,1..2,1..12",
-        "-o",
-        "./-my out",
-        "--junit",
-        "report.xml",
-        "--json",
-    )
-    report = poolcli("fuzz", *words, "--", *PROGRAM, "starts-from-zero", status=1).json
+    Path("pool.c").write_text(ZEROS)
+    subprocess.run(["cc", "pool.c", "-o", "pool"], check=True)
+    words = ("--dialect", "torch", "--kind", "max", "-k", "1,", "-s", 1, *PLAIN, "--count", 11, "-o", "./-my out")
+    report = invoked("fuzz", *words, "--junit", "report.xml", "--json", "--", "./pool", status=1).json
     assert report["wrong"] > 0 and report["wrong"] + report["passed"] == 11
     assert "start=zero" in [explanation["cause"] for explanation in report["explanations"]]
     assert np.load("-my out/failure/x.npy").size <= 32
-    assert ElementTree.parse("report.xml").find("testsuite").get("failures") == str(report["wrong"])
+    assert ElementTree.parse("report.xml").find("testsuite").get("failures") == "1"
     env = environment(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     replay = subprocess.run(report["failure"]["replay"], shell=True, env=env, capture_output=True, text=True)
     assert (replay.returncode, "start=zero" in replay.stdout) == (1, True)
 
 
 def test_a_correct_program_passes(x):
-    report = poolcli("fuzz", "--dialect", "torch", "--backward", "--count", 4, "--json", "--", *PROGRAM, "none").json
+    report = invoked(
+        "fuzz", "--dialect", "torch", *PLAIN, "--windows", "sliding", "--count", 4, "--json", "--", *PROGRAM, "none"
+    ).json
     assert report["passed"] + report["unsupported"] == 4
     assert os.listdir() == ["x.npy"]
 
@@ -86,6 +91,17 @@ def test_a_timeout_ends_the_programs_children(x):
     )
     children = Path("children").read_text().split()
     assert children and all(map(has_ended, children))
+
+
+def test_a_closed_standard_output_gives_no_traceback(x):
+    command = f"{shlex.join(COMMAND)} fuzz --count 1 -- sh -c 'exit 77' >&-"
+    result = subprocess.run(command, shell=True, env=environment(), capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (2, "error: cannot write standard output: it is closed\n")
+
+
+def test_golden_stops_after_five_timeouts(x):
+    report = invoked("golden", "--dialect", "tosa", "--timeout", 0.02, "--json", "--", "sh", "-c", "sleep 9", status=1)
+    assert (report.json["failed"], report.json["passed"]) == (5, 0)
 
 
 def test_the_command_gets_no_shell(x):

@@ -10,6 +10,7 @@ from tests.support import programs
 
 SEED = int(os.environ.get("POOLCLI_TEST_SEED", 0))
 SMALL = {"shape": [(1, 2), (1, 3), (1, 9), (1, 24)]}  # plain Python is slow
+SMALL |= {"dtype": "float32", "layout": "channels-first", "windows": "sliding", "divisor": "none"}
 
 
 def run(fault, dialect="torch", backward=False, **settings):
@@ -32,7 +33,7 @@ def run(fault, dialect="torch", backward=False, **settings):
         ("backward-divides-by-kernel", "divisor=kernel", {"backward": True, "kind": "avg"}),
         ("keeps-last-window", "last-window=keep", {}),
         ("sums-narrow", "narrow-accumulator", {"dtype": "float16", "kind": "avg"}),
-        ("swaps-strides", "swapped-axes", {}),
+        ("swaps-strides", "swapped-axes", {"fail_fast": False, "count": 60}),
         ("swaps-sides", "swapped-padding-sides", {"dialect": "onnx"}),
         ("starts-from-zero", "start=zero", {}),
         ("pads-with-zeros", "pad=zero", {}),

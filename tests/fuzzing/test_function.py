@@ -11,7 +11,7 @@ from poolcli import PoolError
 from poolcli.testing import assert_matches, assert_pools
 from tests.support.command import invoked
 
-PINS = {"dialect": "torch", "kind": "max", "dims": 2, "count": 30}
+PINS = {"dialect": "torch", "kind": "max", "dims": 2, "dtype": "float32", "layout": "nchw", "count": 30}
 
 
 def right(x, case):
@@ -30,8 +30,51 @@ def test_a_pass_says_what_it_covered():
 
     lines = str(assert_pools(without_dilation, **PINS | {"count": 150})).splitlines()
     assert lines[0].startswith("Passed on float32, channels-first, forward, indices: max, 2-D")
-    assert lines[-3] == "Always unsupported: dilation"
-    assert "gradients (backward=True)" in lines[-2] and "windows='global,adaptive'" in lines[-2]
+    assert "Always unsupported: dilation" in lines
+    assert any(line.startswith("Not tried") and "dtype=" in line and "gradients" in line for line in lines)
+
+
+def test_what_the_dialect_lacks_is_not_suggested():
+    report = poolcli.fuzz(right, dialect="tflite", dims=2, layout="nhwc", dtype="float32", count=9)
+    assert report.coverage.as_json()["not_tried"][1:] == ["other values of dtype="]
+
+
+def test_a_kernel_for_one_layer_gets_the_pins_for_it():
+    def halve(x, case):
+        n, c, h, w = x.shape
+        return x[..., : h // 2 * 2, : w // 2 * 2].reshape(n, c, h // 2, 2, w // 2, 2).max(axis=(3, 5))
+
+    report = poolcli.fuzz(halve, dialect="torch", dtype="float32", count=260)
+    assert (report.verdict, report.findings) == ("fail", [])
+    assert " ".join(report.pins) == (
+        "--kind max --dims 2 --layout channels-first --kernel 2 --stride 2 --padding 0 --dilation 1 --no-ceil-mode"
+    )
+    assert_pools(halve, dialect="torch", count=40, **report.unhandled_settings.keywords)
+
+
+def test_integers_that_are_compared_as_floats_are_unhandled():
+    def as_floats(x, case):
+        if x.itemsize != 4:
+            raise NotImplementedError
+        return poolcli.forward(x.view(np.float32), case.op, device="numpy").view(x.dtype)
+
+    report = poolcli.fuzz(as_floats, dialect="torch", kind="max", dims=2, layout="nchw", windows="sliding", count=70)
+    assert (report.unhandled, report.findings) == (["dtype=int32"], [])
+
+
+def test_shrinking_bisects_a_long_axis():
+    def counts_in_14_bits(x, case):
+        return case.expected.y * (2 if x[0, 0].size > 2**14 else 1)
+
+    report = poolcli.fuzz(
+        counts_in_14_bits, **PINS | {"kind": "avg", "dims": 1, "count": None}, global_pool=True, fail_fast=True
+    )
+    assert (report.failure.x.shape, report.findings[0].when) == ((1, 1, 2**14 + 1), ["input[-1]>=16385"])
+
+
+def test_a_run_of_which_nothing_can_be_judged_is_inconclusive():
+    report = poolcli.fuzz(right, **PINS, shape=[1, 1, 9, 9], kernel=9, min_passed=30, rules={"nan": "open"})
+    assert report.verdict == "inconclusive" and 0 < report.counts["inconclusive"] < 30
 
 
 def test_too_few_passes_fail():
@@ -41,9 +84,9 @@ def test_too_few_passes_fail():
 
 
 @pytest.mark.parametrize("kind", ["max", "avg"])
-def test_zeros_are_unwritten_and_nothing_else(kind):
-    report = poolcli.fuzz(lambda x, case: np.zeros(case.output_shape, x.dtype), **PINS | {"kind": kind})
-    assert (causes(report), report.failure.x.size) == (["unwritten"], 1)
+def test_an_output_that_is_never_written_is_one_finding(kind):
+    report = poolcli.fuzz(lambda x, case: case.out, **PINS | {"kind": kind})
+    assert (causes(report), report.failure.x.size, len(report.findings)) == (["unwritten"], 1, 1)
 
 
 def test_noise_gets_no_cause(rng):
@@ -57,7 +100,8 @@ def test_shrinking_does_not_slip_to_another_fault(other_fault):
         return other_fault(case.expected.y) if x.size < 12 else case.expected.y / 2
 
     report = poolcli.fuzz(two_faults, **PINS, finite=True)
-    assert (causes(report), 12 <= report.failure.x.size <= 32) == (["scaled=0.5"], True)
+    (halved,) = [each for each in report.findings if [one.cause for one in each.explanations] == ["scaled=0.5"]]
+    assert 12 <= halved.case.x.size <= 32
 
 
 def test_a_raising_function_is_a_crash_with_its_own_traceback():
@@ -78,7 +122,7 @@ def test_a_changed_input_is_reported():
 
 def test_a_hang_is_a_finding():
     report = poolcli.fuzz(lambda x, case: time.sleep(9), **PINS, timeout=0.01, shrink_time=0)
-    assert (report.counts["timed_out"], len(report.results)) == (5, 5)
+    assert (report.counts["timed_out"], report.cases) == (5, 5)
 
 
 def test_the_first_failure_is_saved_before_anything_else_happens(tmp_path):
@@ -99,7 +143,18 @@ def test_a_kept_failure_fails_under_golden_until_it_is_mended(x, tmp_path):
         "def right(x, case):\n    return case.expected.y\n"
     )
     for _ in range(2):
-        words = ("--dialect", "torch", "--kind", "max", "--fail-fast", "--keep", "kept.jsonl", "--json")
+        words = (
+            "--dialect",
+            "torch",
+            "--kind",
+            "max",
+            "--dtype",
+            "float32",
+            "--fail-fast",
+            "--keep",
+            "kept.jsonl",
+            "--json",
+        )
         report = invoked("fuzz", *words, "--python", "mine.py:wrong", status=1).json
     assert report["failure"]["replay"] == "poolcli golden poolcli-fuzz/failure --python mine.py:wrong"
     assert invoked("golden", "kept.jsonl", "--python", "mine.py:wrong", "--json", status=1).json["failed"] == 1
@@ -120,6 +175,9 @@ def test_assert_matches(x):
         ({"shape": [1, 2, 3]}, "has 3 axes"),
         ({"shape": [1, 2, (9, 3), None]}, "no range"),
         ({"kind": ["max", "sum"]}, "torch accepts only the kinds"),
+        ({"dialect": "tflite", "layout": "nchw"}, "tflite accepts only channels-last"),
+        ({"dialect": "dfdx", "kernel": (3, 2)}, "one kernel, stride"),
+        ({"divisor": 3}, "is for kind='avg'"),
         ({"kernel": 2, "windows": "global"}, "contradict"),
         ({"shrink_time": -1}, "at least 0"),
     ],

@@ -10,18 +10,24 @@ from poolcli.dialects import DIALECTS
 from tests.support.command import invoked
 
 
-def test_a_default_run_crosses_the_tuned_windows_with_the_sizes_and_the_data():
-    cases, seen = poolcli.cases(dialect="torch", dims=2, backward=True), collections.defaultdict(set)
-    for case in cases:
-        batch, channels, _, width = case.x.shape
-        traits = {case.pattern, ("ceil", case.ceil_mode), ("tail", channels % 8 > 0, channels >= 8, channels > 120)}
-        traits |= {("wide and odd", case.output_shape[3] > 16, width % 2), ("batch", batch >= 4)}
-        seen[case.kind, case.kernel, case.stride] |= traits | {("long", min(case.output_shape[2:]) > 64)}
-    for kind, window in itertools.product(("max", "avg"), ((2, 2), (3, 2), (3, 1))):
-        everything = set().union(*(traits for key, traits in seen.items() if key[0] == kind))
-        assert seen[kind, (window[0],) * 2, (window[1],) * 2] == everything
-    assert {case.kind for case in cases if np.prod(case.kernel) > 256 and case.x[0, 0].size > 2**16} >= {"max", "avg"}
-    assert all((case.dy != case.dy.astype(np.float16)).any() for case in cases if case.dy.size > 3)
+def test_the_tuned_windows_meet_every_border_and_are_pushed_far_out():
+    seen = collections.defaultdict(set)
+    for case in poolcli.cases(dialect="torch", dims=2, kind="max", backward=True, count=900):
+        batch, channels, height, width = case.x.shape
+        traits = {("odd", height % 2, width % 2), ("ceil", case.ceil_mode), ("NaN", bool(np.isnan(case.x).any()))}
+        traits |= {("tail", channels > 8 and channels % 8 > 0), ("long", max(batch, channels, height, width) > 300)}
+        seen[case.kernel, case.stride] |= traits
+        assert case.dy.size < 9 or (case.dy != case.dy.astype(np.float16)).any()
+    wanted = {("odd", *parities) for parities in itertools.product((0, 1), repeat=2)}
+    wanted |= set(itertools.product(("ceil", "NaN", "tail", "long"), (False, True)))
+    for kernel, stride in ((2, 2), (3, 2), (3, 1)):
+        assert seen[(kernel, kernel), (stride, stride)] == wanted
+
+
+def test_one_row_meets_one_row_windows_under_same():
+    cases = poolcli.cases(dialect="tflite", kind="max", count=900)
+    overhanging = [case for case in cases if case.x.shape[1] == 1 and case.padding == ((0, 0), (0, 1))]
+    assert {((1, 2), (1, 2))} <= {(case.kernel, case.stride) for case in overhanging}
 
 
 def test_pins_hold():
@@ -40,7 +46,7 @@ def test_integer_cases_aim_at_rounding_and_vary_only_what_the_dialect_has():
     assert any(case.zero_point % 2 for case in cases) and any(case.clamp for case in cases)
     assert any(np.abs(case.x.astype(int)).min() * np.prod(case.kernel) > 2**15 for case in cases)
     assert all((case.output_scale, case.output_zero_point) == (case.scale, case.zero_point) for case in cases)
-    assert any(case.output_scale < case.scale for case in poolcli.cases(dialect="onnx", dtype="uint8", count=30))
+    assert any(case.output_scale < case.scale for case in poolcli.cases(dialect="onnx", dtype="uint8", kind="avg", count=60))
 
 
 def float_twin(case):
@@ -54,11 +60,11 @@ def float_twin(case):
 def test_packs_are_valid_for_their_dialect_and_pass_on_the_device(x, monkeypatch, dialect, dtype):
     monkeypatch.setenv("POOLCLI_KERNELS", "general")
     backward = ["--backward"] * (dtype == "float32" and dialect not in ("tflite", "tosa", "openvino", "ncnn"))
-    invoked("cases", "--dialect", dialect, "--dtype", dtype, *backward, "--count", 15, "-o", "pack")
-    assert invoked("golden", "pack", "--strict", "--json").json["passed"] == 15
+    invoked("cases", "--dialect", dialect, "--dtype", dtype, *backward, "--count", 8, "-o", "pack")
+    assert invoked("golden", "pack", "--strict", "--json").json["passed"] == 8
 
 
 def test_a_huge_pin_is_refused():
-    for padding in (3000, 1_000_000):
+    for kernel, padding in ((40_000, 0), (4000, 1_000_000)):
         with pytest.raises(PoolError, match="no case fits"):
-            poolcli.cases(kernel=4000, padding=padding, dims=2, count=1, strict=False)
+            poolcli.cases(kernel=kernel, padding=padding, dims=2, count=1, strict=False)

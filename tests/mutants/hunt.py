@@ -1,62 +1,73 @@
-"""`make test-mutants`: default runs against every planted fault, on five seeds. `--explain` also shrinks each."""
+"""`make test-mutants`: the cases of a default run against every planted fault, on five seeds.
+
+The search was tuned on these faults, so they are a regression suite, and say nothing about faults that it has not seen.
+"""
 
 import argparse
 import contextlib
 import json
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from poolcli.fuzzing.campaign import Campaign
 from poolcli.fuzzing.outcome import judged
-from poolcli.generation.design import Design
+from poolcli.fuzzing.search import Search
 from poolcli.generation.space import CaseSpace
 from poolcli.judging.tolerance import Tolerance
-from poolcli.subjects.library import compiled
+from poolcli.subjects.opening import opened
 
 FOLDER = Path(__file__).parent
 SOURCES = [str(path) for path in sorted(FOLDER.glob("*.c"))]
-FAULTS = [json.loads(line) for line in (FOLDER / "faults.jsonl").read_text().splitlines()]
-PINS = sorted({json.dumps({k: v for k, v in fault["needs"].items() if k != "backward"}) for fault in FAULTS})
+FAULTS = {fault["name"]: fault for fault in map(json.loads, (FOLDER / "faults.jsonl").read_text().splitlines())}
+
+
+def kernel():
+    return opened(c=SOURCES, timeout=60, traced=True)
+
+
+def plain_space(seed):
+    return CaseSpace.of(is_broad=True, backward=None, dialect="torch", seed=seed)
 
 
 @contextlib.contextmanager
-def planted(kernel, fault):
+def planted(subject, fault):
     """The kernel reads its fault from the environment of its process."""
-    kernel.stop()
     os.environ["POOL_FAULT"] = fault
+    subject.restart()
     try:
-        yield kernel
+        yield
     finally:
         del os.environ["POOL_FAULT"]
 
 
-def hunt(kernel, pins, seed):
-    """The cases of a default run that fail the right kernel, and the faults with these pins that pass it.
+def hunt(subject, seed):
+    """The cases of a default run that fail the right kernel, and the faults that pass it.
 
-    A case is judged only where the answer is not the right kernel's, which spares nearly all the time.
+    The run is made once, on the right kernel. A faulty one is judged only where its answer is another, which spares
+    nearly all the time. A run of its own would also be steered by the fault's comparisons.
     """
-    design = Design(CaseSpace.of(dialect="torch", seed=seed, backward=True, **json.loads(pins)))
-    cases = sorted(design.cases(), key=lambda case: case.work)
-    with planted(kernel, "none"):
-        supported = [(case, answer) for case in cases if (answer := kernel.answer(case)).trouble != "unsupported"]
-    missed, forward = [], [(replace(case, dy=None), answer) for case, answer in supported]
+    with planted(subject, "none"):
+        search = Search(subject, plain_space(seed), Tolerance())
+        search.run()
+        taken = sorted((each for each in search.history if each.factors.setting in search.survey.open), key=cost)
+        answered = [(case := each.case("case"), subject.answer(case)) for each in taken]
+    missed = []
     for fault in FAULTS:
-        needs = dict(fault["needs"])
-        runs = supported if needs.pop("backward", False) else forward
-        if needs == json.loads(pins):
-            with planted(kernel, fault["name"]):
-                answers = ((case, kernel.answer(case), right) for case, right in runs)
-                if not any(differs(answer, right) and fails(case, answer) for case, answer, right in answers):
-                    missed.append(fault["name"])
-    return [case for case, answer in supported if fails(case, answer)], missed
+        with planted(subject, fault):
+            answers = ((case, subject.answer(case), right) for case, right in answered)
+            if not any(differs(answer, right) and fails(case, answer) for case, answer, right in answers):
+                missed.append(fault)
+    return [failure.blueprint.case("alarm") for failure in search.failures], missed
+
+
+def cost(blueprint):
+    return blueprint.work
 
 
 def differs(answer, right):
-    return answer.trouble or any(
-        t.array.tobytes() != right.tensors[n].array.tobytes() for n, t in answer.tensors.items()
-    )
+    results = ((tensor.array, right.tensors[name].array) for name, tensor in answer.tensors.items())
+    return answer.trouble != right.trouble or answer.repeats or any(a.tobytes() != b.tobytes() for a, b in results)
 
 
 def fails(case, answer):
@@ -64,27 +75,28 @@ def fails(case, answer):
     return judged(case, answer, Tolerance()).failed
 
 
-def explain(kernel, seed):
-    for fault in FAULTS:
-        with planted(kernel, fault["name"]):
-            report = Campaign(kernel, CaseSpace.of(dialect="torch", seed=seed, **fault["needs"]), fail_fast=True).run()
-        told = [each.cause for each in report.explanations] or report.finding.outcome.detail.splitlines()[:1]
-        print(f"{fault['name']}: {report.failure} {told}\n    {fault['about']}", flush=True)
+def explain(subject, seed, faults):
+    for fault in faults or FAULTS:
+        with planted(subject, fault):
+            report = Campaign(plain_space(seed)).run(subject)
+        print(f"{fault}: {FAULTS[fault]['about']}", *report.unhandled, flush=True)
+        for finding in report.findings:
+            print("   ", finding.case, finding.when, [each.cause for each in finding.explanations], flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, default=range(5))
-    parser.add_argument("--explain", action="store_true")
+    parser.add_argument("--explain", nargs="*", metavar="FAULT", help="Instead, make a whole run on each of these.")
     arguments, is_sound = parser.parse_args(), True
-    with compiled(SOURCES, None, backward=True, timeout=60) as kernel:
+    with kernel() as subject:
         for seed in arguments.seeds:
-            found = [hunt(kernel, pins, seed) for pins in PINS]
-            alarms, missed = ([item for pair in found for item in pair[side]] for side in (0, 1))
+            if arguments.explain is not None:
+                explain(subject, seed, arguments.explain)
+                continue
+            alarms, missed = hunt(subject, seed)
             print(f"seed {seed}: caught {len(FAULTS) - len(missed)} of {len(FAULTS)}", *missed, *alarms, flush=True)
             is_sound &= not (alarms or missed)
-            if arguments.explain:
-                explain(kernel, seed)
     return not is_sound
 
 

@@ -10,16 +10,43 @@ from poolcli.testing import assert_matches, assert_pools
 from tests.peers import subjects
 from tests.support.sums import ORDERS
 
-TORCH = {"dialect": "torch", "tensors": "torch"}
 FLOATS = ["float32", "float16", "bfloat16", "float64"]
 
 
 @pytest.mark.torch
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("pins", [{}, {"windows": "global,adaptive", "kind": "max,avg"}, {"divisor": 3, "count": 200}])
-def test_pytorch_passes(dtype, pins):
-    report = assert_pools(subjects.torch_pool, **TORCH, **pins, dtype=dtype, backward=True)
-    assert report.counts["passed"] > 0.9 * len(report.results)
+def test_pytorch_passes_whatever_varies(dtype):
+    assert_passes(poolcli.fuzz(runtime="torch", in_process=True, dtype=dtype))
+
+
+@pytest.mark.torch
+def test_onnxruntime_passes_on_nan_which_onnx_leaves_open():
+    pins = {"dialect": "onnx", "kind": "max", "dtype": "float32", "padding": 0, "count": 400}
+    report = assert_pools(subjects.onnxruntime_pool, **pins, layout="nchw", views=False)
+    assert report.cautions and "NaN" in report.coverage.as_json()["passed"]["data"]
+
+
+def assert_passes(report):
+    assert report and report.counts["passed"] > 500, str(report)
+    assert report.counts["inconclusive"] <= report.cases / 200, str(report)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_pytorch_is_never_inconclusive_on_ordinary_data(rng, dtype):
+    import torch
+
+    pins = {"dialect": "torch", "dtype": dtype, "windows": "sliding,global,adaptive", "kind": "max,avg,lp"}
+    for case in poolcli.cases(**pins, count=400):
+        if case.kind == "lp" and case.op.kernel is None:
+            continue
+        values = rng.standard_normal(case.x.shape)
+        x = torch.tensor(np.abs(values) + 0.1 if case.kind == "lp" else values).to(getattr(torch, dtype))
+        y = subjects.torch_pool(x.requires_grad_(), case)
+        y = y[0] if isinstance(y, tuple) else y
+        dy = torch.tensor(rng.standard_normal(y.shape)).to(x.dtype)
+        if np.prod(case.kernel) < 2**12:  # beyond that, PyTorch's 16-bit divisors and powers overflow
+            assert_matches(x, case.op, y=y, dy=dy, dx=torch.autograd.grad(y, x, dy)[0])
 
 
 @pytest.mark.torch
@@ -67,11 +94,11 @@ def test_pytorch_and_onnxruntime_are_identified():
 @pytest.mark.quantised
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "float32"])
 def test_litert_passes(dtype):
-    assert_pools(subjects.litert_pool, dialect="tflite", dtype=dtype, min_passed=500)
+    assert_passes(poolcli.fuzz(subjects.litert_pool, dialect="tflite", dtype=dtype, views=False))
 
 
 @pytest.mark.quantised
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_qlinear_average_pool_passes(dtype):
-    pins = {"dialect": "onnx", "kind": "avg", "windows": "sliding,global"}
-    assert_pools(subjects.qlinear_average_pool, **pins, dtype=dtype, min_passed=500)
+    pins = {"dialect": "onnx", "kind": "avg", "windows": "sliding,global", "layout": "nchw"}
+    assert_passes(poolcli.fuzz(subjects.qlinear_average_pool, **pins, dtype=dtype, views=False))

@@ -8,14 +8,6 @@ from poolcli.cli.shared.output import printable
 from poolcli.tensors import writing
 from poolcli.tensors.overwriting import Output, starts_with
 
-PROBLEMS = {
-    "wrong": "failure",
-    "crashed": "error",
-    "timed_out": "error",
-    "unsupported": "skipped",
-    "inconclusive": "skipped",
-}
-
 
 class TestResult(NamedTuple):
     suite: str

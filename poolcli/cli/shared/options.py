@@ -68,49 +68,59 @@ def _complete_rule(_: click.Context, __: click.Parameter, start: str) -> list[Co
 _window = functools.partial(option, section="Windows (N is one number, or one per axis: 3 or 3,2 or 3x2)")
 _meaning = functools.partial(option, section="Semantics")
 _quantised = functools.partial(option, section="Quantisation")
-_OPERATION = stack(
-    _window("-k", "--kernel", metavar="N", help="Window size."),
-    _window("-s", "--stride", metavar="N", help="Step between windows. Default: the dialect's."),
-    _window("-p", "--padding", metavar="N", help="Also lo:hi for an uneven axis, same, same-lower or valid."),
-    _window("-d", "--dilation", metavar="N", help="Step between a window's taps."),
-    _window("--ceil-mode/--no-ceil-mode", help="Round the output size up."),
-    _window("--global", "global_pool", is_flag=True, help="One window over all pooled axes."),
-    _window("--output-size", metavar="N", help="Adaptive pooling to this size; _ keeps an axis."),
-    _window("--dims", metavar="1|2|3", help="How many axes are pooled. Default: from the options and the rank."),
-    _window(
-        "--layout", metavar="LAYOUT", help="channels-first (nchw) or channels-last (nhwc). Default: the dialect's."
-    ),
-    _meaning(
-        "--kind",
-        metavar="KIND",
-        shell_complete=lambda _, __, start: [kind for kind in KINDS if kind.startswith(start)],
-        help=f"{', '.join(KINDS)}. Default: max. Where cases are drawn: a list, by default all.",
-    ),
-    _meaning(
-        "--dialect", type=one_of(DIALECTS), metavar="NAME", help=f"Whose rules: {', '.join(DIALECTS)}. Default: dfdx."
-    ),
-    _meaning("--count-include-pad/--no-count-include-pad", help="The framework's own flag for averages."),
-    _meaning("--divisor", metavar="N", help="A fixed divisor for avg, or none."),
-    _meaning("--power", metavar="P", help="The power for lp, or none. Default: 2."),
-    _meaning(
-        "--rule",
-        "rules",
-        metavar="NAME=VALUE",
-        multiple=True,
-        shell_complete=_complete_rule,
-        help="Override one rule; repeats. See `poolcli dialects`.",
-    ),
-    _quantised("--zero-point", metavar="N", help="The input's code for 0. Default: 0."),
-    _quantised("--output-zero-point", metavar="N", help="Default: the input's."),
-    _quantised("--scale", metavar="S", help="What one step of the input stands for. Default: 1."),
-    _quantised("--output-scale", metavar="S", help="Default: the input's."),
-    _quantised("--clamp", metavar="LO:HI", help="Bounds on the result, in its own type, or none."),
-    _quantised("--activation", metavar="NAME", help=f"The clamp of {', '.join(ACTIVATIONS)}, or none."),
-    _meaning("--strict/--no-strict", help="Also refuse what the framework itself refuses."),
-)
 
 
-def operation(function: Function) -> Function:
+def _operation_options(takes_lists: bool) -> Decorator:
+    def listed(meaning: str, default: str) -> dict[str, Any]:
+        ending = "A list; repeats." if takes_lists else f"Default: {default}."
+        return {"help": f"{meaning} {ending}", "multiple": takes_lists}
+
+    return stack(
+        _window("-k", "--kernel", metavar="N", help="Window size."),
+        _window("-s", "--stride", metavar="N", help="Step between windows. Default: the dialect's."),
+        _window("-p", "--padding", metavar="N", help="Also lo:hi for an uneven axis, same, same-lower or valid."),
+        _window("-d", "--dilation", metavar="N", help="Step between a window's taps."),
+        _window("--ceil-mode/--no-ceil-mode", help="Round the output size up."),
+        _window("--global", "global_pool", is_flag=True, help="One window over all pooled axes."),
+        _window("--output-size", metavar="N", help="Adaptive pooling to this size; _ keeps an axis."),
+        _window("--dims", metavar="1|2|3", **listed("How many axes are pooled.", "from the options and the rank")),
+        _window(
+            "--layout", metavar="LAYOUT", **listed("channels-first (nchw) or channels-last (nhwc).", "the dialect's")
+        ),
+        _meaning(
+            "--kind",
+            metavar="KIND",
+            shell_complete=lambda _, __, start: [kind for kind in KINDS if kind.startswith(start)],
+            **listed(f"{', '.join(KINDS)}.", "max"),
+        ),
+        _meaning(
+            "--dialect",
+            type=one_of(DIALECTS),
+            metavar="NAME",
+            help=f"Whose rules: {', '.join(DIALECTS)}. Default: dfdx.",
+        ),
+        _meaning("--count-include-pad/--no-count-include-pad", help="The framework's own flag for averages."),
+        _meaning("--divisor", metavar="N", **listed("A fixed divisor for avg, or none.", "none")),
+        _meaning("--power", metavar="P", help="The power for lp, or none. Default: 2."),
+        _meaning(
+            "--rule",
+            "rules",
+            metavar="NAME=VALUE",
+            multiple=True,
+            shell_complete=_complete_rule,
+            help="Override one rule; repeats. See `poolcli dialects`.",
+        ),
+        _quantised("--zero-point", metavar="N", help="The input's code for 0. Default: 0."),
+        _quantised("--output-zero-point", metavar="N", help="Default: the input's."),
+        _quantised("--scale", metavar="S", help="What one step of the input stands for. Default: 1."),
+        _quantised("--output-scale", metavar="S", help="Default: the input's."),
+        _quantised("--clamp", metavar="LO:HI", help="Bounds on the result, in its own type, or none."),
+        _quantised("--activation", metavar="NAME", help=f"The clamp of {', '.join(ACTIVATIONS)}, or none."),
+        _meaning("--strict/--no-strict", help="Also refuse what the framework itself refuses."),
+    )
+
+
+def operation(function: Function, takes_lists: bool = False) -> Function:
     """Adds the operation's options, and passes those that were given as one mapping, `given`."""
 
     @functools.wraps(function)
@@ -121,11 +131,11 @@ def operation(function: Function) -> Function:
         if "rules" in given:
             given["rules"] = dict(notation.rules(map(_split_rule, given["rules"])))
         for name in ("divisor", "power", "clamp", "activation", *QUANTISING):
-            if given.get(name, "").lower() == "none":
+            if str(given.get(name)).lower() == "none" and name in given:
                 del given[name]
         return function(given=given, **arguments)
 
-    return _OPERATION(gather)
+    return _operation_options(takes_lists)(gather)
 
 
 def _split_rule(setting: str) -> tuple[str, str]:
