@@ -10,7 +10,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 from poolcli.casefiles.case import Case
@@ -43,14 +42,6 @@ class Function:
         self._buffers, self._tracer = Buffers(settings), LineTracer()
         self._process = os.getpid()
         self._returns_out = False  # Only then was its result poisoned. An array of its own may start as zeros.
-
-    @classmethod
-    def of(cls, forward: Any, backward: Any, tensors: str, device: str | None, timeout: float | None) -> Any:
-        if backward is True and tensors != "torch":
-            raise PoolError("NumPy has no autograd")
-        settings = Settings(tensors=tensors, tensor_device=device, timeout=timeout)
-        function = cls(forward, backward if callable(backward) else None, settings)
-        return SimpleNamespace(words=[], answer=lambda case: function.observe(case, traced=False).answer)
 
     def observe(self, case: Case, traced: bool, owns_process: bool = False) -> Observed:
         """If the function does not own the process, then what stops the caller, such as Ctrl-C, passes through."""

@@ -27,7 +27,6 @@ from poolcli.subjects.subject import (
     Unreached,
     crashed,
     strayed,
-    words_of,
 )
 from poolcli.subjects.worker import Failed, Worker
 from poolcli.tensors.blocks import Source
@@ -69,12 +68,6 @@ def opened_library(
         subject.finish()
 
 
-def compiled(
-    sources: Sequence[str], library: str | None, backward: bool, timeout: float
-) -> contextlib.AbstractContextManager["Library"]:
-    return opened_library(sources, library, [], Settings(backward=backward, timeout=timeout), Replay())
-
-
 class Library:
     stateless = False
     runtime = None
@@ -82,7 +75,7 @@ class Library:
     def __init__(
         self, command: list[str], files: Sequence[str], settings: Settings, replay: Replay, tracing: TracedBuild | None
     ) -> None:
-        self.files, self.replay, self.words = files, replay, words_of(replay)
+        self.files, self.replay = files, replay
         self._command, self._settings, self._tracing = command, settings, tracing
         self._worker = Worker(settings.runner, command, self._refusal)
         self._has_crashed, self._parting_report = False, ""
@@ -117,8 +110,6 @@ class Library:
         if self._worker.is_running:
             self._worker.stop()
             self._parting_report = self._parting_report or self._worker.output.report
-
-    stop = restart
 
     def finish(self) -> None:
         """A report that came only as a worker ended belongs to no case, but the run must not pass."""

@@ -14,7 +14,7 @@ from poolcli.core.spelling import option
 from poolcli.errors import PoolError
 from poolcli.subjects.children import Child
 from poolcli.subjects.settings import Settings
-from poolcli.subjects.subject import UNSUPPORTED_STATUS, Answer, Replay, Trace, Unreached, crashed, timed_out, words_of
+from poolcli.subjects.subject import UNSUPPORTED_STATUS, Answer, Replay, Trace, Unreached, crashed, timed_out
 from poolcli.tensors import reading
 from poolcli.tensors.blocks import Source
 
@@ -37,10 +37,6 @@ class Program:
     @property
     def has_backward(self) -> bool:
         return self.settings.backward is not False
-
-    @property
-    def words(self) -> list[str]:
-        return words_of(self.replay)
 
     @property
     def files(self) -> list[str]:

@@ -18,7 +18,7 @@ from poolcli.subjects.python_tracing import LineCoverage, Observed
 from poolcli.subjects.runtimes import Runtime
 from poolcli.subjects.settings import Settings
 from poolcli.subjects.sharing import Witness, printing_to_standard_error
-from poolcli.subjects.subject import Answer, Replay, Trace, Unreached, words_of
+from poolcli.subjects.subject import Answer, Replay, Trace, Unreached
 from poolcli.subjects.worker import Failed, Worker
 
 # The worker sees the modules that this process sees. Without -u, what a function printed before it died would be lost.
@@ -36,7 +36,7 @@ class PythonSubject(ABC):
     runtime: Runtime | None = None
 
     def __init__(self, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None) -> None:
-        self.has_backward, self.files, self.replay, self.words = has_backward, files, replay, words_of(replay)
+        self.has_backward, self.files, self.replay = has_backward, files, replay
         self._settings, self._coverage = settings, LineCoverage()
         self._last_traced: tuple[Case, Trace | None] | None = None
 

@@ -71,10 +71,6 @@ class Subject(Protocol):
         """None if no command line can name it."""
 
     @property
-    def words(self) -> list[str]:
-        """How a command line names it, if it can."""
-
-    @property
     def runtime(self) -> Runtime | None:
         """The runtime, if it is one."""
 
@@ -96,12 +92,6 @@ class Subject(Protocol):
 
     def unreached(self) -> list[Unreached]:
         """The lines of its source that no traced call ran."""
-
-
-def words_of(replay: Replay | None) -> list[str]:
-    if replay is None:
-        return []
-    return ["--", *replay.program] if replay.program else list(replay.flags)
 
 
 def crashed(headline: str, origin: Hashable, *more: str) -> Answer:
