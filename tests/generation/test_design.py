@@ -46,7 +46,9 @@ def test_integer_cases_aim_at_rounding_and_vary_only_what_the_dialect_has():
     assert any(case.zero_point % 2 for case in cases) and any(case.clamp for case in cases)
     assert any(np.abs(case.x.astype(int)).min() * np.prod(case.kernel) > 2**15 for case in cases)
     assert all((case.output_scale, case.output_zero_point) == (case.scale, case.zero_point) for case in cases)
-    assert any(case.output_scale < case.scale for case in poolcli.cases(dialect="onnx", dtype="uint8", kind="avg", count=60))
+    assert any(
+        case.output_scale < case.scale for case in poolcli.cases(dialect="onnx", dtype="uint8", kind="avg", count=60)
+    )
 
 
 def float_twin(case):
