@@ -90,7 +90,7 @@ class Finding:
             for key, tensor in self.result.tensors.items():
                 writing.save(self.folder / f"{key}.npy", tensor.whole())
             runtime = self.subject.runtime
-            for name, content in runtime.model_files(self.case, self.result.wrong_tensors).items() if runtime else ():
+            for name, content in runtime.model_files(self.case).items() if runtime else ():
                 writing.write_bytes(self.folder / name, content)
 
     def as_json(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """LiteRT, the runtime of .tflite models."""
 
 import importlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,7 +25,7 @@ class LiteRT(Runtime):
         with declining():
             return self._run({"x": x}, ["y"], model_content=model)[0]
 
-    def model_files(self, case: Case, wrong: Collection[str] = ()) -> dict[str, bytes]:
+    def model_files(self, case: Case) -> dict[str, bytes]:
         from poolcli.casefiles.tflite_case import model_of
 
         return {"failure.tflite": model_of(case.op, case.plan)}

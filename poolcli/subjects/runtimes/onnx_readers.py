@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,7 +39,7 @@ class OnnxReader(Runtime):
             )
         return (y, indices[0]) if indices else y
 
-    def model_files(self, case: Case, wrong: Collection[str] = ()) -> dict[str, bytes]:
+    def model_files(self, case: Case) -> dict[str, bytes]:
         return {"failure.onnx": self._model_of(case).SerializeToString()}
 
     def _is_too_slow(self, case: Case) -> bool:

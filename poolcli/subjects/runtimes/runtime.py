@@ -3,7 +3,7 @@
 import contextlib
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from poolcli.casefiles.case import Case
@@ -61,8 +61,8 @@ class Runtime(ABC):
     def __call__(self, x: Array, case: Case) -> Array | tuple[Array, Array]:
         """Gives y, or y and the indices. Raises NotImplementedError for a case that the runtime refuses."""
 
-    def model_files(self, case: Case, wrong: Collection[str] = ()) -> dict[str, bytes]:
-        """The models that it runs for this case, by their names in a finding whose `wrong` tensors are these."""
+    def model_files(self, case: Case) -> dict[str, bytes]:
+        """The models that it runs for this case, by their names in a finding's folder."""
         return {}
 
     def run_model(self, path: str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
