@@ -44,7 +44,8 @@ class Blueprint:
         if factors.mixes_data:
             others = data.patterns_for(plan.kind, plan.element.is_float, self.finite or factors.mixes_data == "finite")
         drawn = replace(plan, leading=(1, DISTINCT_PLANES), trailing=()) if self._repeats_planes else plan
-        x, dy = data.draw_x(rng, drawn, factors.data, others), data.draw_dy(rng, drawn) if factors.backward else None
+        x = data.draw_x(rng, drawn, factors.data, others)
+        dy = data.draw_dy(rng, drawn, factors.data) if factors.backward else None
         if not self._repeats_planes:
             return self.case_with(name, x, dy)
         # Neighbours always differ, and so do most planes that lie a power of two apart.

@@ -32,10 +32,14 @@ def draw_x(rng: np.random.Generator, plan: Plan, pattern: str, others: Sequence[
     return np.ascontiguousarray(dtypes.convert(arranged, plan.element.dtype))
 
 
-def draw_dy(rng: np.random.Generator, plan: Plan) -> Array:
+def draw_dy(rng: np.random.Generator, plan: Plan, pattern: str = "plain") -> Array:
     """It needs the whole mantissa, and is never so small that losing it would not show."""
-    signs = rng.choice([-1, 1, 1], plan.output_shape)
-    return dtypes.convert(signs * rng.uniform(0.25, 4, plan.output_shape), plan.element.dtype)
+    dy = rng.choice([-1, 1, 1], plan.output_shape) * rng.uniform(0.25, 4, plan.output_shape)
+    # Where a framework multiplies by a weight that may be 0, it has no one answer for such a gradient.
+    is_only_added = plan.kind in ("avg", "sum") or (plan.selects and plan.rules.ties in ("first", "last", "column"))
+    if pattern in NOT_FINITE and is_only_added and rng.random() < 0.5:
+        dy.flat[rng.integers(dy.size, size=2)] = np.nan if pattern == "NaN" else np.inf
+    return dtypes.convert(dy, plan.element.dtype)
 
 
 def _floats(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) -> Array:
@@ -49,8 +53,9 @@ def _floats(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) ->
             if plan.selects
             else (some,)
         )
-        special = np.nan if pattern == "NaN" else -np.inf
-        x[rng.random(shape) < rng.choice(shares, _per_plane(shape))] = special
+        # Code that compares bits can tell the two signs of NaN apart, and x86 makes the negative one.
+        special = np.copysign(np.nan, rng.choice([-1, 1], _per_plane(shape))) if pattern == "NaN" else -np.inf
+        x = np.where(rng.random(shape) < rng.choice(shares, _per_plane(shape)), special, x)
         x[(rng.random(shape) < some / 8) & (pattern == "infinite")] = np.inf
     return -x if plan.kind == "min" else x
 

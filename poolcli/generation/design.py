@@ -57,7 +57,9 @@ class Design:
             factors = self._sliding(factors, family, counts, draw)
         else:
             sizes = _head(counts, draw)
-            outputs = (rng.choice((1, 2, 3, 6, 7, max(size // 2, 1), rng.randint(1, size + 2))) for size in sizes)
+            outputs = (
+                rng.choice((1, 2, 3, 6, 7, max(size // 2, 1), *rng.choices(range(1, size + 3), k=3))) for size in sizes
+            )
             factors = factors.changed(input=sizes, output=tuple(outputs))
         path = (setting, family, factors.kernel if family and family.weight < 4 and setting.dims == 2 else None)
         return self.with_data(self.with_numbers(factors, draw), draw), path
@@ -98,7 +100,8 @@ class Design:
         for axis, count in zip(factors.axes, counts, strict=True):
             stride = factors.stride[axis]
             spare = self._rng.randint(1, max(stride - 1, 1)) if border.spare[axis == -1] else 0
-            size = factors.input_for(axis, count) + spare
+            is_a_window = spare > 0 and border.ceil_mode  # it may be the only one, and longer than the axis
+            size = factors.input_for(axis, count) + spare - (stride if is_a_window else 0)
             inputs.append(size if size > 0 else 1 + (size - 1) % stride)
         factors = factors.changed(input=tuple(inputs))
         return factors.with_axes([None if axis == border.flat else axis for axis in factors.axes])

@@ -50,6 +50,8 @@ class Mutator:
             sizes.append([Size("input")])
         if factors.windows == "sliding":
             sizes += [[Size("kernel")], [Size("kernel", rng.choice(factors.axes))]]
+        if factors.windows == "adaptive":  # their bounds come from products and quotients of the two sizes
+            sizes += [[Size("output", axis)] for axis in (-1, -1, rng.choice(factors.axes))]
         if reach == NEAR:
             sizes.append([Size("channels"), Size("input", rng.choice(factors.axes))])
             if factors.window_sizes:
@@ -63,7 +65,8 @@ class Mutator:
                 is_each = reach == NEAR and size.name == "input"  # else it is the product that goes so far
                 number = min(number, 70) if is_each else math.ceil(number ** (1 / factors.dims)) + rng.randint(0, 2)
             factors = self._pushed_to(factors, size, number)
-        factors = self._with_telling_data(reduced(factors, reach.work, keep=chosen), path)
+        kept = [size._replace(name="input") if size.name == "output" else size for size in chosen]
+        factors = self._with_telling_data(reduced(factors, reach.work, keep=kept), path)
         return factors.changed(backward=reach == NEAR or rng.random() < 0.6)  # the gradient doubles the cost
 
     def huge(self, factors: Factors, path: Hashable) -> Factors:
@@ -128,9 +131,9 @@ class Mutator:
                 factors = factors.with_size(Size("input", axis), cells + rest)
             return factors
         if size.name == "output":
-            return factors.with_size(size, number).with_size(
-                size._replace(name="input"), number * rng.randint(1, 3) + 1
-            )
+            counts = [min(count, 2) for count in factors.output]
+            factors = factors.changed(output=tuple(counts)).with_size(size, number)
+            return factors.with_size(size._replace(name="input"), rng.randint(number + 1, 2 * number + 9))
         if size.name == "padding":
             return factors.with_window(size._replace(name="kernel"), number).with_window(size, number // 2)
         pushed = factors.with_window(size, number)
