@@ -3,6 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The tests start hundreds of processes, each of which would start a thread for every core.
+export ORT_DISABLE_TELEMETRY := 1
 PARALLEL_PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
 
 .PHONY: setup demo test lint docs oclgrind test-wheel test-huge test-torch bench bench-gpu bench-files

@@ -1,4 +1,4 @@
-/* 2-D average pooling as PyTorch does it, with one bug. */
+/* 2-D average pooling as PyTorch does it, with one bug, and without a thought for other types. */
 #include "poolcli.h"
 
 static int lesser(int a, int b) { return a < b ? a : b; }

@@ -27,13 +27,23 @@ def blocks(page, *languages):
     return re.findall(rf"```({'|'.join(languages)})\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def replay(transcript):
-    """A line of dots stands for any lines."""
+def replay(transcript, *statuses):
+    """Three dots stand for any text in a line, and a line of them for any lines. Each command has a status."""
     env = environment(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.MULTILINE):
-        printed = subprocess.run(shlex.split(command), env=env, capture_output=True, text=True).stdout
-        pattern = "".join("(?:.*\n)*" if line == "..." else re.escape(line) + "\n" for line in shown.splitlines())
-        assert re.fullmatch(pattern, printed), printed
+    commands = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.MULTILINE)
+    for (command, shown), status in zip(commands, statuses, strict=True):
+        done = subprocess.run(shlex.split(command), env=env, capture_output=True, text=True)
+        lines = (".*".join(map(re.escape, line.split("..."))) for line in shown.splitlines())
+        assert re.fullmatch("".join("(?:.*\n)*" if line == ".*" else f"{line}\n" for line in lines), done.stdout), (
+            done.stdout
+        )
+        assert done.returncode == status, done.stderr
+
+
+def patch(path, diff):
+    before, after = ("".join(re.findall(rf"^[{sign}](.*\n)", diff, re.MULTILINE)) for sign in "-+")
+    assert before in path.read_text()
+    path.write_text(path.read_text().replace(before, after))
 
 
 def run_python(source, *words):
@@ -44,29 +54,30 @@ def run_python(source, *words):
 
 def test_the_readme_transcripts(x):
     os.symlink(ROOT / "fixtures", "fixtures")
-    (_, kernel), *transcripts = blocks("README.md", "c", "console")
+    kernel, finding, fix, passing, checking = (text for _, text in blocks("README.md", "c", "console", "diff"))
     Path("global_max.c").write_text(kernel)
-    assert len(transcripts) == 2
-    for _, transcript in transcripts:
-        replay(transcript)
+    replay(finding, 1)
+    patch(Path("global_max.c"), fix)
+    replay(passing, 0)
+    replay(checking, 0, 1)
 
 
+@pytest.mark.slow
 def test_the_walkthrough(x):
     program = Path(shutil.copy(ROOT / "docs/my_pool.c", "."))
-    (_, quoted), (_, finding), (_, fix), (_, passing) = blocks("docs/walkthrough.md", "c", "console", "diff")
+    quoted, finding, *fixes, passing = (text for _, text in blocks("docs/walkthrough.md", "c", "console", "diff"))
     assert quoted in program.read_text()
-    replay(finding)
-    before, after = (line[1:] for line in fix.splitlines())
-    program.write_text(program.read_text().replace(before, after))
-    replay(passing)
+    replay(finding, 1)
+    for fix in fixes:
+        patch(program, fix)
+    replay(passing, 0)
 
 
-@pytest.mark.parametrize(("page", "number"), [("README.md", 0), ("docs/python.md", 1)], ids=["numpy", "pyopencl"])
-def test_the_pytest_examples(x, page, number):
-    run_python(blocks(page, "python")[number][1], "-m", "pytest", "-q")
+def test_the_pytest_example(x):
+    run_python(blocks("README.md", "python")[0][1], "-m", "pytest", "-q")
 
 
-@pytest.mark.parametrize("number", [0, 2, 3], ids=["library", "device arrays", "dask on a local cluster"])
+@pytest.mark.parametrize("number", [0, 1, 2], ids=["library", "device arrays", "dask on a local cluster"])
 def test_the_python_examples(x, number):
     run_python(blocks("docs/python.md", "python")[number][1])
 

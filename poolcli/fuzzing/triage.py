@@ -21,6 +21,7 @@ from poolcli.fuzzing.trigger import Trigger
 from poolcli.fuzzing.trigger_search import trigger_of
 from poolcli.fuzzing.variants import Failing, Variants
 from poolcli.generation.blueprint import Blueprint
+from poolcli.generation.data import NOT_FINITE
 from poolcli.generation.factors import Factors, Setting
 from poolcli.generation.mutation import SMALL_WORK
 from poolcli.generation.space import CaseSpace
@@ -76,7 +77,7 @@ class Triage:
 
     def sorted_out(self, failures: list[Failure], only_one: bool = False) -> list[Fault]:
         """In the order in which the run met them."""
-        pending, studies = sorted(failures, key=lambda each: each.blueprint.work), Counter[object]()
+        pending, studies = sorted(failures, key=_plainness), Counter[object]()
         deadline = time.monotonic() + 3 * self.seconds
         while pending := [failure for failure in pending if not self._is_accounted_for(failure)]:
             # Kinds of failure take turns, so that one fault in many forms leaves time for the others.
@@ -262,6 +263,12 @@ def _causes_in(report: Report | None) -> set[str]:
     """But for a wrong type, which has no bearing on the values."""
     explanations = [] if report is None else report.explanations[len(set(report.wrong_types.values())) :]
     return {each.cause for each in explanations}
+
+
+def _plainness(failure: Failure) -> tuple[bool, int]:
+    """A case with NaN or infinity can meet two faults at once, so it waits until the others are known."""
+    factors = failure.blueprint.factors
+    return factors.data in NOT_FINITE or factors.mixes_data == "all", failure.blueprint.work
 
 
 def _group(failure: Failure) -> object:

@@ -3,7 +3,10 @@
 import contextlib
 import re
 
+import click
+
 from poolcli import Pool, PoolError
+from poolcli.cli import cli
 from poolcli.core.dtypes import TYPES
 from poolcli.core.rules import CHOICES, KINDS, LAYOUTS, RULES
 from poolcli.core.spelling import flags_for
@@ -79,6 +82,22 @@ def limits(_):
         return [dialect, accepted("kind", KINDS), accepted("dims", (1, 2, 3)), layouts, paddings]
 
     return table(["dialect", "`--kind`", "`--dims`", "channels", "`--padding`, besides 0"], map(row, DIALECTS))
+
+
+def flags(_):
+    """A flag that several commands share has one row."""
+    takers = {}
+    for name in cli.list_commands(None):
+        command = cli.get_command(None, name)
+        for parameter in command.params:
+            if isinstance(parameter, click.Option) and parameter.help and not parameter.hidden:
+                takers.setdefault((", ".join(parameter.opts + parameter.secondary_opts), parameter.help), []).append(
+                    name
+                )
+    ordered = sorted(takers.items(), key=lambda each: each[0][0].partition("--")[2])
+    return table(
+        ["flag", "meaning", "commands"], [[f"`{flag}`", text, ", ".join(names)] for (flag, text), names in ordered]
+    )
 
 
 def regenerated(page):
