@@ -196,7 +196,9 @@ def _best_supported(
         return [_varying(fits[0], kin[0])] if family == ("scaled",) else fits
     rivals = Explainer(witnesses[0].evidence or evidence).fits()
     families = {name for rival in rivals if not _is_vague(rival) for name in rival.hypothesis.family}
-    return (Explainer(evidence, families, is_upheld).fits() if families else []) or fits
+    # A window of one cell is the same under every kind, so a cause that no other failure bears out may be chance.
+    unsupported = fits if len(witnesses) < _WITNESSES else []
+    return (Explainer(evidence, families, is_upheld).fits() if families else []) or unsupported
 
 
 def _varying(fit: Fit, other: Fit) -> Fit:

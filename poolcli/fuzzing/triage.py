@@ -247,13 +247,15 @@ class Triage:
         return True
 
     def _choose_among_causes(self, fault: Fault) -> None:
-        """One small case can fit several causes, which the fault's other failures tell apart."""
+        """One small case can fit several causes, or one by chance. The fault's other failures decide."""
         report = fault.shrunk.outcome.report
-        if report is None or not (len(fault.causes) > 1 or report.dialects) or len(fault.failures) < 2:
+        if report is None or not fault.causes or len(fault.failures) < 2:
             return
         small = [each for each in fault.failures if each.blueprint.work <= SMALL_WORK and not each.blueprint.earlier]
         others = (self.run(self._case_of(each)) for each in small[:: len(small) // _WITNESSES + 1])
         witnesses = [other for other in others if other.symptom == fault.shrunk.outcome.symptom]
+        if len(fault.causes) == 1 and not report.dialects and any(explains(each, fault.causes) for each in witnesses):
+            return
         unexplained = replace(fault.shrunk, outcome=self.afresh(fault.shrunk.outcome.case))
         if unexplained.outcome.kind == "wrong":
             fault.shrunk = self._explained(unexplained, False, witnesses, time.monotonic() + self.seconds)

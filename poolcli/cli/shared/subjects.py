@@ -156,7 +156,7 @@ def subject(backward_help: str) -> Decorator:
                 "--runtime",
                 "runtime_name",
                 metavar="NAME[:PROVIDER]",
-                help="Test onnxruntime, onnx-reference, openvino, opencv, litert or torch. NAME+indices tests those too.",
+                help="Test onnxruntime, onnx-reference, openvino, opencv, litert or torch. NAME+indices adds indices.",
             ),
             _subject("--run-with", metavar="COMMAND", help="Start your code under this, such as qemu-arm or valgrind."),
             _subject("--align", type=int, metavar="N", help="The alignment it may assume. Default: one element's."),
