@@ -122,8 +122,10 @@ class Case:
         with contextlib.suppress(PoolError):  # sums have no indices, and nor do some frameworks
             resolve(edited(self.op, strict=True), self.x.shape, self.x.dtype, "indices")
             names.append("indices")
+        if self.dy is not None:
+            names.append("dx")
         job, x = Job(self.plan, Reference()), Source.of(self.x, "x")
-        return Expected({name: job.result(name, x, self.gradient) for name in names + ["dx"] * (self.dy is not None)})
+        return Expected({name: job.result(name, x, self.gradient) for name in names})
 
     def __getattr__(self, key: str) -> Any:
         if key == "__name__":  # which pytest takes for the id of a parameter

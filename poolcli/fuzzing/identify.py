@@ -150,9 +150,14 @@ class Identifier:
     def _styles(self, rule: Rule) -> list[str]:
         """Which probes matter to a rule is found by trying them; only the requests that they are made of differ."""
         is_free = not any(self._space.pinned.get(name) for name in ("kernel", "global_pool", "output_size"))
-        styles = ["sliding", *["flagged"] * (rule.kinds == ("avg",))]
-        styles += ["adaptive"] * (is_free and rule.acts_on == "windows") + ["wild"]
-        return styles + ["transposed"] * (rule.results == ("indices",) and "layout" not in self._space.listed)
+        is_useful = {
+            "sliding": True,
+            "flagged": rule.kinds == ("avg",),
+            "adaptive": is_free and rule.acts_on == "windows",
+            "wild": True,
+            "transposed": rule.results == ("indices",) and "layout" not in self._space.listed,
+        }
+        return [style for style, useful in is_useful.items() if useful]
 
     def _told_apart(self, probe: Case, rule: Rule, result: str, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
         likeliest, x = {name: left[0] for name, left in self._possible.items()}, Source.of(probe.x, "x")
@@ -172,7 +177,7 @@ class Identifier:
         for name in fitting[0] if fitting else ():
             if name not in self._irregular and (name == rule.name or not sighting.probe.op.count_include_pad):
                 self._possible[name] = [c for c in self._possible[name] if any(each[name] == c for each in fitting)]
-        self._sightings.setdefault(rule.name, []).extend([sighting] * bool(fitting))
+        self._sightings.setdefault(rule.name, []).extend([sighting] if fitting else [])
         return bool(fitting)
 
     def _fitting(self, sighting: _Sighting) -> list[dict[str, str]]:
@@ -196,7 +201,7 @@ class Identifier:
         if answer.trouble == "timed_out":
             raise PoolError(f"the subject gave {answer.detail} on {case!r}; mend that, or raise the timeout")
         if answer.trouble == "crashed":
-            self._complaint = answer.detail.splitlines()[-1 if answer.detail.startswith("Traceback") else 0]
+            self._complaint = answer.headline
         return answer
 
     def _dialects(self) -> list[str]:

@@ -46,6 +46,8 @@ def measured(
     weights = _weights(response, range(inputs.size)) if response(range(0)) == 0 else {}
     # The weights must give the wrong value itself, or else the subject is not linear and they mean nothing.
     terms = dtypes.numbers(inputs).reshape(-1)[list(weights)].astype(np.float64) * list(weights.values())
+    if not np.isfinite(terms).all():
+        return trace
     theirs = run(case).tensors.get(element.tensor)
     rounding = 4 * (len(terms) + 1) * plan.element.roundoff * np.abs(terms).sum()
     if not (weights and theirs and abs(terms.sum() - float(theirs.array[element.at])) <= rounding):

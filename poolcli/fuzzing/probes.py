@@ -45,7 +45,8 @@ def probes(space: CaseSpace, kind: str, dims: int, style: str) -> Iterator[Case]
             if kind == "avg":
                 options["divisor"] = space.listed.get("divisor", [None])[0]
             op = Pool(**options)
-            spans = resolve(op, (0, *[2**20] * dims, *[1] * (layout == "channels-last")), space.dtype).axes
+            channels = (1,) if layout == "channels-last" else ()
+            spans = resolve(op, (0, *[2**20] * dims, *channels), space.dtype).axes
             sizes = [(axis.span if op.kernel else 5) + rng.randint(0, 5) for axis in spans]
             shape = space.nearest((2, *sizes, 3) if layout == "channels-last" else (2, 3, *sizes))
             plan = resolve(op, shape, space.dtype)

@@ -223,7 +223,12 @@ class Triage:
         is_real = has_state or shrunk is failing or shrunk.outcome.kind == "timed_out"
         if not (is_real or self.afresh(shrunk.outcome.case).failed):  # it slipped to what the variants left behind
             return self._shrunk(failing, barred, True, deadline)
-        return self._explained(shrunk, has_state, [], deadline)
+        explained = self._explained(shrunk, has_state, [], deadline)
+        if wanted and not _causes_in(explained.outcome.report):  # they fitted by chance, and held the shrinking back
+            wanted.clear()
+            smaller = Shrinker(self._variants(shrunk, is_alike, has_state, deadline), shrunk).shrunk()
+            return explained if smaller is shrunk else self._explained(smaller, has_state, [], deadline)
+        return explained
 
     def _explained(self, failing: Failing, has_state: bool, witnesses: list[Outcome], deadline: float) -> Failing:
         if failing.outcome.kind != "wrong":

@@ -38,9 +38,8 @@ def chosen(cases: Iterable[Case], max_bytes: int, count: int | None = None) -> l
 def _traits(case: Case) -> set[object]:
     plan, numbers = case.plan, coverage.numbers(case.op, case.plan)
     sizes = [f"{name} near {max(values).bit_length()}" for name, values in numbers.items()]
-    window = [f"window {numbers.get('kernel')} {numbers.get('stride')}"] * (
-        plan.taps <= 9 and len(set(numbers.get("kernel", ()))) == 1
-    )
+    is_small_square = plan.taps <= 9 and len(set(numbers.get("kernel", ()))) == 1
+    window = [f"window {numbers.get('kernel')} {numbers.get('stride')}"] if is_small_square else []
     tail = f"tail {numbers['channels'][0] % 4 > 0} {numbers['channels'][0] >= 4}"
     singles = [*coverage.features(case.op, case.plan), *sizes, *window, tail, f"data {case.pattern}"]
     return {*singles, *itertools.combinations(singles, 2), *((plan.kind, case.pattern, single) for single in singles)}

@@ -56,7 +56,8 @@ def places(noun: str, marked: Array) -> str | None:
     if hit[0] == 1 and len(hit) == size - 1 and not is_spatial:
         return f"in every {noun} but the first"
     if len(hit) == size - hit[0]:
-        return f"only in the last {len(hit)} {noun}s" + f" ({hit[0]} to {size - 1})" * (not is_spatial)
+        numbers = "" if is_spatial else f" ({hit[0]} to {size - 1})"
+        return f"only in the last {len(hit)} {noun}s{numbers}"
     runs = np.split(hit, np.flatnonzero(np.diff(hit) > 1) + 1)
     if len(runs) > 2 and (period := _period(marked, hit)):
         phases = np.unique(hit % period)

@@ -17,7 +17,8 @@ def test_the_tuned_windows_meet_every_border_and_are_pushed_far_out():
         traits = {("odd", height % 2, width % 2), ("ceil", case.ceil_mode), ("NaN", bool(np.isnan(case.x).any()))}
         traits |= {("tail", channels > 8 and channels % 8 > 0), ("long", max(batch, channels, height, width) > 300)}
         seen[case.kernel, case.stride] |= traits
-        assert case.dy.size < 9 or (case.dy != case.dy.astype(np.float16)).any()
+        finite = case.dy[np.isfinite(case.dy)]
+        assert finite.size < 9 or (finite != finite.astype(np.float16)).any()
     wanted = {("odd", *parities) for parities in itertools.product((0, 1), repeat=2)}
     wanted |= set(itertools.product(("ceil", "NaN", "tail", "long"), (False, True)))
     for kernel, stride in ((2, 2), (3, 2), (3, 1)):

@@ -16,7 +16,8 @@ FLOATS = ["float32", "float16", "bfloat16", "float64"]
 @pytest.mark.torch
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_pytorch_passes_whatever_varies(dtype):
-    assert_passes(poolcli.fuzz(runtime="torch", in_process=True, dtype=dtype))
+    """But for views, where it has a real fault that docs/dialects.md lists."""
+    assert_passes(poolcli.fuzz(runtime="torch", in_process=True, dtype=dtype, views=False))
 
 
 @pytest.mark.torch
