@@ -28,13 +28,13 @@ class Except(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
-    """One framework. Only the name and the rules must be given.
+    """One framework. It works with a name and rules alone; one that ships also needs `names`.
 
     name: What `--dialect` takes.
     rules: Its choice for every rule.
     exceptions: The situations in which it follows other rules.
     limits: What the framework itself accepts. `strict` refuses the rest, and no case is drawn from it.
-    options: Which of Pool's options it has, besides the kind, kernel, stride and padding.
+    options: Which of Pool's options it has, besides the kind, kernel, stride and padding. To refuse one, use `limits`.
     call: Writes a pool in its own words, for `translate`.
     names: Its words for poolcli's options, in Markdown. They are only ever printed.
     stride_is_kernel: Whether the default stride is the kernel, or else 1.

@@ -19,7 +19,7 @@ from poolcli.core.plan import Plan
 from poolcli.core.spelling import flags_for
 from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
-from poolcli.explaining.causes.cause import FOR_A_GUESS, Change, Check, Priority
+from poolcli.explaining.causes.cause import EVIDENCE_FOR_A_GUESS, Change, Check, Priority
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.plans import normal_form, plan_for
 from poolcli.explaining.report import Explanation
@@ -46,7 +46,8 @@ class Hypothesis:
     def is_a_guess(self) -> bool:
         """Whether it guesses at the request's numbers, of which many are tried."""
         return any(
-            change.evidence_needed >= FOR_A_GUESS and change.options.keys() - {"divisor"} for change in self.changes
+            change.evidence_needed >= EVIDENCE_FOR_A_GUESS and change.options.keys() - {"divisor"}
+            for change in self.changes
         )
 
     @property

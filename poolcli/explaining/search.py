@@ -16,7 +16,7 @@ import numpy as np
 from poolcli.core.dtypes import Array
 from poolcli.dialects import DIALECTS
 from poolcli.explaining.causes import CAUSES, arrangements
-from poolcli.explaining.causes.cause import FOR_A_GUESS, Cause, Change, Priority, Stage
+from poolcli.explaining.causes.cause import EVIDENCE_FOR_A_GUESS, Cause, Change, Priority, Stage
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.hypotheses import Hypothesis, HypothesisTester
 from poolcli.explaining.report import Explanation
@@ -110,7 +110,7 @@ class Explainer:
         yield lambda: self._partly(self._at(Stage.TRACED))
         yield self._rearranged
         yield lambda: self._whole(self._pairs())
-        yield lambda: list(self.dialects().values()) if self._evidence.amount >= FOR_A_GUESS else []
+        yield lambda: list(self.dialects().values()) if self._evidence.amount >= EVIDENCE_FOR_A_GUESS else []
         yield lambda: self._singles(Stage.LAST)
         yield self._of_one_tensor
 

@@ -60,7 +60,7 @@ def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
         doubts=[each.doubt for each in found.values() if each.doubt],
         unjudged={name: each.unjudged for name, each in found.items() if each.unjudged},
         printed=list(dict.fromkeys(printed)),
-        explanations=_type_explanations(judge, wrong_types, is_all=not failures),
+        explanations=_type_explanations(judge, wrong_types, is_only_fault=not failures),
     )
     return report, Evidence(judge, op, plan, failures)
 
@@ -91,11 +91,10 @@ def _wrong_types(judge: Judge) -> dict[str, str]:
     return {name: dtype for name, dtype in typed.items() if name != "indices" and dtype != wanted}
 
 
-def _type_explanations(judge: Judge, wrong_types: Mapping[str, str], is_all: bool) -> list[Explanation]:
-    """`is_all` says that nothing else is wrong."""
+def _type_explanations(judge: Judge, wrong_types: Mapping[str, str], is_only_fault: bool) -> list[Explanation]:
     wanted, explanations = judge.tolerance.output_dtype or judge.x.dtype.name, []
     for dtype in dict.fromkeys(wrong_types.values()):
-        flags = flags_for({"output_dtype": dtype}) if is_all else None
+        flags = flags_for({"output_dtype": dtype}) if is_only_fault else None
         explanations.append(Explanation(f"dtype={dtype}", f"the result is {dtype}, not {wanted}", flags))
     return explanations
 

@@ -136,9 +136,9 @@ def _integers(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) 
 
 
 def _ramps(rng: np.random.Generator, shape: Shape) -> Array:
-    """Distinct numbers below 0 that rise in most planes, and fall in the others."""
+    """Distinct numbers below 0 that rise in some planes, and fall in the others."""
     falling = -np.arange(1.0, math.prod(shape[1:]) + 1).reshape(shape[1:])
-    return np.where(rng.random(_per_plane(shape)) < 0.75, np.flip(falling), falling)
+    return np.where(rng.random(_per_plane(shape)) < 0.55, np.flip(falling), falling)
 
 
 def _per_plane(shape: Shape) -> Shape:

@@ -58,7 +58,8 @@ class Design:
         else:
             sizes = _head(counts, draw)
             outputs = (
-                rng.choice((1, 2, 3, 6, 7, max(size // 2, 1), *rng.choices(range(1, size + 3), k=3))) for size in sizes
+                rng.choice((1, 2, 3, 6, 7, max(size // 2, 1), *rng.choices(range(1, size + 3), k=2), 2 * size + 1))
+                for size in sizes
             )
             factors = factors.changed(input=sizes, output=tuple(outputs))
         path = (setting, family, factors.kernel if family and family.weight < 4 and setting.dims == 2 else None)

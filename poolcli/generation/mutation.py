@@ -18,8 +18,9 @@ class Reach(NamedTuple):
     work: int
 
 
-NEAR = Reach((5, 6, 6, 7, 8), 40_000)  # past vectors, tiles and 8-bit counters
-FAR = Reach((9, 10, 11, 12, 12), 100_000)  # past scratch buffers, and the channels of real networks
+# A fault that starts at some size also strikes beyond it, so most pushes go to the top of their reach.
+NEAR = Reach((5, 6, 7, 8, 8), 40_000)  # past vectors, tiles and 8-bit counters
+FAR = Reach((10, 12, 12, 12), 100_000)  # past scratch buffers, and the channels of real networks
 EXTREME = Reach((15, 16, 16, 16), 300_000)  # past 16-bit counters
 SMALL_WORK = 16_000  # up to which a case costs little more than the smallest
 MOST_WORK = 1_600_000  # that the reference may need for one case

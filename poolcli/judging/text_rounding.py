@@ -163,7 +163,7 @@ class TextRounding:
 
 
 def _rerouted(block: GradientBlock, contested: Array, bound: Array, indices: Array | None) -> Array:
-    """The owned cells that hold what they would if other `contested` taps had won."""
+    """Of the cells that this block judges, those that hold what they would if other `contested` taps had won."""
     pooled, owned = block.pooled, block.owned
     assert isinstance(pooled, Extremes)
     rules, scatter, is_open = pooled.plan.rules, pooled.windows.scatter, contested.any(axis=1, keepdims=True)

@@ -1,7 +1,8 @@
 """Follows the lines that a Python subject runs in the user's own files.
 
 An edge is two lines that ran one after the other. Python does not show the operands of a comparison, so the integer
-constants of each function that ran stand in for them: `if channels > 1024` yields (place, 1024, 1024).
+constants of each function that ran stand in for them: `if channels > 1024` counts as comparing 1024
+with 1024 in that function.
 
 Tracing slows the code, so each call has a budget, after which it runs untraced. Any function may then have run any of
 its lines, unseen. So from then on only the outermost function's lines can be called unreached, and only those that lie

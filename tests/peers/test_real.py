@@ -14,10 +14,14 @@ FLOATS = ["float32", "float16", "bfloat16", "float64"]
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_pytorch_passes_whatever_varies(dtype):
-    """But for views, where it has a real fault that docs/dialects.md lists."""
-    assert_passes(poolcli.fuzz(runtime="torch", in_process=True, dtype=dtype, views=False))
+def test_pytorch_has_only_its_one_real_fault():
+    """docs/dialects.md lists it."""
+    report = poolcli.fuzz(runtime="torch", in_process=True)
+    assert report.counts["passed"] > 5000 and not report.unhandled, str(report)
+    assert report.counts["inconclusive"] <= report.cases / 200
+    assert [(each.case.kind, each.case.dims, each.result.wrong_tensors[0]) for each in report.findings] == [
+        ("max", 3, "indices")
+    ], str(report)
 
 
 @pytest.mark.torch

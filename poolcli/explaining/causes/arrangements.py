@@ -44,7 +44,7 @@ def _reshape(array: Array, shape: Shape, _: Plan) -> Array:
 
 
 def _move_channels(array: Array, shape: Shape, plan: Plan) -> Array | None:
-    """Its shape may show the move, or only its memory."""
+    """Moves the channel axis back, whether the shape shows the move or only the values' order does."""
     first = -len(plan.axes) - 1
     found, wanted = (first, -1) if plan.trailing else (-1, first)
     if len(shape) < -first:

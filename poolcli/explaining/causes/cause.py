@@ -14,7 +14,7 @@ from poolcli.judging.blocks import FaultModel
 from poolcli.judging.judge import Judge
 
 ALL_RESULTS = ("y", "indices", "dx")
-FOR_A_GUESS = 2  # the evidence needed for a change that is one of many alike
+EVIDENCE_FOR_A_GUESS = 2  # the evidence needed for a change that is one of many alike
 
 
 class Stage(enum.IntEnum):
@@ -29,7 +29,7 @@ class Stage(enum.IntEnum):
 class Priority(enum.IntEnum):
     """Of the changes of one stage that fit, only those of the highest priority are reported."""
 
-    FALLBACK = enum.auto()  # and of these, only the first
+    FALLBACK = enum.auto()  # used if nothing higher fits; only the first is reported
     NORMAL = enum.auto()
     DECISIVE = enum.auto()
 

@@ -14,7 +14,7 @@ from poolcli.core.pieces import Piece, forward_piece
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.spelling import spell
 from poolcli.core.window_counts import window_count
-from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Stage, cause
+from poolcli.explaining.causes.cause import ALL_RESULTS, EVIDENCE_FOR_A_GUESS, Change, Stage, cause
 from poolcli.explaining.causes.windows import with_window_counts
 from poolcli.explaining.evidence import Evidence
 from poolcli.judging.blocks import FaultModel, Pooled
@@ -81,7 +81,11 @@ def output_size(evidence: Evidence) -> Iterator[Change]:
         summary = f"the windows are right, but the output size is {spelled}"
         resize = partial(with_window_counts, counts)
         yield Change(
-            f"output-size={spelled}", summary, edit_plan=resize, evidence_needed=FOR_A_GUESS, family="output-size"
+            f"output-size={spelled}",
+            summary,
+            edit_plan=resize,
+            evidence_needed=EVIDENCE_FOR_A_GUESS,
+            family="output-size",
         )
 
 
@@ -92,7 +96,7 @@ def _setting(name: str, values: Sequence[Any], stage: Stage) -> Change:
         f"{name}={spelled}",
         f"the {name} is {spelled}",
         {name: numbers},
-        evidence_needed=FOR_A_GUESS,
+        evidence_needed=EVIDENCE_FOR_A_GUESS,
         stage=stage,
         family=name,
     )
@@ -142,7 +146,11 @@ def dropped_tap(evidence: Evidence) -> Iterator[Change]:
         spelled = ",".join(map(str, tap[3 - len(plan.axes) :]))
         summary = f"every window skips its tap {spelled}, counting from 0"
         yield Change(
-            f"dropped-tap={spelled}", summary, model=_without(tap), evidence_needed=FOR_A_GUESS, family="dropped-tap"
+            f"dropped-tap={spelled}",
+            summary,
+            model=_without(tap),
+            evidence_needed=EVIDENCE_FOR_A_GUESS,
+            family="dropped-tap",
         )
 
 

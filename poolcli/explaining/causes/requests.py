@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from poolcli.core.rules import CHOICES, KINDS, RULES
-from poolcli.explaining.causes.cause import FOR_A_GUESS, Change, Priority, cause
+from poolcli.explaining.causes.cause import EVIDENCE_FOR_A_GUESS, Change, Priority, cause
 from poolcli.explaining.evidence import Evidence
 
 
@@ -77,14 +77,18 @@ def other_operation(evidence: Evidence) -> Iterator[Change]:
             f"divisor={divisor}",
             f"every sum is divided by {divisor}",
             {"divisor": divisor},
-            evidence_needed=FOR_A_GUESS,
+            evidence_needed=EVIDENCE_FOR_A_GUESS,
             priority=Priority.FALLBACK,
         )
     for power in (1, 2, 3) if plan.kind == "lp" else ():
         yield Change(f"power={power}", f"the power is {power}", {"power": power}, evidence_needed=1)
     for dims in {1, 2, 3} - {len(plan.axes)}:
         yield Change(
-            f"dims={dims}", f"{dims} axes are pooled", {"dims": dims}, evidence_needed=FOR_A_GUESS, family="dims"
+            f"dims={dims}",
+            f"{dims} axes are pooled",
+            {"dims": dims},
+            evidence_needed=EVIDENCE_FOR_A_GUESS,
+            family="dims",
         )
 
 

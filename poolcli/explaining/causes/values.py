@@ -11,7 +11,7 @@ from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
-from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Priority, Stage, cause
+from poolcli.explaining.causes.cause import ALL_RESULTS, EVIDENCE_FOR_A_GUESS, Change, Priority, Stage, cause
 from poolcli.explaining.causes.memory import is_fill
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.wording import spell_number
@@ -183,7 +183,9 @@ def scaled(evidence: Evidence) -> Iterator[Change]:
     if share := _share_of_window(plan, factor, names):
         name, summary = "other-weights", f"{summary}, which is {share}"
     model = FaultModel(tuple(names), afterwards=partial(_times, factor, plan.element))
-    yield Change(name, summary, model=model, evidence_needed=FOR_A_GUESS, priority=Priority.FALLBACK, family="scaled")
+    yield Change(
+        name, summary, model=model, evidence_needed=EVIDENCE_FOR_A_GUESS, priority=Priority.FALLBACK, family="scaled"
+    )
 
 
 def _share_of_window(plan: Plan, factor: float, names: list[str]) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Axis, Plan
-from poolcli.explaining.causes.cause import ALL_RESULTS, FOR_A_GUESS, Change, Check, Priority, Stage, cause
+from poolcli.explaining.causes.cause import ALL_RESULTS, EVIDENCE_FOR_A_GUESS, Change, Check, Priority, Stage, cause
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.tracing.excerpt import Excerpt, in_whole_planes, spread, window_ranges
 from poolcli.explaining.tracing.trace import spell_range
@@ -42,7 +42,9 @@ def other_windows(evidence: Evidence) -> Iterator[Change]:
     if excerpt is None:
         return
     fits = (fitted_windows(excerpt) if resize else evidence.window_fits)[:_TRIED_FITS]
-    if name == "dx" and not plan.selects and evidence.amount > FOR_A_GUESS:  # its divisors hide an average's windows
+    if (
+        name == "dx" and not plan.selects and evidence.amount > EVIDENCE_FOR_A_GUESS
+    ):  # its divisors hide an average's windows
         fits += respaced(excerpt.plan)
     for fit in fits:
         summary = _spell_windows(excerpt.plan, fit)
@@ -160,7 +162,7 @@ def border_divisor(evidence: Evidence) -> Iterator[Change]:
             "border-divisor",
             f"the sums are right, but some windows divide by {listed}",
             check=_pooled_as(("y", "dx"), partial(pooling, overrides=overrides)),
-            evidence_needed=FOR_A_GUESS,
+            evidence_needed=EVIDENCE_FOR_A_GUESS,
             priority=Priority.FALLBACK,
         )
 
