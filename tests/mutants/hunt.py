@@ -45,7 +45,7 @@ def hunt(subject, seed):
     """The cases of a default run that fail the right kernel, and the faults that pass it.
 
     The run is made once, on the right kernel. A faulty one is judged only where its answer is another, which spares
-    nearly all the time. A run of its own would also be steered by the fault's comparisons.
+    nearly all the time. If none of those fails, it gets the run of its own, which its code steers elsewhere.
     """
     with planted(subject, "none"):
         search = Search(subject, plain_space(seed), Tolerance())
@@ -56,7 +56,11 @@ def hunt(subject, seed):
     for fault in FAULTS:
         with planted(subject, fault):
             answers = ((case, subject.answer(case), right) for case, right in answered)
-            if not any(differs(answer, right) and fails(case, answer) for case, answer, right in answers):
+            if any(differs(answer, right) and fails(case, answer) for case, answer, right in answers):
+                continue
+            own = Search(subject, plain_space(seed), Tolerance(), fail_fast=True)
+            own.run()
+            if not own.failures:
                 missed.append(fault)
     return [failure.blueprint.case("alarm") for failure in search.failures], missed
 
