@@ -52,6 +52,7 @@ def run_python(source, *words):
     subprocess.run(command, env=environment(), check=True, timeout=300)
 
 
+@pytest.mark.slow
 def test_the_readme_transcripts(x):
     os.symlink(ROOT / "fixtures", "fixtures")
     kernel, finding, fix, passing, checking = (text for _, text in blocks("README.md", "c", "console", "diff"))

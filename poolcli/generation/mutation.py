@@ -67,7 +67,7 @@ class Mutator:
                 number = min(number, 70) if is_each else math.ceil(number ** (1 / factors.dims)) + rng.randint(0, 2)
             factors = self._pushed_to(factors, size, number)
         kept = [size._replace(name="input") if size.name == "output" else size for size in chosen]
-        factors = self._with_telling_data(reduced(factors, reach.work, keep=kept), path)
+        factors = self.with_telling_data(reduced(factors, reach.work, keep=kept), path)
         return factors.changed(backward=reach == NEAR or rng.random() < 0.6)  # the gradient doubles the cost
 
     def huge(self, factors: Factors, path: Hashable) -> Factors:
@@ -82,7 +82,7 @@ class Mutator:
         )
         planes = math.ceil(elements / side**factors.dims)
         channels = min(rng.choice((factors.channels, 64, 96, 256 + factors.channels, planes)), planes)
-        return self._with_telling_data(factors.changed(channels=channels, batch=-(-planes // channels)), path)
+        return self.with_telling_data(factors.changed(channels=channels, batch=-(-planes // channels)), path)
 
     def after_a_twin(self, factors: Factors, path: Hashable) -> Factors:
         """After a call on the same shape with one other setting, or with one between its forward and its backward."""
@@ -110,7 +110,7 @@ class Mutator:
     def _drawing(self, path: Hashable) -> Callable[[str, Sequence[Any]], Any]:
         return lambda name, levels: self._rng.draw((path, name), levels)
 
-    def _with_telling_data(self, factors: Factors, path: Hashable) -> Factors:
+    def with_telling_data(self, factors: Factors, path: Hashable) -> Factors:
         factors = self._design.with_data(factors, self._drawing(path))
         if self._rng.random() < 0.25:
             return factors

@@ -1,9 +1,10 @@
 """Decides which case comes next, and when a run has had enough.
 
-Cases come from several sources: the covering design, the comparisons of the code under test, and mutations of the
-paths found so far. A path is a small case that reached new edges in the code or, if the subject gives no feedback, the
-first case of its setting and family of windows. Each source has a share of the run's cost, and the one that is
-furthest behind goes next. Cost is counted in cases, cells and taps, never in time, so a seed always gives the same run.
+Cases come from several sources: the covering design, the comparisons of the code under test, and neighbours and
+mutations of the paths found so far. A path is a small case that reached new edges in the code or, if the subject gives
+no feedback, the first case of its setting and family of windows. Each source has a share of the run's cost, and the one
+that is furthest behind goes next. Cost is counted in cases, cells and taps, never in time, so a seed always gives the
+same run.
 """
 
 from collections import Counter
@@ -19,6 +20,7 @@ from poolcli.generation.blueprint import Blueprint
 from poolcli.generation.design import Design
 from poolcli.generation.factors import Factors, Setting
 from poolcli.generation.mutation import MOST_WORK, SMALL_WORK, Mutator, Reach
+from poolcli.generation.neighbours import Neighbours
 from poolcli.generation.sampler import Sampler
 from poolcli.generation.space import CaseSpace
 from poolcli.generation.steering import Steering
@@ -27,7 +29,7 @@ from poolcli.generation.steering import Steering
 CASE_COST = 45_000
 PACK_CASES = 1000  # that `cases` writes by default
 _PACK_COST = 4 * PACK_CASES * CASE_COST  # after which it ends sooner, as it does on a large pinned shape
-_RUN_COSTS = (140e6, 420e6, 520e6, 620e6)  # of a default run, by how many pairs of a dtype and a layout it has
+_RUN_COSTS = (150e6, 520e6, 620e6, 700e6)  # of a default run, by how many pairs of a dtype and a layout it has
 _WORK_STEPS = (2**17, 2**21, 2**25)
 _DECLINES = 8  # after which a feature that was never accepted is seldom tried
 _RETRY_SHARE = 0.05
@@ -69,6 +71,7 @@ class Schedule:
         self._forward_only: set[Setting] = set()
         self._design, self._steering = Design(space, self._rng), Steering()
         self._mutator = Mutator(self._design, self._rng, self.settings)
+        self._neighbours = Neighbours(self._rng, self.settings)
         self._paths: list[_Path] = []
         self._known: set[Hashable] = set()  # edges, or what stands for paths
         self._accepted: set[str] = set()
@@ -78,7 +81,8 @@ class Schedule:
             "design": (27, self._designed),
             "retry": (2, self._designed_again),
             "steering": (11, self._steered),
-            "variation": (16, partial(self._mutated, "variation", self._mutator.varied)),
+            "neighbour": (26, self._neighbouring),
+            "variation": (12, partial(self._mutated, "variation", self._mutator.varied)),
             "near": (18, partial(self._pushed, "near", mutation.NEAR)),
             "far": (14, partial(self._pushed, "far", mutation.FAR)),
             "extreme": (11, partial(self._pushed, "extreme", mutation.EXTREME)),
@@ -156,6 +160,8 @@ class Schedule:
             return
         signs: set[Hashable] = set(feedback.edges) if feedback else {drawn.path} - {None}
         is_new = not signs <= self._known
+        if is_new and outcome == "passed" and blueprint.work <= SMALL_WORK:
+            self._neighbours.add(blueprint.factors.changed(earlier=(), interposed=None))
         if feedback and (is_new or self._rng.random() < 0.05):
             constants = self._steering.learn(blueprint, feedback.comparisons)
         else:
@@ -192,6 +198,10 @@ class Schedule:
     def _steered(self) -> tuple[Factors | None, Hashable]:
         factors = self._steering.proposal()
         return factors and factors.changed(earlier=(), interposed=None, seed=self._rng.getrandbits(48)), None
+
+    def _neighbouring(self) -> tuple[Factors | None, Hashable]:
+        factors = self._neighbours.next()
+        return factors and self._mutator.with_telling_data(mutation.reduced(factors, SMALL_WORK // 2), None), None
 
     def _next_path(self, source: str) -> _Path | None:
         """Each source goes round all paths, in steps that spread it over them."""

@@ -26,6 +26,7 @@ def fuzz(faults, *words, status=1):
     return invoked(*command, status=status).json
 
 
+@pytest.mark.slow
 def test_three_faults_give_three_findings_each_with_its_trigger(x):
     faults = "WRAPS_CHANNELS ALWAYS_COUNTS_PADDING READS_PAST_THE_END"
     report = fuzz(faults, "--count", 500, "--keep", "kept.jsonl", "--junit", "report.xml")
@@ -41,6 +42,7 @@ def test_three_faults_give_three_findings_each_with_its_trigger(x):
     assert invoked("golden", "kept.jsonl", "--json", *subject()).json["passed"] == 3
 
 
+@pytest.mark.slow
 def test_a_known_fault_does_not_fail_the_run_and_a_new_one_does(x):
     short = ("--count", 90, "--layout", "nchw")
     fuzz("ALWAYS_COUNTS_PADDING", *short, "--keep", "kept.jsonl")
@@ -64,6 +66,7 @@ def test_a_kept_failure_cannot_be_passed_over(x):
     invoked("golden", "unmarked.jsonl", *subject("DECLINES_PADDING"), status=4)
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_an_earlier_call_is_saved_with_it(x):
     (finding,) = fuzz("STALE_PLAN", "--count", 500, "--kind", "avg", "--no-backward")["findings"]
     assert "after-call" in finding["when"] and finding["explanations"] == []

@@ -137,6 +137,7 @@ def test_the_first_failure_is_saved_before_anything_else_happens(tmp_path):
     assert "is from an earlier run" in str(poolcli.fuzz(right, **PINS, output=tmp_path))
 
 
+@pytest.mark.slow
 def test_a_kept_failure_fails_under_golden_until_it_is_mended(x, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def wrong(x, case):\n    print('noise')\n    return case.expected.y.clip(0)\n"

@@ -7,6 +7,9 @@ import pytest
 import poolcli
 from poolcli import PoolError
 from poolcli.dialects import DIALECTS
+from poolcli.generation.factors import Factors, Setting, Size
+from poolcli.generation.neighbours import Neighbours
+from poolcli.generation.sampler import Sampler
 from tests.support.command import invoked
 
 
@@ -71,3 +74,11 @@ def test_a_huge_pin_is_refused():
     for kernel, padding in ((40_000, 0), (4000, 1_000_000)):
         with pytest.raises(PoolError, match="no case fits"):
             poolcli.cases(kernel=kernel, padding=padding, dims=2, count=1, strict=False)
+
+
+def test_a_window_that_copies_is_also_tried_with_a_divisor_and_with_a_kernel_in_depth():
+    plain = Setting("avg", 2, "float32", "channels-first", "sliding", False)
+    neighbours = Neighbours(Sampler(0), [plain, plain._replace(divisor=True), plain._replace(dims=3)])
+    neighbours.add(Factors.plainest(plain).changed(input=(4, 4)))
+    steps = {(each.kernel, each.get(Size("padding", -each.dims)), each.divisor) for each in iter(neighbours.next, None)}
+    assert steps >= {((1, 1), 0, 3), ((3, 1), 1, None), ((3, 1, 1), 1, None)}
