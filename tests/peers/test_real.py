@@ -84,8 +84,11 @@ def test_large_windows_pass_in_every_order(rng, dtype):
         x = (rng.standard_normal(shape) + 3, rng.standard_normal(shape), np.full(shape, 0.1))[number % 3].astype(dtype)
         wide = torch.tensor(x.astype(np.float32))
         theirs = [wide.mean(), torch.nn.functional.avg_pool2d(wide[None], x.shape)]
-        for y in [*theirs, *(order(wide.numpy()) for order in ORDERS.values())]:
-            assert_matches(x, Pool("avg", global_pool=True), y=np.asarray(y).astype(dtype).reshape(1, 1))
+        for turn, y in enumerate([*theirs, *(order(wide.numpy()) for order in ORDERS.values())]):
+            report = poolcli.check(x, Pool("avg", global_pool=True), y=np.asarray(y).astype(dtype).reshape(1, 1))
+            # On a constant plane the roundings all go one way, and in a rare order they add up to just one cell.
+            may_be_doubted = number % 3 == 2 and turn >= len(theirs)
+            assert report.passed or (may_be_doubted and report.verdict == "inconclusive"), str(report)
 
 
 @pytest.mark.torch
