@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from poolcli.core import dtypes
 from poolcli.core.rules import EXTREMES
 from poolcli.generation.blueprint import DISTINCT_PLANES
 from poolcli.generation.design import Design
@@ -28,7 +29,8 @@ _HUGE_ELEMENTS = (2**18, 2**20, 2**20, 2**22)
 
 # The data on which one lost or misplaced cell shows, however large the window.
 _TELLING_IN_SEARCHES = ("plain", "negative", "ramps", "ramps", "ties")
-_TELLING_IN_SUMS = ("exact", "exact", "positive", "extreme")
+_TELLING_IN_SUMS = ("exact", "exact", "positive", "plain")
+_TELLING_IN_INTEGER_SUMS = ("extreme", "extreme", "positive", "plain")  # where a narrow total overflows, too
 
 
 class Mutator:
@@ -114,7 +116,8 @@ class Mutator:
         factors = self._design.with_data(factors, self._drawing(path))
         if self._rng.random() < 0.25:
             return factors
-        patterns = _TELLING_IN_SEARCHES if factors.kind in EXTREMES else _TELLING_IN_SUMS
+        in_sums = _TELLING_IN_SUMS if dtypes.TYPES[factors.dtype].is_float else _TELLING_IN_INTEGER_SUMS
+        patterns = _TELLING_IN_SEARCHES if factors.kind in EXTREMES else in_sums
         return factors.changed(data=self._rng.choice(patterns))
 
     def _pushed_to(self, factors: Factors, size: Size, number: int) -> Factors:

@@ -44,19 +44,20 @@ def test_pins_hold():
 
 
 def test_integer_cases_aim_at_rounding_and_vary_only_what_the_dialect_has():
-    cases = poolcli.cases(dialect="tflite", dtype="int8", kind="avg", count=120)
-    means = np.concatenate([poolcli.forward(case.x / 1, float_twin(case), device="numpy").ravel() for case in cases])
+    cases = poolcli.cases(dialect="tflite", dtype="int8", kind="avg", count=300)
+    means, sums = (np.concatenate([in_floats(kind, case) for case in cases]) for kind in ("avg", "sum"))
     assert min(np.mean(means[means * sign > 0] % 1 == 0.5) for sign in (1, -1)) > 0.02
     assert any(case.zero_point % 2 for case in cases) and any(case.clamp for case in cases)
-    assert any(np.abs(case.x.astype(int)).min() * np.prod(case.kernel) > 2**15 for case in cases)
+    assert np.abs(sums).max() > 2**15
     assert all((case.output_scale, case.output_zero_point) == (case.scale, case.zero_point) for case in cases)
     assert any(
         case.output_scale < case.scale for case in poolcli.cases(dialect="onnx", dtype="uint8", kind="avg", count=60)
     )
 
 
-def float_twin(case):
-    return poolcli.Pool("avg", case.kernel, case.stride, case.padding, dialect="tensorflow")
+def in_floats(kind, case):
+    op = poolcli.Pool(kind, case.kernel, case.stride, case.padding, dialect="tensorflow")
+    return poolcli.forward(case.x / 1, op, device="numpy").ravel()
 
 
 @pytest.mark.parametrize(
