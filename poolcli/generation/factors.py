@@ -162,6 +162,11 @@ class Factors:
             inputs.append(max(other.input_for(axis, steps + 1) + min(rest, other.stride[axis] - 1), 1))
         return other.changed(input=tuple(inputs))
 
+    def widened(self, axis: int | None = None) -> "Factors":
+        """With a larger window and more padding, on one axis or on all."""
+        kernel, padding = Size("kernel", axis), Size("padding", axis)
+        return self.with_size(kernel, self.get(kernel) + 2).with_size(padding, self.get(padding) + 1)
+
     def input_for(self, axis: int, windows: int) -> int:
         """The cells that so many sliding windows cover exactly. Under wide padding it can be below 1."""
         covered = (windows - 1) * self.stride[axis] + (self.kernel[axis] - 1) * self.dilation[axis] + 1

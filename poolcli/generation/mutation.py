@@ -92,8 +92,7 @@ class Mutator:
         kernel, padding = factors.kernel[-1], factors.get(Size("padding"))
         if not padding and kernel > 1 and rng.random() < 0.6:  # more settings matter where there is a border
             factors = factors.with_size(Size("padding"), padding := kernel // 2)
-        wider = factors.with_size(Size("kernel"), kernel + 2).with_size(Size("padding"), padding + 1)
-        twins = [wider, factors.changed(ceil_mode=not factors.ceil_mode), self._moved(factors), factors]
+        twins = [factors.widened(), factors.changed(ceil_mode=not factors.ceil_mode), self._moved(factors), factors]
         twins += [factors.with_size(size, factors.get(size) + 1) for size in factors.window_sizes if size.axis == -1]
         twins += [
             self._nudged(factors),

@@ -48,7 +48,7 @@ def _steps_from(factors: Factors) -> Iterator[Factors]:
         deeper = factors.with_axes([None, *factors.axes])
         outer = -deeper.dims
         deeper = deeper.with_size(Size("input", outer), 5)
-        yield _wider(deeper, outer)
+        yield deeper.widened(outer)
         yield deeper.with_size(Size("kernel", outer), 2).with_size(Size("stride", outer), 2)
 
 
@@ -56,13 +56,7 @@ def _steps_along(factors: Factors, axis: int) -> Iterator[Factors]:
     cells, stride, padding = (Size(name, axis) for name in ("input", "stride", "padding"))
     yield factors.with_size(cells, factors.get(cells) + 1)
     yield factors.with_window(stride, factors.get(stride) + 1)
-    yield _wider(factors, axis)
+    yield factors.widened(axis)
     if factors.kernel[axis] > 1:
         yield factors.with_window(Size("dilation", axis), 2 if factors.dilation[axis] == 1 else 1)
         yield factors.with_size(padding, 0 if factors.get(padding) else 1)
-
-
-def _wider(factors: Factors, axis: int) -> Factors:
-    """A larger window that gives as many outputs."""
-    kernel, padding = Size("kernel", axis), Size("padding", axis)
-    return factors.with_size(kernel, factors.get(kernel) + 2).with_size(padding, factors.get(padding) + 1)
