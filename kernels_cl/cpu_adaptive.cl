@@ -37,11 +37,11 @@ INLINE Accumulator pool_windows(const Plan *p, global const cell *x, const Windo
 kernel void cpu_adaptive_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                                  global void *restrict winners) {
     const Plan p = PLAN;
-    const coord vectors = CEIL_DIV(window_count(&p), LANES), item = get_global_id(0), items = get_global_size(0);
-    const coord stop = LESSER(vectors * (item + 1) / items * LANES, window_count(&p));
+    const Stretch vectors = OWN_STRETCH(CEIL_DIV(window_count(&p), LANES));
+    const coord stop = LESSER(vectors.stop * LANES, window_count(&p));
     const coord footprint = ((dilated_size(&p.d) - 1) * p.h.cells + dilated_size(&p.h) - 1) * p.w.cells +
                             dilated_size(&p.w) + NEARBY * LANES;
-    coord first = vectors * item / items * LANES;
+    coord first = vectors.start * LANES;
     for (Positions at = positions_from(&p, first); first < stop; first += LANES, at = next_positions(&p, at)) {
         const Window w = windows_of(&p, at);
         const ivec exists = at.plane < (int)p.planes;

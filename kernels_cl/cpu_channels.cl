@@ -150,7 +150,8 @@ kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, 
                 const Window window = window_of(span_of(&p.d, wz), span_of(&p.h, wy), span_of(&p.w, wx));
                 FOR_EACH_VECTOR(v) {
                     const coord from = window_offset(&p, tile.plane, wz, wy, wx) + channel_of(block, v);
-                    const vec share = share_of(&p, &window, load(dy + from));
+                    const vec upstream = load(dy + from);
+                    const vec share = IN_ORDER ? divided(&p, &window, upstream) : share_of(&p, &window, upstream);
                     const vec sum = totals[v] + share / weights_from(&p, weights, from);
                     totals[v] = selects(&p) ? (values[v] == load(y + from) ? sum : totals[v]) : sum;
                 }

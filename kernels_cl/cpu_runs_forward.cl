@@ -7,13 +7,13 @@
 
 #define FOR_EACH_VECTOR(v) UNROLL for (int v = 0; v < CHANNELS; v++)  // of LANES pixels
 #define CHAINS CEIL_DIV(4, CHANNELS)
-#define IS_CHAINED (W_KERNEL >= 2 * CHAINS * LANES)
-#define FAR_APART (W_KERNEL / PARTS / CHAINS * CHANNELS * sizeof(cell) >= 1 << 15)
+#define IS_CHAINED (p->w.kernel_size >= 2 * CHAINS * LANES)
+#define FAR_APART (p->w.kernel_size / PARTS / CHAINS * CHANNELS * sizeof(cell) >= 1 << 15)
 
 INLINE ivec pixel_numbers(int v) { return (v * LANES + lane_numbers()) / CHANNELS; }
 
 // Where a window is one run, the processor's own prefetching is quicker than ours.
-#define IN_SEQUENCE (D_KERNEL * H_KERNEL == 1)
+#define IN_SEQUENCE (p->d.kernel_size == 1 && p->h.kernel_size == 1)
 
 INLINE void append_pixels(const Plan *p, Accumulator *accs, global const cell *plane, int place) {
     if (!IN_SEQUENCE) PREFETCH_AHEAD(plane + place * CHANNELS, CHANNELS * LANES * sizeof(cell));
@@ -46,7 +46,7 @@ INLINE void reduce_chains(const Plan *p, Accumulator *accs, global const cell *p
 INLINE void reduce_run(const Plan *p, Accumulator *accs, global const cell *x, coord plane, int start, uint count) {
     const int rounds = IS_CHAINED ? count / (CHAINS * LANES) : 0, vectors = count / LANES, rest = count % LANES;
     reduce_chains(p, accs, x + plane, start, rounds);
-    UNROLL for (int more = 0; more < (IS_CHAINED ? CHAINS - 1 : W_KERNEL / LANES); more++)
+    UNROLL for (int more = 0; more < (IS_CHAINED ? CHAINS - 1 : p->w.kernel_size / LANES); more++)
         if (rounds * CHAINS + more < vectors)
             append_pixels(p, accs, x + plane, start + (rounds * CHAINS + more) * LANES);
     if (rest == 0) return;
@@ -86,7 +86,7 @@ INLINE void reduce_window(const Plan *p, Accumulators *outputs, global const cel
     FOR_EACH_VECTOR(v) accs[v] = empty_accumulator(p);
     for (int i = 0; i < d.count; i++)
         for (int j = 0; j < h.count; j++) {
-            const int start = place_of(p, d.first + i * D_DILATION, h.first + j * H_DILATION, w.first);
+            const int start = place_of(p, d.first + i * p->d.dilation, h.first + j * p->h.dilation, w.first);
             reduce_run(p, accs, x, cell_offset(p, plane, 0, 0, 0), start + skipped, count);
         }
     FOR_EACH_VECTOR(channel) {
@@ -125,30 +125,36 @@ INLINE Accumulator merge_lanes(const Plan *p, Accumulators *accs, int first) {
     return accumulator_at(accs, first);
 }
 
-// With PARTS above 1, as many work items share the same windows, each taking its slice of every run.
-kernel void cpu_runs_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
-                             global void *restrict winners) {
-    const Plan p = PLAN;
-    Plan by_pixel = p;
+// Reduces the windows from pixel `first` of the output to before `stop`, or one part of them.
+INLINE void pool_pixels(const Plan *p, global const cell *x, global cell *y, global void *winners, coord first,
+                        coord stop, long part) {
+    Plan by_pixel = *p;
     by_pixel.channels = 1;
-    const long part = get_global_id(0) % PARTS, item = get_global_id(0) / PARTS, items = get_global_size(0) / PARTS;
-    const coord stop = window_count(&by_pixel) * (item + 1) / items;
-    coord first = window_count(&by_pixel) * item / items;
-    Positions pixels = positions_from(&by_pixel, first), outputs = positions_from(&p, first * CHANNELS);
+    Positions pixels = positions_from(&by_pixel, first), outputs = positions_from(p, first * CHANNELS);
     for (; first < stop; first += LANES, pixels = next_positions(&by_pixel, pixels)) {
-        const Window windows = windows_of(&p, pixels);
+        const Window windows = windows_of(p, pixels);
         Accumulators accs;
         for (int n = 0; n < LANES; n++) {
             const coord plane = (uint)(first + n) / (uint)window_offset(&by_pixel, 1, 0, 0, 0);
-            if (first + n < stop) reduce_window(&p, &accs, x, plane, &windows, n, part);
-            else FOR_EACH_VECTOR(v) set_accumulator(&accs, n * CHANNELS + v, empty_accumulator(&p));
+            if (first + n < stop) reduce_window(p, &accs, x, plane, &windows, n, part);
+            else FOR_EACH_VECTOR(v) set_accumulator(&accs, n * CHANNELS + v, empty_accumulator(p));
         }
-        NO_UNROLL for (int v = 0; v < CHANNELS; v++, outputs = next_positions(&p, outputs)) {
+        NO_UNROLL for (int v = 0; v < CHANNELS; v++, outputs = next_positions(p, outputs)) {
             const coord offset = first * CHANNELS + v * LANES, room = stop * CHANNELS - offset;
-            const Accumulator acc = merge_lanes(&p, &accs, v * LANES);
-            if (PARTS == 1) finish_lanes(&p, x, y, winners, offset, room, outputs, acc);
+            const Accumulator acc = merge_lanes(p, &accs, v * LANES);
+            if (PARTS == 1) finish_lanes(p, x, y, winners, offset, room, outputs, acc);
             else for (int lane = 0; lane < LESSER(room, LANES); lane++)
                 store_part(y, winners, (offset + lane) * PARTS + part, acc.value[lane], acc.place[lane]);
         }
     }
+}
+
+// With PARTS above 1, a unit of work is one slice of every run of one window.
+kernel void cpu_runs_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
+                             global void *restrict winners) {
+    const Plan p = PLAN;
+    const Stretch own = OWN_STRETCH(window_count(&p) / CHANNELS * PARTS);
+    if (PARTS == 1) pool_pixels(&p, x, y, winners, own.start, own.stop, 0);
+    else for (long unit = own.start; unit < own.stop; unit++)
+        pool_pixels(&p, x, y, winners, unit / PARTS, unit / PARTS + 1, unit % PARTS);
 }

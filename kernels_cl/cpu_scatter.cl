@@ -54,13 +54,15 @@ INLINE ivec slots_of(const Plan *p, Range segment, Positions own, global const v
 }
 
 // Neighbouring windows often share a winner. Taking eight distant ones in turn keeps each from waiting for the last.
+#define TURN(at, n) (IN_ORDER ? 8 * (at) + (n) : (at) + (n) * BATCH / 8)
+
 INLINE void add_all(TOTALS real *totals, const int *slots, const real *shares) {
     NO_UNROLL for (int at = 0; at < BATCH / 8; at++) {
         uint to[8];
         real by[8];
         UNROLL for (int n = 0; n < 8; n++) {  // loads that need not wait for the stores
-            to[n] = slots[at + n * BATCH / 8];
-            by[n] = shares[at + n * BATCH / 8];
+            to[n] = slots[TURN(at, n)];
+            by[n] = shares[TURN(at, n)];
         }
         UNROLL for (int n = 0; n < 8; n++)
             totals[to[n]] = OVERLAPS ? totals[to[n]] + by[n] : by[n];
@@ -112,9 +114,8 @@ kernel void cpu_scatter(Numbers given, global const void *restrict winners, glob
     for (int at = 0; at < RING + LANES; at++) totals[at] = 0;
     // Segments start and end at aligned vectors, so the first and the last may reach past dx.
     const coord misalignment = (size_t)dx / sizeof(cell) % LANES;
-    const coord vectors = CEIL_DIV(misalignment + cell_count(&p), LANES);
-    const coord start = vectors * get_global_id(0) / get_global_size(0) * LANES - misalignment;
-    const coord stop = vectors * (get_global_id(0) + 1) / get_global_size(0) * LANES - misalignment;
+    const Stretch vectors = OWN_STRETCH(CEIL_DIV(misalignment + cell_count(&p), LANES));
+    const coord start = vectors.start * LANES - misalignment, stop = vectors.stop * LANES - misalignment;
     ivec bad_indices = 0;
     for (coord at = start; at < stop; at += LONGEST)
         scatter_segment(&p, (Range){at, LESSER(at + LONGEST, stop)}, totals, winners, dy, dx, &bad_indices);

@@ -189,15 +189,15 @@ INLINE Accumulator load_strided(const Sweep *s, Chunk chunk, Accumulators runs, 
 }
 
 INLINE void sweep(const Plan *p, int pass, const Tensors *tensors, global real *sources, global real *results,
-                  global real *scratch, int most_results, int most_width, int capacity, ivec *special) {
+                  global real *scratch, int most_results, int most_width, int capacity, long2 division, ivec *special) {
     const Sweep s = sweep_along(p, pass);
     const Accumulators from = {sources, s.outer * s.sources * s.inner};
     const Accumulators to = {results, s.outer * s.results * s.inner};
     const Accumulators staged = {scratch, capacity}, spare = {scratch + (TAGGED ? 2 : 1) * capacity, capacity};
     if (pass == 0 && p->channels <= LANES) most_width = p->channels;  // This makes the host's value a constant.
     const int strips = CEIL_DIV(s.inner, most_width), segments = CEIL_DIV(s.results, most_results);
-    const coord chunks = s.outer * strips * segments, item = get_global_id(0), items = get_global_size(0);
-    for (uint number = chunks * item / items; number < chunks * (item + 1) / items; number++) {
+    const Stretch own = stretch_of(get_global_id(0), s.outer * strips * segments, division.x, division.y);
+    for (uint number = own.start; number < own.stop; number++) {
         const coord column = number % strips * most_width, first = number / strips % segments * most_results;
         const Chunk chunk = {number / strips / segments, column, first, LESSER(s.results - first, most_results),
                            LESSER(s.inner - column, most_width)};
@@ -219,12 +219,13 @@ INLINE void sweep(const Plan *p, int pass, const Tensors *tensors, global real *
 }
 
 // `pass` is the number of the pass, then a Chunk's most results and width, and the size of each array in `scratch`.
-INLINE ivec run_pass(const Plan *p, const Tensors *tensors, global real *from, global real *to, global real *scratch,
-                     int4 pass) {
+INLINE ivec run_pass(const Plan *p, const Numbers *given, const Tensors *tensors, global real *from, global real *to,
+                     global real *scratch, int4 pass) {
+    const long2 division = {given->items, given->lead};
     ivec special = 0;
     scratch += get_global_id(0) * (TAGGED ? 4 : 2) * pass.w;
     UNROLL for (int number = 0; number < PASSES; number++)
-        if (number == pass.x) sweep(p, number, tensors, from, to, scratch, pass.y, pass.z, pass.w, &special);
+        if (number == pass.x) sweep(p, number, tensors, from, to, scratch, pass.y, pass.z, pass.w, division, &special);
     return special;
 }
 
@@ -235,7 +236,7 @@ kernel void cpu_sweeps_backward(Numbers given, global const cell *x, global cell
                                 global real *to, global real *scratch, int4 pass) {
     const Plan p = PLAN;
     const Tensors tensors = {x, dy, y, dx, weights};
-    if (any(run_pass(&p, &tensors, from, to, scratch, pass))) *has_special = 1;
+    if (any(run_pass(&p, &given, &tensors, from, to, scratch, pass))) *has_special = 1;
 }
 
 #else
@@ -244,7 +245,7 @@ kernel void cpu_sweeps_forward(Numbers given, global const cell *x, global cell 
                                global real *from, global real *to, global real *scratch, int4 pass) {
     const Plan p = PLAN;
     const Tensors tensors = {x, 0, y, 0, winners};
-    run_pass(&p, &tensors, from, to, scratch, pass);
+    run_pass(&p, &given, &tensors, from, to, scratch, pass);
 }
 
 #endif

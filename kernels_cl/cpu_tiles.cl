@@ -1,5 +1,5 @@
 // How the tiled CPU kernels divide their work. A tile is a box of TILE_D x TILE_H x TILE_W windows (forward) or cells
-// (backward) in one plane, with all their channels. Each work item walks an equal share of the tiles, in order.
+// (backward) in one plane, with all their channels. Each work item walks its stretch of the tiles, in order.
 
 typedef struct { coord plane; Range d, h, w; } Tile;
 
@@ -14,15 +14,13 @@ INLINE Tile tile_at(Grid grid, coord number) {
                   tile_range(at.x, TILE_W, grid.width)};
 }
 
-// The first tile of this work item, or with `later` = 1 of the next.
-INLINE coord first_tile(const Plan *p, Grid grid, int later) {
-    const coord tiles = p->planes * CEIL_DIV(grid.depth, TILE_D) * CEIL_DIV(grid.height, TILE_H) *
-                        CEIL_DIV(grid.width, TILE_W);
-    return tiles * (get_global_id(0) + later) / get_global_size(0);
+INLINE coord tile_count(const Plan *p, Grid grid) {
+    return p->planes * CEIL_DIV(grid.depth, TILE_D) * CEIL_DIV(grid.height, TILE_H) * CEIL_DIV(grid.width, TILE_W);
 }
 
-#define FOR_EACH_TILE(number, p, grid) \
-    for (coord number = first_tile(p, grid, 0), stop = first_tile(p, grid, 1); number < stop; number++)
+#define FOR_EACH_TILE(number, p, grid)                    \
+    const Stretch own = OWN_STRETCH(tile_count(p, grid)); \
+    for (coord number = own.start; number < own.stop; number++)
 
 // Loops over the real cells of a span on axis A. PoCL unrolls no loop unless told to.
 #if FEW_TAPS

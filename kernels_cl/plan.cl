@@ -9,7 +9,8 @@
 // WINNERS says what forward stores beside each output, and backward reads: nothing, the winner's place as an int, the
 // user's index for it as a long, or a weight (see weight_of in rules.cl).
 
-typedef struct { long number[NUMBERS]; } Numbers;
+// `items` and `lead` are for the kernels that divide their work themselves; see cpu_items.cl.
+typedef struct { long number[NUMBERS], items, lead; } Numbers;
 
 typedef struct {
     int cells, windows;  // in this piece

@@ -1,16 +1,17 @@
 // The speed limit for benchmarks: reads an input once and writes an output once, and does nothing else.
 // What was read decides what is written, so that the compiler keeps the reads.
 
+typedef struct { long inputs, outputs, reads, writes, items, lead; } Numbers;
+
 #ifdef UNALIGNED
 
 typedef uint16 words __attribute__((aligned(1)));
 
 // A work item walks its own segment of both, `reads` and `writes` vectors in turn.
-kernel void cpu_stream(global const words *restrict input, global words *restrict output, long inputs, long outputs,
-                       long reads, long writes) {
-    const long item = get_global_id(0), items = get_global_size(0);
-    long read = inputs * item / items, written = outputs * item / items;
-    const long read_stop = inputs * (item + 1) / items, write_stop = outputs * (item + 1) / items;
+kernel void cpu_stream(Numbers given, global const words *restrict input, global words *restrict output) {
+    const Stretch inputs = OWN_STRETCH(given.inputs), outputs = OWN_STRETCH(given.outputs);
+    const long reads = given.reads, writes = given.writes, read_stop = inputs.stop, write_stop = outputs.stop;
+    long read = inputs.start, written = outputs.start;
     words seen = 0;
     while (read < read_stop || written < write_stop) {
         for (const long stop = min(read + reads, read_stop); read < stop; read++) {
@@ -18,7 +19,8 @@ kernel void cpu_stream(global const words *restrict input, global words *restric
             seen |= input[read];
         }
         for (const long stop = min(written + writes, write_stop); written < stop; written++)
-            STORE_ALIGNED(uint16, output + written, seen);
+            if (NONTEMPORAL) STORE_ALIGNED(uint16, output + written, seen);
+            else output[written] = seen;
     }
     STORE_FENCE();
     if (seen.s0 == 0x5EED && seen.s1 == 0x5EED) output[0] = seen;
@@ -29,8 +31,8 @@ kernel void cpu_stream(global const words *restrict input, global words *restric
 typedef uint4 words;
 
 // A work group takes `reads` and `writes` rounds of neighbouring vectors.
-kernel void gpu_stream(global const words *restrict input, global words *restrict output, long inputs, long outputs,
-                       long reads, long writes) {
+kernel void gpu_stream(Numbers given, global const words *restrict input, global words *restrict output) {
+    const long inputs = given.inputs, outputs = given.outputs, reads = given.reads, writes = given.writes;
     const long group = get_group_id(0), size = get_local_size(0), item = get_local_id(0);
     words seen = 0;
     for (long pass = 0; pass < reads; pass++) {

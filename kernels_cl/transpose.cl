@@ -1,23 +1,53 @@
-// From (plane, row, column) to (plane, column, row) on a CPU, in blocks that stay in the first-level cache.
+// From (plane, row, column) to (plane, column, row) on a CPU, in tiles that stay in the first-level cache.
+//
+// A tile goes in squares of LANES x LANES, which are turned in registers. Interleaving each row of the upper half with
+// its row of the lower half, log2(LANES) times, transposes a square: (a b) (c d) becomes (a c) (b d). The last square
+// of a tile overlaps the one before it. Tiles that are narrower than a square go cell by cell.
 
-#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+typedef struct { long planes, rows, columns, items, lead; } Numbers;
+typedef CELL cells __attribute__((ext_vector_type(LANES)));
+typedef cells stored_cells __attribute__((aligned(sizeof(CELL))));
 
-kernel void transpose(global const CELL *restrict x, global CELL *restrict result, long planes, long rows,
-                      long columns) {
-    const long down = rows < 16 ? rows : columns < 16 ? 1024 : 64, across = rows < 16 ? 1024 : 16;
-    const long bands = (rows + down - 1) / down, blocks = (columns + across - 1) / across;
-    const long all_blocks = planes * bands * blocks, item = get_global_id(0), items = get_global_size(0);
-    for (long block = all_blocks * item / items; block < all_blocks * (item + 1) / items; block++) {
-        const long plane = block / blocks / bands * rows * columns;
-        const long top = block / blocks % bands * down, left = block % blocks * across;
-        const long bottom = LESSER(top + down, rows), right = LESSER(left + across, columns);
-        if (rows < 16)
-            for (long row = top; row < bottom; row++)
-                for (long column = left; column < right; column++)
-                    result[plane + column * rows + row] = x[plane + row * columns + column];
-        else
-            for (long column = left; column < right; column++)
-                for (long row = top; row < bottom; row++)
-                    result[plane + column * rows + row] = x[plane + row * columns + column];
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define TILE_CELLS 4096
+
+INLINE void turn_square(global const CELL *from, global CELL *to, long rows, long columns) {
+    cells square[LANES], next[LANES];
+    UNROLL for (int row = 0; row < LANES; row++) square[row] = *(global const stored_cells *)(from + row * columns);
+    UNROLL for (int round = 1; round < LANES; round *= 2) {
+        UNROLL for (int row = 0; row < LANES; row++) UNROLL for (int lane = 0; lane < LANES; lane++)
+            next[row][lane] = square[row / 2 + lane % 2 * LANES / 2][lane / 2 + row % 2 * LANES / 2];
+        UNROLL for (int row = 0; row < LANES; row++) square[row] = next[row];
+    }
+    UNROLL for (int row = 0; row < LANES; row++) *(global stored_cells *)(to + row * rows) = square[row];
+}
+
+INLINE void turn_tile(global const CELL *from, global CELL *to, long rows, long columns, long height, long width) {
+    if (height >= LANES && width >= LANES) {
+        for (long left = 0; left < width; left += LANES) for (long top = 0; top < height; top += LANES) {
+            const long row = min(top, height - LANES), column = min(left, width - LANES);
+            turn_square(from + row * columns + column, to + column * rows + row, rows, columns);
+        }
+    } else if (height < width) {
+        for (long row = 0; row < height; row++) for (long column = 0; column < width; column++)
+            to[column * rows + row] = from[row * columns + column];
+    } else {
+        for (long column = 0; column < width; column++) for (long row = 0; row < height; row++)
+            to[column * rows + row] = from[row * columns + column];
+    }
+}
+
+// The last tile along each axis takes the remainder as well.
+kernel void transpose(Numbers given, global const CELL *restrict x, global CELL *restrict result) {
+    const long rows = given.rows, columns = given.columns;
+    const long across = rows < LANES ? TILE_CELLS / LANES : 2 * LANES, down = TILE_CELLS / across;
+    const long bands = max(rows / down, 1L), strips = max(columns / across, 1L);
+    const Stretch own = OWN_STRETCH(given.planes * bands * strips);
+    for (long tile = own.start; tile < own.stop; tile++) {
+        const long plane = tile / strips / bands * rows * columns, band = tile / strips % bands, strip = tile % strips;
+        const long top = band * down, left = strip * across;
+        turn_tile(x + plane + top * columns + left, result + plane + left * rows + top, rows, columns,
+                  band == bands - 1 ? rows - top : down, strip == strips - 1 ? columns - left : across);
     }
 }

@@ -1,12 +1,12 @@
 """Arrays in, arrays out."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from poolcli.compute import backends, views
+from poolcli.compute import backends, repeats, views
 from poolcli.compute.engine import LOSSES, Gradient, Job
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import Array, Shape
@@ -15,11 +15,7 @@ from poolcli.errors import PoolError
 from poolcli.pool import Pool, require_pool
 from poolcli.request.resolve import resolve, resolve_unpool
 from poolcli.tensors.blocks import ArraySink, Source
-from poolcli.tensors.frameworks import is_opencl_array
-
-if TYPE_CHECKING:
-    pass
-
+from poolcli.tensors.frameworks import is_opencl_array, is_torch_tensor
 
 Device = str | int | None
 
@@ -55,6 +51,11 @@ def forward(
 ) -> Any:
     """Pool `x`. With `return_indices`, also give each window's winner, or -1 where no cell wins."""
     task: Task = "indices" if return_indices else "forward"
+    repeat = None
+    if type(x) is np.ndarray or type(x := _unwrapped(x, "x", dtype)) is np.ndarray:
+        repeat = repeats.find(task, op, device, dtype, x.shape, x.strides, x.dtype)
+        if (result := repeat.run((x,), out)) is not None:
+            return result
     if is_opencl_array(x):
         from poolcli.compute.resident import Resident, outline
 
@@ -68,7 +69,10 @@ def forward(
     plan = resolve(require_pool(op), source.shape, source.dtype, task)
     y = _Destination(plan.output_shape, x, out, [source])
     indices = ArraySink.new(plan.output_shape, dtypes.INDEX) if return_indices else None
-    views.forward(Job(plan, backends.select(device, source.dtype)), source, y.sink, indices)
+    job = Job(plan, backends.select(device, source.dtype))
+    views.forward(job, source, y.sink, indices)
+    if repeat:
+        repeat.learn(job, False, indices is not None, [np.asarray(x)])
     return y.finished() if indices is None else (y.finished(), indices.array)
 
 
@@ -88,6 +92,14 @@ def backward(
 
     `indices` saves the search for winners.
     """
+    repeat = None
+    x, dy, indices = _unwrapped(x, "x", dtype), _unwrapped(dy, "dy"), _unwrapped(indices, "indices")
+    given = x if indices is None else indices
+    if type(x) is type(dy) is type(given) is np.ndarray and loss is None and accumulate is None:
+        facts = (x.shape, x.dtype, dy.shape, dy.strides, dy.dtype, given.shape, given.strides, given.dtype)
+        repeat = repeats.find("backward", op, device, dtype, indices is None, *facts)
+        if (result := repeat.run((given, dy), out)) is not None:
+            return result
     tensors = {"dy": dy, "indices": indices, "accumulate": accumulate}
     if is_opencl_array(x):
         from poolcli.compute.resident import Resident, outline
@@ -101,7 +113,10 @@ def backward(
     source, gradient = as_input(x, "x", dtype), Gradient(loss=as_loss(loss), **as_sources(**tensors))
     plan = resolve(require_pool(op), source.shape, source.dtype, "backward")
     dx = _Destination(plan.input_shape, x, out, [source, gradient.dy, gradient.indices, gradient.accumulate])
-    views.backward(Job(plan, backends.select(device, source.dtype)), source, gradient, dx.sink)
+    job = Job(plan, backends.select(device, source.dtype))
+    views.backward(job, source, gradient, dx.sink)
+    if repeat and source.dtype == x.dtype:
+        repeat.learn(job, True, indices is not None, [given, dy])
     return dx.finished()
 
 
@@ -142,6 +157,11 @@ def queue(device: Device = None) -> Any:
     if (name := backends.name_of(device)).lower() == "numpy":
         raise PoolError("the NumPy reference has no command queue; name an OpenCL device")
     return open_device(name, for_host_data=False).runtime.queue
+
+
+def _unwrapped(value: Any, name: str, dtype: DTypeLike | None = None) -> Any:
+    """The array behind a torch tensor, so that calls on such tensors repeat too. Anything else stays as it is."""
+    return as_input(value, name, dtype).array if is_torch_tensor(value) else value
 
 
 def _needs_host(x: Source, dtype: DTypeLike | None, device: Device) -> bool:

@@ -4,9 +4,10 @@ import os
 import warnings
 from typing import Protocol
 
-from poolcli.core.dtypes import Array, DType
+from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.pieces import Budget, Piece
 from poolcli.core.plan import Plan
+from poolcli.core.tasks import Routine
 from poolcli.errors import DeviceError, PoolWarning
 from poolcli.reference.backend import Reference
 
@@ -30,6 +31,15 @@ class Backend(Protocol):
 
     def transpose(self, x: Array, result: Array) -> None:
         """From (plane, row, column) to (plane, column, row)."""
+
+    def routine(self, plan: Plan, backward: bool, has_indices: bool, call: int) -> tuple[Routine | None, float]:
+        """The quick way, if any, to run a job of one piece at its call number `call`; and when to ask again.
+
+        Forward takes x, y and any indices. Backward takes the indices or else x, then dy and dx.
+        """
+
+    def transposing_routine(self, shape: Shape, dtype: DType) -> Routine | None:
+        """The same for `transpose`."""
 
 
 def name_of(device: str | int | None) -> str:

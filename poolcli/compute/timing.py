@@ -5,18 +5,23 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from poolcli.compute.backends import Backend
 from poolcli.compute.engine import Gradient, Job
-from poolcli.core import dtypes
+from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.plan import Plan
 from poolcli.reference.backend import Reference
 from poolcli.tensors import memory
 from poolcli.tensors.blocks import Source
 
+if TYPE_CHECKING:
+    from poolcli.opencl.device.runtime import Runtime
+
+_MANY_CALLS = 2**16  # enough for any job that gains by kernels of its own to have them
 _PATTERN = 1_000_003  # random values repeat after this many
 
 
@@ -35,24 +40,36 @@ class Timing:
 def measure(plan: Plan, backend: Backend, *, backward: bool, repeat: int) -> Timing:
     job, dtype = Job(plan, backend), plan.element.dtype
     x, dy = _random(plan.input_shape, dtype), _random(plan.output_shape, dtype)
-
-    def run() -> None:
-        job.result("dx" if backward else "y", Source.of(x, "x"), Gradient(Source.of(dy, "dy")))
+    run = _as_repeated(job, x, dy, backward)
 
     read, written = (x, dy.nbytes) if not backward else (dy, x.nbytes)
     if backward and plan.kind not in ("avg", "sum"):
         read = _random((x.size + dy.size,), dtype)
     if isinstance(backend, Reference):
-        return Timing(read.nbytes + written, medians(run, lambda: 0.0, repeat)[0])
+        return Timing(read.nbytes + written, _median(run, time.perf_counter, repeat))
 
     from poolcli.opencl.backend import OpenCLBackend
-    from poolcli.opencl.stream import stream
+    from poolcli.opencl.stream import streaming
 
     assert isinstance(backend, OpenCLBackend)
-    runtime = backend.runtime
-    ours = medians(run, lambda: runtime.kernel_seconds, repeat)
-    limit = medians(lambda: stream(backend, read, written), lambda: runtime.kernel_seconds, repeat)
-    return Timing(read.nbytes + written, *ours, *limit, tuple(backend.kernels_run))
+    ours, kernels = medians(run, backend.runtime, repeat), tuple(backend.kernels_run)
+    limit = medians(streaming(backend, read, written), backend.runtime, repeat)
+    return Timing(read.nbytes + written, *ours, *limit, kernels)
+
+
+def _as_repeated(job: Job, x: Array, dy: Array, backward: bool) -> Callable[[], object]:
+    """The job as the library runs a call that has often been made."""
+    plan, backend = job.plan, job.backend
+
+    def in_full() -> Array:
+        return job.result("dx" if backward else "y", Source.of(x, "x"), Gradient(Source.of(dy, "dy")))
+
+    routine = pieces.is_one(plan, backend.budget(plan)) and backend.routine(plan, backward, False, _MANY_CALLS)[0]
+    if not routine:
+        return in_full
+    inputs, like = ((x, dy), x) if backward else ((x,), dy)
+    new = memory.allocator(like.shape, like.dtype)
+    return lambda: routine((*inputs, new()))
 
 
 def _random(shape: Shape, dtype: DType) -> Array:
@@ -63,14 +80,19 @@ def _random(shape: Shape, dtype: DType) -> Array:
     return flat.reshape(shape)
 
 
-def medians(run: Callable[[], None], kernel_clock: Callable[[], float], repeat: int) -> tuple[float, float]:
-    """The median seconds of `repeat` warm runs: on the wall clock, and on `kernel_clock`."""
+def medians(run: Callable[[], object], runtime: "Runtime", repeat: int) -> tuple[float, float]:
+    """The median seconds of `repeat` warm runs: on the wall clock, and then in kernels alone."""
+    wall = _median(run, time.perf_counter, repeat)
+    with runtime.profiled():
+        return wall, _median(run, lambda: runtime.kernel_seconds, repeat)
+
+
+def _median(run: Callable[[], object], clock: Callable[[], float], repeat: int) -> float:
     for _ in range(2):  # a repeated job gets its own kernels
         run()
-    wall, kernels = [], []
+    spans = []
     for _ in range(repeat):
-        start, kernels_start = time.perf_counter(), kernel_clock()
+        start = clock()
         run()
-        wall.append(time.perf_counter() - start)
-        kernels.append(kernel_clock() - kernels_start)
-    return statistics.median(wall), statistics.median(kernels)
+        spans.append(clock() - start)
+    return statistics.median(spans)

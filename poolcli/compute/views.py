@@ -1,18 +1,18 @@
 """Arrays that show one layout of memory that is in the other, as PyTorch's channels-last tensors do."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from poolcli.compute.backends import Backend
 from poolcli.compute.engine import Gradient, Job
-from poolcli.core.dtypes import Array
+from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
+from poolcli.core.tasks import Routine
 from poolcli.tensors import memory
 from poolcli.tensors.blocks import ArraySink, Source
-
-_LEAST_BYTES = 2**20  # below which NumPy's own copy is as quick
 
 
 def forward(job: Job, x: Source, y: ArraySink, indices: ArraySink | None) -> None:
@@ -21,11 +21,28 @@ def forward(job: Job, x: Source, y: ArraySink, indices: ArraySink | None) -> Non
     if stored is None or (indices and plan.rules.index in ("sample", "stored")):  # These indices depend on the layout.
         job.forward(_packed(plan, x, job.backend), y, indices)
         return
-    other, sinks = _in_other_layout(plan), [y, indices] if indices else [y]
+    other, sinks = in_other_layout(plan), [y, indices] if indices else [y]
     results = [ArraySink.new(other.output_shape, sink.array.dtype) for sink in sinks]
     replace(job, plan=other).forward(replace(x, array=stored), *results)
     for result, sink in zip(results, sinks, strict=True):
         _transpose(plan, result.array, sink.array, job.backend)
+
+
+def routine(job: Job, in_stored_layout: Routine) -> Routine | None:
+    """As `forward`, for a repeated call without indices."""
+    plan, dtype = job.plan, job.plan.element.dtype
+    order, shape = _stored_order(plan), _as_matrices(plan, math.prod(plan.output_shape))
+    if 1 in shape[1:]:  # as after a global pool, the result is the same in either layout
+        return lambda arrays: in_stored_layout((arrays[0].transpose(order), arrays[1]))
+    transpose, new = job.backend.transposing_routine(shape, dtype), memory.allocator(shape, dtype)
+    if transpose is None:
+        return None
+
+    def run(arrays: Sequence[Array]) -> bool:
+        pooled = new()
+        return in_stored_layout((arrays[0].transpose(order), pooled)) and transpose((pooled, arrays[1]))
+
+    return run
 
 
 def backward(job: Job, x: Source, gradient: Gradient, dx: ArraySink) -> None:
@@ -49,23 +66,40 @@ def _packed(plan: Plan, tensor: Source, backend: Backend) -> Source:
 
 
 def _as_stored(plan: Plan, tensor: Source) -> Array | None:
-    """The tensor as a contiguous array in the other layout, if it is a large view of one."""
-    array, first = tensor.array, -len(plan.axes) - 1
-    if array.flags.c_contiguous or array.nbytes < _LEAST_BYTES or array.ndim < -first or array.dtype != tensor.dtype:
+    return as_stored(plan, tensor.array) if tensor.array.dtype == tensor.dtype else None
+
+
+def as_stored(plan: Plan, array: Array) -> Array | None:
+    """The array as a contiguous one in the other layout, if it is a view of such."""
+    if array.flags.c_contiguous or array.ndim <= len(plan.axes):
         return None
-    stored = np.moveaxis(array, *((-1, first) if plan.trailing else (first, -1)))
+    stored = array.transpose(_stored_order(plan))
     return stored if stored.flags.c_contiguous and stored.flags.aligned else None
 
 
-def _in_other_layout(plan: Plan) -> Plan:
+def in_other_layout(plan: Plan) -> Plan:
     if plan.trailing:
         return replace(plan, leading=(*plan.leading, *plan.trailing), trailing=())
     return replace(plan, leading=plan.leading[:-1], trailing=plan.leading[-1:])
 
 
+def _stored_order(plan: Plan) -> list[int]:
+    order, first = list(range(len(plan.input_shape))), len(plan.leading)
+    if plan.trailing:
+        order.insert(first, order.pop())
+    else:
+        order.append(order.pop(first - 1))
+    return order
+
+
+def _as_matrices(plan: Plan, size: int) -> Shape:
+    """The shape in which so many elements in the other layout are matrices to transpose."""
+    other = in_other_layout(plan)
+    samples, channels = math.prod(plan.leading if plan.trailing else other.leading), plan.channels * other.channels
+    pixels = size // samples // channels
+    return (samples, channels, pixels) if plan.trailing else (samples, pixels, channels)
+
+
 def _transpose(plan: Plan, stored: Array, result: Array, backend: Backend) -> None:
-    other = _in_other_layout(plan)
-    samples = math.prod(plan.leading if plan.trailing else other.leading)
-    shape = (samples, plan.channels, -1) if plan.trailing else (samples, -1, other.channels)
-    matrices = stored.reshape(shape)
+    matrices = stored.reshape(_as_matrices(plan, stored.size))
     backend.transpose(matrices, result.reshape(matrices.swapaxes(1, 2).shape))

@@ -77,11 +77,17 @@ def backward_piece(plan: Plan, owned: Box) -> Piece:
     return Piece(tuple(cells), tuple(windows), owned)
 
 
+def is_one(plan: Plan, budget: Budget) -> bool:
+    """Whether the job is exactly one piece, in either direction."""
+    return plan.planes > 0 and plan.channels > 0 and _cost(plan, _entire(plan, False), budget) <= budget.elements
+
+
 def split(plan: Plan, budget: Budget, backward: bool) -> Iterator[Piece]:
     """Pieces whose owned parts follow one another in the result's C order."""
     if plan.planes == 0 or plan.channels == 0:
         return
-    if _cost(plan, entire := _entire(plan, backward), budget) <= budget.elements:
+    entire = _entire(plan, backward)
+    if is_one(plan, budget):
         yield entire
         return
     result, make = entire.owned, backward_piece if backward else forward_piece

@@ -1,5 +1,6 @@
 """The tensors that pooling gives, and the task that makes each."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -11,6 +12,10 @@ from poolcli.core.spelling import option, spell_shape
 from poolcli.errors import PoolError
 
 Task: TypeAlias = Literal["forward", "indices", "backward", "mask", "unpool"]
+
+# Runs one job on its inputs and results, all contiguous and aligned. False says that it met something that only the
+# full path handles, and that the results are not to be used.
+Routine: TypeAlias = Callable[[Sequence[Array]], bool]
 
 
 @dataclass(frozen=True)

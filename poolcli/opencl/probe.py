@@ -19,7 +19,7 @@ from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.device.driver import cl, list_devices
 from poolcli.opencl.device.health import WRONG
 from poolcli.opencl.device.runtime import Runtime, first_cause, source_of
-from poolcli.opencl.stream import stream
+from poolcli.opencl.stream import streaming
 
 _LOOP_STEPS = 200_000
 _STREAMED_BYTES = 2**25
@@ -49,7 +49,7 @@ def _trial(device: cl.Device, is_one_of_several: bool) -> dict[str, object]:
 def _host_speed(backend: OpenCLBackend) -> float:
     """Pooling is bound by moving its data, so this tells which device finishes first."""
     x = np.ones(_STREAMED_BYTES, np.uint8)
-    return x.nbytes / min(timeit.repeat(lambda: stream(backend, x, x.nbytes // 4), number=1, repeat=4))
+    return x.nbytes / min(timeit.repeat(streaming(backend, x, x.nbytes // 4), number=1, repeat=4))
 
 
 def _long_loop(runtime: Runtime) -> str | None:

@@ -65,6 +65,7 @@ class Launch:
     specialised: bool = True  # the problem's numbers are compiled in as constants
     scratch_bytes: int = 0  # for each work item, as a last argument
     passes: tuple[Pass, ...] = ()
+    divisible: bool = False  # any smaller number of items does the same work, to the same bits
     compact: bool = False  # integers are reduced in the narrowest type that holds them
 
     @property
@@ -94,15 +95,13 @@ class TunedKernel:
     role: Role
     applies: Callable[["Problem"], bool]
     launch: Callable[["Problem", Limits], Launch | None]
-    dequantises: bool = False  # it can add cells in row-major order, as floats
+    keeps_order: bool = False  # it can add in the order of the general kernels
 
     def takes(self, role: Role, problem: "Problem") -> bool:
         fits_floats = defines.dequantises(problem.plan) and problem.plan.element.size <= 2 and problem.real_bytes == 4
-        return (
-            role == self.role
-            and (problem.sums_in_any_order or (self.dequantises and fits_floats))
-            and self.applies(problem)
-        )
+        can_add = problem.sums_in_any_order or (self.keeps_order and (problem.in_order or fits_floats))
+        adds_nothing = role == Role.FORWARD and problem.plan.selects
+        return role == self.role and (can_add or adds_nothing) and self.applies(problem)
 
 
 @dataclass(frozen=True)
@@ -166,6 +165,7 @@ class Problem:
     piece: Piece
     winners: Winners = Winners.NONE
     specialising: Specialising = "yes"
+    in_order: bool = False  # Its floats must be added in the order of the general kernels, to the same bits.
 
     @cached_property
     def axes(self) -> tuple[PieceAxis, PieceAxis, PieceAxis]:
@@ -197,7 +197,8 @@ class Problem:
     @property
     def sums_in_any_order(self) -> bool:
         """Whether a window may be summed in any order into one number, as the tuned kernels do."""
-        return not (self.plan.requantises and self.plan.element.size == 8) and not defines.dequantises(self.plan)
+        plan = self.plan
+        return not (self.in_order or defines.dequantises(plan) or (plan.requantises and plan.element.size == 8))
 
     @property
     def slides(self) -> bool:

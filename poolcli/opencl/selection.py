@@ -16,7 +16,7 @@ from poolcli.core import notation
 from poolcli.core.dtypes import DType
 from poolcli.core.spelling import quote
 from poolcli.errors import DeviceError
-from poolcli.opencl.device import health
+from poolcli.opencl.device import health, pocl
 from poolcli.opencl.device.health import DeviceReport
 
 if TYPE_CHECKING:
@@ -119,7 +119,9 @@ def _runtime(report: DeviceReport) -> Runtime | None:
     from poolcli.opencl.device.driver import cl, list_devices
     from poolcli.opencl.device.runtime import first_cause
 
-    devices = list_devices()
+    # Asking PoCL for some devices hides its others, such as a CUDA one.
+    of_pocl = [each for each in _survey().devices if each.platform.startswith(pocl.PLATFORM)]
+    devices = list_devices(with_basic=all(pocl.is_host_device(each.platform, each.name) for each in of_pocl))
     if report.index >= len(devices) or devices[report.index].name.strip() != report.name:
         return None
     try:

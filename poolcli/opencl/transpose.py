@@ -1,19 +1,16 @@
 """Moves the channels of a host array to its other end."""
 
-import numpy as np
-
-from poolcli.core.dtypes import Array
-from poolcli.opencl.device.runtime import Runtime, source_of
+from poolcli.core.dtypes import Shape
+from poolcli.opencl.device.runtime import source_of
+from poolcli.opencl.families.tiles import ITEMS_PER_CORE
+from poolcli.opencl.problem import Limits
+from poolcli.opencl.schedule import Schedule, Slot, Step
 
 _CELLS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
-_ITEMS_PER_CORE = 32
 
 
-def transpose(runtime: Runtime, x: Array, result: Array) -> None:
-    if not runtime.is_cpu or x.nbytes > runtime.max_buffer:
-        result[...] = x.swapaxes(1, 2)
-        return
-    with runtime.session(in_place=True) as session:
-        kernel = runtime.kernel(source_of({"CELL": _CELLS[x.itemsize]}, ["transpose.cl"]), "transpose")
-        arguments = [session.read(x), session.write(result), *map(np.int64, x.shape)]
-        session.launch(kernel, runtime.limits.units * _ITEMS_PER_CORE, 1, arguments)
+def transposing(shape: Shape, itemsize: int, limits: Limits) -> Schedule:
+    """From x of this (plane, row, column) shape to a result. One build serves all shapes."""
+    defines = {"CELL": _CELLS[itemsize], "LANES": min(16, limits.vector_bytes // itemsize)}
+    source, items = source_of(defines, ["cpu_items.cl", "transpose.cl"]), limits.units * ITEMS_PER_CORE
+    return Schedule((Step(source, "transpose", items, 1, shape, (Slot(0), Slot(1)), divisible=True),))

@@ -1,9 +1,11 @@
 """The reference as a backend."""
 
+import math
+
 import numpy as np
 
 from poolcli.core import dtypes
-from poolcli.core.dtypes import Array
+from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.pieces import Budget, Piece, whole
 from poolcli.core.plan import Plan
 from poolcli.core.tasks import index_beyond_shape, require_in_range
@@ -65,6 +67,12 @@ class Reference:
 
     def transpose(self, x: Array, result: Array) -> None:
         result[...] = x.swapaxes(1, 2)
+
+    def routine(self, plan: Plan, backward: bool, has_indices: bool, call: int) -> tuple[None, float]:
+        return None, math.inf
+
+    def transposing_routine(self, shape: Shape, dtype: DType) -> None:
+        return None
 
     def unpool(self, plan: Plan, y: Array, indices: Array, x: Array) -> None:
         require_in_range(plan, indices)

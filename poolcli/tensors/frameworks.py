@@ -14,14 +14,19 @@ from poolcli.errors import PoolError
 
 def on_host(value: Any) -> Any:
     """What `numpy.asarray` takes, for a tensor that needs a gradient, is bfloat16 or quantised, or lies on a device."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
+    if is_torch_tensor(value):
+        torch = sys.modules["torch"]
         plain = value.int_repr() if value.is_quantized else value.detach()
         if plain.dtype == torch.bfloat16:
             return plain.view(torch.int16).numpy(force=True).view(dtypes.named("bfloat16"))
         return plain.numpy(force=True)
     is_on_device = hasattr(value, "get") and hasattr(value, "dtype") and not hasattr(value, "index")  # pyopencl, CuPy
     return value.get() if is_on_device else value
+
+
+def is_torch_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def is_opencl_array(value: Any) -> bool:

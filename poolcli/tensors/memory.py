@@ -7,6 +7,8 @@ memory of a large result is used again once nothing refers to the result any mor
 import math
 import weakref
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +29,11 @@ def empty(shape: Shape, dtype: DType) -> Array:
     if size < _RECYCLED_FROM:
         return np.empty(shape, dtype)
     return aligned(size).view(dtype).reshape(shape)
+
+
+def allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:
+    """As `empty`, for many arrays of one kind."""
+    return partial(np.empty if math.prod(shape) * dtype.itemsize < _RECYCLED_FROM else empty, shape, dtype)
 
 
 def aligned(size: int) -> Array:

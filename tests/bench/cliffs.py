@@ -12,7 +12,7 @@ from poolcli import Pool, PoolError
 from poolcli.core import dtypes
 from poolcli.core.rules import CHOICES
 from poolcli.opencl.selection import open_device
-from poolcli.opencl.stream import stream
+from poolcli.opencl.stream import streaming
 from poolcli.pool import edited
 from poolcli.request.resolve import resolve
 from poolcli.request.wording import describe
@@ -107,7 +107,7 @@ def contestants(one, backend):
         "unpool": (lambda: poolcli.unpool(y, indices, op, x.shape), x.nbytes),
     }[one.task]
     read = x.ravel("K") if one.task in ("forward", "indices") or op.kind != "avg" else y
-    found = {"poolcli": ours, "stream": lambda: stream(backend, read, moved)}
+    found = {"poolcli": ours, "stream": streaming(backend, read, moved)}
     ours()
     if y.size * resolve(op, one.shape).taps > PEER_WORK:
         return found

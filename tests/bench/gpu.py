@@ -12,7 +12,7 @@ import torch
 import poolcli
 from poolcli.compute.timing import medians
 from poolcli.opencl.selection import open_device
-from poolcli.opencl.stream import stream
+from poolcli.opencl.stream import streaming
 from tests.bench import cudnn, peers, report
 
 CALLS = 5
@@ -22,7 +22,7 @@ BUSY_CYCLES = 2_000_000  # keeps the GPU busy while Python queues the launch, so
 
 def ours(function, runtime):
     """Median kernel microseconds, and milliseconds from array to array."""
-    wall, kernels = medians(function, lambda: runtime.kernel_seconds, CALLS)
+    wall, kernels = medians(function, runtime, CALLS)
     return 1e6 * kernels, 1e3 * wall
 
 
@@ -106,14 +106,14 @@ def race(layer, backend):
             **rivals["forward"],
             "bytes": x.nbytes + y.nbytes,
             "ours": ours(lambda: poolcli.forward(x, op, device="gpu"), runtime),
-            "stream": ours(lambda: stream(backend, x, y.nbytes), runtime),
+            "stream": ours(streaming(backend, x, y.nbytes), runtime),
             "torch": theirs(torch.from_numpy(x).cuda, lambda inputs: peers.torch_pool(op, inputs)),
         },
         "backward": {
             **rivals["backward"],
             "bytes": read_back.nbytes + x.nbytes,
             "ours": ours(backward, runtime),
-            "stream": ours(lambda: stream(backend, read_back, x.nbytes), runtime),
+            "stream": ours(streaming(backend, read_back, x.nbytes), runtime),
             "torch": theirs(torch.from_numpy(dy).cuda, torch_backward),
         },
     }

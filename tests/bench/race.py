@@ -11,7 +11,7 @@ import torch
 
 import poolcli
 from poolcli.opencl.selection import open_device
-from poolcli.opencl.stream import stream
+from poolcli.opencl.stream import streaming
 from poolcli.pool import edited
 from tests.bench import peers, report
 
@@ -53,7 +53,7 @@ def race(layer, backend, threads):
     contestants = {
         "forward": lambda: forward(x, op),
         "default forward": lambda: forward(x, default),
-        "stream": lambda: stream(backend, x, y.nbytes),
+        "stream": streaming(backend, x, y.nbytes),
         "torch forward": lambda: peers.torch_pool(op, torch.from_numpy(x)).numpy(),
         **onnxruntime,
         "backward": lambda: backward(x, dy, op, indices=indices),

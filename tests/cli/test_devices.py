@@ -80,15 +80,16 @@ def test_an_unwritable_cache_is_moved(x, isolated, tmp_path):
 
 def test_use_after_fork_is_refused_or_falls_back_instead_of_hanging():
     script = """
-import os, poolcli
-op = poolcli.Pool(kernel=2)
-poolcli.forward([1.0, 2.0], op)
+import os, numpy, poolcli
+op, x = poolcli.Pool(kernel=2), numpy.array([1.0, 2.0])
+for device in ("auto", "cpu") * 3:
+    poolcli.forward(x, op, device=device)
 if os.fork():
     os.wait()
 else:
-    print(poolcli.forward([1.0, 2.0], op, device="auto"))
+    print(poolcli.forward(x, op, device="auto"))
     try:
-        poolcli.forward([1.0, 2.0], op, device="cpu")
+        poolcli.forward(x, op, device="cpu")
     except poolcli.DeviceError as error:
         print(error, flush=True)
     os._exit(0)

@@ -25,11 +25,11 @@ def test_a_thread_that_flushes_subnormals_gets_the_same_verdicts_and_keeps_its_s
     flush(1)
     try:
         verdicts = [poolcli.check(x, op, y=y).verdict for y in (zero, x[1:])]
-        results = [poolcli.forward(x, op, device=device).tobytes() for device in ("numpy", None)]
+        results = [poolcli.forward(x, op, device=device).tobytes() for device in ("numpy", None, None, None)]
         still_flushes = bool(x[1] == 0)
     finally:
         flush(0)
-    assert (verdicts, results, still_flushes) == (["fail", "pass"], [x[1:].tobytes()] * 2, True)
+    assert (verdicts, results, still_flushes) == (["fail", "pass"], [x[1:].tobytes()] * 4, True)
 
 
 def test_big_endian_arrays_on_the_device():

@@ -1,8 +1,11 @@
 """Nearly every case of a tuned kernel needs a build of its own, so `make test` runs only some of them."""
 
 import itertools
+import os
 
 import pytest
+
+ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 1))  # cases for each test that draws them
 
 
 def slow(*values):

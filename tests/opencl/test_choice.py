@@ -1,5 +1,6 @@
 """When a job gets a kernel built for its shape."""
 
+import math
 import os
 import pickle
 import subprocess
@@ -9,15 +10,18 @@ import numpy as np
 import pytest
 
 from poolcli import Pool
+from poolcli.core import dtypes
 from poolcli.core.options import options_of
 from poolcli.opencl import choice
 from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.device import runtime as runtimes
 from poolcli.opencl.selection import open_device
+from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
-from tests.opencl.sampling import slow
+from tests.opencl.sampling import ROUNDS, slow
 from tests.support.agreement import assert_agrees, run
-from tests.support.randomness import pick, random_case, random_tensor
+from tests.support.randomness import FLOATS, pick, random_case, random_tensor
+from tests.support.routines import Repeating
 
 STEM = Pool("max", 3, 2, 1)
 
@@ -41,11 +45,59 @@ def test_a_job_is_built_for_when_it_repeats_and_later_processes_find_that(fresh,
     assert kernels_of(fresh(once=True), STEM, x, rng, 1) == ["cpu_rows_forward"]
 
 
-def test_pieces_are_no_repeats_and_small_jobs_never_build(fresh, rng):
+def test_pieces_are_no_repeats(fresh, rng):
     backend, x = fresh(), rng.standard_normal((4, 16, 110, 110), np.float32)
     run(backend, "forward", STEM, x, piece_elements=x.size // 4)
     assert backend.kernels_run == ["general_forward"]
-    assert kernels_of(backend, STEM, x[:1, :1], rng, 3) == ["general_forward"] * 3
+
+
+def test_a_smaller_job_must_repeat_more_often(fresh, rng):
+    backend, x = fresh(), rng.standard_normal((1, 1, 110, 110), np.float32)
+    assert kernels_of(backend, STEM, x, rng, 3) == ["general_forward", "general_forward", "cpu_rows_forward"]
+    assert set(kernels_of(backend, STEM, x[..., :16, :16], rng, 100)) == {"general_forward"}
+
+
+# The kernel that the job gets, its layout and window, and the task.
+SMALL_SUMS = [
+    ("cpu_rows_forward", "channels-first", "small", "forward"),
+    ("cpu_scatter", None, "small", "routed"),
+    ("cpu_runs_forward", "channels-first", "global", "forward"),
+    ("cpu_channels_backward", "channels-last", "small", "backward"),
+    slow("cpu_rows_forward", None, "wide", "forward"),
+    slow("cpu_runs_forward", "channels-first", "adaptive", "forward"),
+    slow("cpu_channels_forward", "channels-last", None, "forward"),
+    slow("cpu_adaptive_forward", "channels-first", "adaptive", "forward"),
+    slow("cpu_rows_backward", None, "small", "backward"),
+    slow("cpu_rows_backward", None, "wide", "backward"),
+    slow("cpu_runs_backward", "channels-first", "adaptive", "backward"),
+    slow("cpu_scatter", None, "wide", "backward"),
+]
+
+
+@pytest.mark.parametrize(("kernel", "layout", "window", "task"), SMALL_SUMS)
+def test_a_small_sum_keeps_its_bits_when_it_gets_its_own_kernel(
+    kernels, rng, monkeypatch, kernel, layout, window, task
+):
+    monkeypatch.setattr(choice, "_TINY", 100)
+    backend, runs = kernels("auto"), 0
+    kinds = {"forward": ("avg", "sum", "lp"), "routed": ("max", "min"), "backward": ("avg", "sum", "max", "min")}[task]
+    for _ in range(500 * ROUNDS):
+        op, shape = random_case(rng, kinds, layout, window, **({"ties": "first"} if task == "routed" else {}))
+        dtype = dtypes.named(pick(rng, FLOATS))
+        plan, backward = resolve(op, shape, dtype), task != "forward"
+        if (backward and not plan.overlaps) or not 100 < choice.work(plan) < 2**14:
+            continue
+        own = Repeating(backend)
+        if own.routine(plan, backward, task == "routed", 2**40)[0] is None or kernel not in backend.kernels_run:
+            continue
+        x = random_tensor(rng, shape, dtype.name) if plan.selects else rng.standard_normal(shape).astype(dtype)
+        dy = rng.standard_normal(plan.output_shape).astype(dtype)
+        indices = run(Reference(), "indices", op, x)[1] if task == "routed" else None
+        first, later = (run(each, task, op, x, dy, indices)[0] for each in (kernels("auto"), own))
+        assert first.tobytes() == later.tobytes(), f"{op} on {shape} {dtype.name}"
+        if (runs := runs + own.routines_run) == ROUNDS:
+            return
+    pytest.fail(f"{kernel} ran {runs} times")
 
 
 def test_a_sum_keeps_its_bits_from_call_to_call(fresh, rng):
@@ -68,8 +120,8 @@ def test_a_sum_keeps_its_bits_from_call_to_call(fresh, rng):
 def test_the_kernels_for_any_shape_agree_with_the_reference(kernels, rng, monkeypatch, task, kind, ties):
     monkeypatch.setattr(choice, "_SMALL", 0)
     monkeypatch.setattr(choice, "_QUICK", 0)
+    monkeypatch.setattr(choice.Chooser, "first_specialised_call", lambda *_: math.inf)
     backend = kernels("auto")
-    monkeypatch.setattr(backend, "_specialising", lambda *_, **__: "no")
     for _ in range(12):
         op, shape = random_case(rng, [kind], "channels-last", pick(rng, ("small", "vast")), dims=2)
         op = Pool(**options_of(op) | {"rules": {"ties": ties}, "dilation": 1})

@@ -14,12 +14,11 @@ from poolcli.opencl.problem import Problem, Role
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
 from poolcli.tensors.blocks import ArraySink, Source
-from tests.opencl.sampling import chequered, slow
+from tests.opencl.sampling import ROUNDS, chequered, slow
 from tests.support import agreement
 from tests.support.agreement import assert_agrees, run
 from tests.support.randomness import FLOATS, INTEGERS, pick, quantised, random_case, random_tensor
 
-ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 1))
 GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))  # these need no build of their own
 EXTREMES, SUMS, ALL = ("max", "min"), ("avg", "sum"), ("max", "min", "avg", "sum", "lp")
 NARROW = ["int8", "uint8", "int16"]

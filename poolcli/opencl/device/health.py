@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from poolcli.opencl.device import cache
+from poolcli.opencl.device import cache, pocl
 
 _PROBE_SECONDS = 120
 _FAULTS_KEPT_SECONDS = 600  # A fault is forgotten, since the device may only have been busy.
@@ -119,7 +119,7 @@ def _with_advice(fault: str, platform_name: str) -> str:
         return f"{fault}; update its OpenCL driver, or use another device"
     if "unknown target CPU" in fault:
         return f"it cannot build kernels ({fault}); {_NEWER_POCL}"
-    if "ended its process" in fault and "Portable Computing Language" in platform_name:
+    if "ended its process" in fault and pocl.PLATFORM in platform_name:
         return f"{fault}; {_INSTALL_LINKER}"
     return f"it cannot build or run a test kernel ({fault}); update or reinstall its OpenCL driver"
 

@@ -8,14 +8,15 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from poolcli.errors import DeviceError
+from poolcli.opencl.device import pocl
 from poolcli.opencl.device.cache import folder
-from poolcli.opencl.device.driver import cl
+from poolcli.opencl.device.driver import basic_device_beside, cl
 from poolcli.opencl.device.session import Kernel, Session
 from poolcli.opencl.device.staging import Staging
 from poolcli.opencl.problem import Limits
@@ -43,26 +44,64 @@ class Runtime:
         if "Oclgrind" in device.platform.name:  # it misreads or lacks some of what LLVM's optimiser emits
             self._options += ["-cl-opt-disable", "-DINLINE=static"]
         self.device, self.context = device, context or cl.Context([device])
-        self.queue = cl.CommandQueue(self.context, device, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self.kernel_seconds = 0.0  # a clock that runs only while kernels do
-        self._staging = cache(partial(Staging, self.queue))
-        self._lock = threading.RLock()  # a kernel's arguments are shared state
+        self.queue = cl.CommandQueue(self.context, device)
+        self.takes_pointers = pocl.is_host_device(device.platform.name, self.name)
+        self.is_profiled = False
+        self.kernel_seconds = 0.0  # a clock that runs while kernels do, if they are profiled
+        self.lock = threading.RLock()  # a kernel's arguments are shared state
+        self._staging = cache(Staging)
         self._program = lru_cache(maxsize=256)(self._build)
-        self.kernel = lru_cache(maxsize=256)(self._fetch)
+        self.kernel = lru_cache(maxsize=256)(self.new_kernel)
+
+    @cached_property
+    def in_calling_thread(self) -> "Runtime | None":
+        """The same processor as a device that runs kernels in the calling thread. Use it under this one's lock."""
+        device = basic_device_beside(self.device)
+        return None if device is None else Runtime(device)
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        with self.lock:
+            try:
+                yield
+            except BaseException as error:
+                self.abandon(error)
+                raise
+
+    def abandon(self, error: BaseException) -> None:
+        """Ends a run that an exception has cut short, and words the driver's errors."""
+        with contextlib.suppress(cl.Error):  # Arrays must outlive the kernels that use them, even after Ctrl-C.
+            self.queue.finish()
+            if self.is_profiled:
+                self._profiling_queue.finish()
+        if isinstance(error, cl.Error):
+            raise DeviceError(f"{self.name} failed: {first_cause(error)}; run `poolcli devices`") from error
 
     @contextlib.contextmanager
     def session(self, in_place: bool) -> Iterator[Session]:
         """Exclusive use of the device; results are in their arrays when it ends."""
-        with self._lock:
-            session = Session(self.queue, self.context, self._staging, in_place)
+        with self.exclusive():
+            queue = self._profiling_queue if self.is_profiled else self.queue
+            session = Session(queue, self.context, self.kernel, partial(self._staging, queue), in_place)
+            yield session
+            session.collect()
+            if self.is_profiled:
+                self.kernel_seconds += session.kernel_seconds()
+
+    @contextlib.contextmanager
+    def profiled(self) -> Iterator[None]:
+        """Runs the clock `kernel_seconds`, which costs each launch a little."""
+        with self.lock:
+            self.queue.finish()
+            self.is_profiled = True
             try:
-                try:
-                    yield session
-                    self.kernel_seconds += session.collect()
-                finally:
-                    self.queue.finish()  # arrays must outlive the kernels that use them, even after Ctrl-C
-            except cl.Error as error:
-                raise DeviceError(f"{self.name} failed: {first_cause(error)}; run `poolcli devices`") from error
+                yield
+            finally:
+                self.is_profiled = False
+
+    @cached_property
+    def _profiling_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self.context, self.device, cl.command_queue_properties.PROFILING_ENABLE)
 
     def has_built(self, source: str) -> bool:
         return os.path.exists(self._record_of(source))
@@ -82,7 +121,7 @@ class Runtime:
             time.sleep(0.001)
         return True
 
-    def _fetch(self, source: str, name: str) -> Kernel:
+    def new_kernel(self, source: str, name: str) -> Kernel:
         return Kernel(self._program(source), name, self.device)
 
     def _build(self, source: str) -> cl.Program:

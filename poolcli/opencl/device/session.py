@@ -8,6 +8,7 @@ import numpy as np
 from poolcli.core.dtypes import Array
 from poolcli.opencl.device.driver import cl
 from poolcli.opencl.device.staging import Staging
+from poolcli.opencl.schedule import Schedule, Slot
 from poolcli.tensors import memory
 
 _STAGED_FROM = 2**20  # bytes
@@ -39,8 +40,14 @@ class Session:
     """`in_place` lets the device work on host arrays themselves. A pyopencl array is its own buffer."""
 
     def __init__(
-        self, queue: cl.CommandQueue, context: cl.Context, staging: Callable[[], Staging], in_place: bool
+        self,
+        queue: cl.CommandQueue,
+        context: cl.Context,
+        kernel: Callable[[str, str], Kernel],
+        staging: Callable[[], Staging],
+        in_place: bool,
     ) -> None:
+        self._kernel = kernel
         self._queue, self._context, self._staging, self._in_place = queue, context, staging, in_place
         self._buffers: list[cl.Buffer] = []
         self._results: list[tuple[cl.Buffer, Array]] = []
@@ -54,13 +61,12 @@ class Session:
     def write(self, array: Array | None) -> cl.Buffer | None:
         if not isinstance(array, np.ndarray):
             return getattr(array, "base_data", None)
-        return self._result(_bytes(array), upload=False)
+        self._results.append((self._buffer(_bytes(array), _WRITE, upload=False), _bytes(array)))
+        return self._results[-1][0]
 
-    def flag(self, into: Array | None = None) -> cl.Buffer:
-        """An int that starts as 0. Having it brought `into` an array with the results saves a wait."""
-        if into is None:
-            return self._buffer(np.zeros(4, _BYTE), _WRITE, upload=True)
-        return self._result(_bytes(into), upload=True)
+    def flag(self) -> cl.Buffer:
+        """An int that starts as 0."""
+        return self._buffer(np.zeros(4, _BYTE), _WRITE, upload=True)
 
     def scratch(self, size: int) -> cl.Buffer:
         if self._in_place:
@@ -68,19 +74,28 @@ class Session:
         self._buffers.append(cl.Buffer(self._context, _WRITE, size))
         return self._buffers[-1]
 
-    def value_of(self, flag: cl.Buffer) -> int:
+    def value_of(self, flag: Any) -> int:
         """Waits for the kernels so far."""
         value = np.zeros(1, np.int32)
         cl.enqueue_copy(self._queue, value, flag)
         return int(value[0])
+
+    def run(self, schedule: Schedule, *tensors: Any) -> cl.Buffer | None:
+        """Queues the steps, and gives their flag if they have one."""
+        flag = self.flag() if schedule.flags else None
+        slots = [*tensors, *map(self.scratch, schedule.scratch), flag]
+        for step in schedule.steps:
+            arguments = [slots[each.number] if isinstance(each, Slot) else each for each in step.arguments]
+            self.launch(self._kernel(step.source, step.kernel), step.items, step.group, [step.given, *arguments])
+        return flag
 
     def launch(self, kernel: Kernel, items: int, group: int, arguments: Sequence[Any]) -> None:
         kernel.set_arguments(arguments)
         size = -(-items // group) * group
         self._events.append(cl.enqueue_nd_range_kernel(self._queue, kernel.handle, (size,), (group,)))
 
-    def collect(self) -> float:
-        """Brings the results to their arrays, and gives the seconds that the kernels ran."""
+    def collect(self) -> None:
+        """Brings the results to their arrays."""
         copies = []  # pyopencl waits for a copy whose event is dropped.
         for buffer, array in self._results:
             if self._in_place or array.size < _STAGED_FROM:  # in place, this only synchronises: nothing is copied
@@ -88,11 +103,10 @@ class Session:
             else:
                 self._staging().download(array, buffer)
         self._queue.finish()
-        return float(sum(e.get_profiling_info(_END) - e.get_profiling_info(_START) for e in self._events)) * 1e-9
 
-    def _result(self, array: Array, upload: bool) -> cl.Buffer:
-        self._results.append((self._buffer(array, _WRITE, upload), array))
-        return self._results[-1][0]
+    def kernel_seconds(self) -> float:
+        """On a queue that profiles, and after `collect`."""
+        return float(sum(e.get_profiling_info(_END) - e.get_profiling_info(_START) for e in self._events)) * 1e-9
 
     def _buffer(self, array: Array, flags: int, upload: bool) -> cl.Buffer:
         if self._in_place:

@@ -45,6 +45,21 @@ def _runs_forward(problem: Problem, limits: Limits) -> Launch:
     return flat("cpu_runs_forward", "cpu_runs_forward.cl", problem, items, LANES=lanes, PARTS=parts)
 
 
+def runs_in_fixed_order(problem: Problem, limits: Limits) -> Launch | None:
+    """cpu_runs_forward, if that is the problem's kernel, with an order of adding that no constant of a build sets."""
+    first = next((each for each in KERNELS if each.takes(Role.FORWARD, problem) and each.keeps_order), None)
+    is_wide = _has_runs_of_pixels(problem) if _has_channels(problem) else _has_runs(problem) and first is None
+    if not is_wide or _along_rows(problem) or (problem.plan.kind == "lp" and problem.plan.power not in (1, 2)):
+        return None
+    items = min(problem.window_count // problem.plan.channels, limits.units * ITEMS_PER_CORE)
+    return flat("cpu_runs_forward", "cpu_runs_forward.cl", problem, items, LANES=lanes_for(problem, limits))
+
+
+def runs_for_any_shape(launch: Launch, problem: Problem) -> Launch:
+    fixed = {name: problem.numbers[name] for name in ("CHANNELS", "WINNERS")}
+    return replace(launch, defines=launch.defines | fixed, specialised=False)
+
+
 def _runs_backward(problem: Problem, limits: Limits) -> Launch:
     grid = _grid(problem, cells=True)
     tile, lanes = _band(grid, _ROW_ELEMENTS), lanes_for(problem, limits, grid[2])
@@ -80,8 +95,9 @@ def _along_rows(problem: Problem) -> bool:
 
 def _rows_forward(problem: Problem, limits: Limits) -> Launch | None:
     grid, (d, h, w), channels = _grid(problem, cells=False), problem.axes, problem.plan.channels
-    lanes, in_order = lanes_for(problem, limits, grid[2] * channels, compact=True), not problem.sums_in_any_order
-    if (pixels := lanes // channels) < 2:
+    lanes, in_order = lanes_for(problem, limits, grid[2] * channels, compact=True), _adds_in_order(problem)
+    # Masked taps would disturb a compensated sum.
+    if (pixels := lanes // channels) < 2 or (problem.in_order and problem.plan.taps >= LONG_SUM):
         return None
     has_ring = h.overlap > 1 and len(h.windows) > 1 and h.axis.kernel <= _MAX_TAPS and not in_order
     ring = power_of_two(h.axis.span) if has_ring else 0
@@ -96,6 +112,10 @@ def _rows_forward(problem: Problem, limits: Limits) -> Launch | None:
     defines = {"LANES": lanes, "RING": ring, "W_ORIGIN": w.origin, "LONG_SUMS": long_sums}
     defines |= {"W_DOUBLINGS": across, "H_DOUBLINGS": down, "IN_ORDER": int(in_order)}
     return tiled("cpu_rows_forward", "cpu_rows_forward.cl", problem, limits, grid, tile, **defines)
+
+
+def _adds_in_order(problem: Problem) -> bool:
+    return not (problem.sums_in_any_order or problem.plan.selects)
 
 
 def _doublings(problem: Problem, along: PieceAxis) -> int:
@@ -120,7 +140,7 @@ def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
             return None
         width = max(1, width // 2 // block) * block
     defines = {"LANES": lanes, "STAGE_D": d.overlap, "STAGE_H": staged_rows, "W_ORIGIN": w.origin}
-    defines["COLLAPSE"] = int(d.overlap * h.overlap >= _COLLAPSE_FROM)
+    defines["COLLAPSE"] = int(d.overlap * h.overlap >= _COLLAPSE_FROM and not problem.in_order)
     return tiled("cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), **defines)
 
 
@@ -212,14 +232,14 @@ def _band(grid: Box, width: int, least_rows: int = 1, weight: int = 1) -> Box:
 
 KERNELS = (
     *(TunedKernel(role, partial(_is_wide, role), partial(sweeps.launch, role)) for role in (Role.FORWARD, Role.GATHER)),
-    TunedKernel(Role.FORWARD, _has_small_uneven_windows, _adaptive_forward, dequantises=True),
-    TunedKernel(Role.FORWARD, _along_rows, _rows_forward, dequantises=True),
+    TunedKernel(Role.FORWARD, _has_small_uneven_windows, _adaptive_forward, keeps_order=True),
+    TunedKernel(Role.FORWARD, _along_rows, _rows_forward, keeps_order=True),
     TunedKernel(Role.FORWARD, _has_runs_of_pixels, _runs_forward),
     TunedKernel(Role.FORWARD, _overlaps_deeply, _channels_ring),
-    TunedKernel(Role.FORWARD, _has_channels, _channels_forward, dequantises=True),
+    TunedKernel(Role.FORWARD, _has_channels, _channels_forward, keeps_order=True),
     TunedKernel(Role.FORWARD, _has_runs, _runs_forward),
-    TunedKernel(Role.GATHER, _along_rows, _rows_backward),
-    TunedKernel(Role.GATHER, _has_channels, _channels_backward),
-    TunedKernel(Role.GATHER, _has_runs, _runs_backward),
-    TunedKernel(Role.ROUTE, lambda _: True, scatter.launch),
+    TunedKernel(Role.GATHER, _along_rows, _rows_backward, keeps_order=True),
+    TunedKernel(Role.GATHER, _has_channels, _channels_backward, keeps_order=True),
+    TunedKernel(Role.GATHER, _has_runs, _runs_backward, keeps_order=True),
+    TunedKernel(Role.ROUTE, lambda _: True, scatter.launch, keeps_order=True),
 )

@@ -14,7 +14,7 @@ _MOST_AHEAD = 2**17  # bytes that may wait in the second-level cache
 _FEW_TAPS = 3
 _SHORT_ROW = 4  # vectors
 PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
-_HELPERS = ("cpu_memory.cl", "cpu_vectors.cl", "cpu_lanes.cl")
+_HELPERS = ("cpu_items.cl", "cpu_memory.cl", "cpu_vectors.cl", "cpu_lanes.cl")
 _TILE_HELPERS = ("cpu_tiles.cl", "cpu_line_writer.cl")
 
 
@@ -34,9 +34,9 @@ def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, t
 
 def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
     """Launches a kernel that divides its work among the `items` itself."""
-    numbers = {"UNALIGNED": 1, "NONTEMPORAL": 0, "PARTS": 1} | defines
+    numbers = {"UNALIGNED": 1, "NONTEMPORAL": 0, "PARTS": 1, "IN_ORDER": int(problem.in_order)} | defines
     compact = not problem.winners and numbers["PARTS"] == 1
-    return Launch(kernel, (*_HELPERS, file), items, 1, numbers, compact=compact)
+    return Launch(kernel, (*_HELPERS, file), items, 1, numbers, divisible=True, compact=compact)
 
 
 def nontemporal(problem: Problem, limits: Limits, results: int) -> int:

@@ -1,0 +1,46 @@
+"""Sends jobs down the path of repeated calls, at their first call."""
+
+import math
+
+from poolcli.core.pieces import block_shape, whole
+from poolcli.opencl.device import direct
+
+# The settings of direct.py that put every step in the calling thread, on both devices, or on the pool.
+PLACES = {
+    "caller": {"_WAKE_SECONDS": 1e3},
+    "shared": {"_WAKE_SECONDS": 1e-7, "_WAKE_SECONDS_PER_THREAD": 0},
+    "pool": {"_MOST_BYTES": 0},
+}
+
+
+def place_steps(monkeypatch, place):
+    for name, value in PLACES[place].items():
+        monkeypatch.setattr(direct, name, value)
+
+
+class Repeating:
+    """A backend that runs a job of one piece as its call number `call` would be run."""
+
+    def __init__(self, backend, call=2**40):
+        self._backend, self._call = backend, call
+        self.routines_run = 0
+
+    def __getattr__(self, name):
+        return getattr(self._backend, name)
+
+    def forward(self, plan, piece, x, y, indices):
+        arrays = (x, y) if indices is None else (x, y, indices)
+        if not self._ran(plan, x, False, indices, arrays):
+            self._backend.forward(plan, piece, x, y, indices)
+
+    def backward(self, plan, piece, x, dy, indices, dx):
+        if not self._ran(plan, x, True, indices, (x if indices is None else indices, dy, dx)):
+            self._backend.backward(plan, piece, x, dy, indices, dx)
+
+    def _ran(self, plan, x, backward, indices, arrays):
+        if x.shape != block_shape(plan, whole(plan).cells) or arrays[1].size != math.prod(plan.output_shape):
+            return False
+        routine, _ = self._backend.routine(plan, backward, indices is not None, self._call)
+        ran = routine is not None and routine(arrays)
+        self.routines_run += ran
+        return ran
