@@ -164,4 +164,49 @@ kernel void cpu_channels_backward(Numbers given, global const cell *restrict x, 
     if (any(special)) *has_special = 1;
 }
 
+#ifdef BY_PLACE
+
+// Backward from one winner in each small window: a cell takes the gradients of the windows that name it. Its own index
+// is compared with theirs, so an index is decoded only to check it, once, at its window's first cell.
+kernel void cpu_channels_route(Numbers given, global const WINNER *restrict winners, global const cell *restrict dy,
+                               global cell *restrict dx, global int *restrict has_bad_index) {
+    const Plan p = PLAN;
+    const Grid grid = grid_of_cells(&p);
+    ivec bad_indices = 0;
+    FOR_EACH_TILE(number, &p, grid) {
+        const Tile tile = tile_at(grid, number);
+        FOR_RANGE(z, tile.d, 1) FOR_RANGE(row, tile.h, 1) FOR_RANGE(column, tile.w, 1) FOR_EACH_BLOCK(block) {
+            const Accumulator own = {0, 0, (ivec)place_of(&p, z, row, column)};
+            vec totals[BLOCK];
+            FOR_EACH_VECTOR(v) totals[v] = 0;
+            FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row) FOR_WINDOWS_ON(wx, &p.w, column) {
+                const Span d = span_of(&p.d, wz), h = span_of(&p.h, wy), w = span_of(&p.w, wx);
+                const Window window = window_of(d, h, w);
+                const bool is_first = d.first == z && h.first == row && w.first == column;
+                const coord from = window_offset(&p, tile.plane, wz, wy, wx);
+                if (is_first) FOR_EACH_VECTOR(v) {
+                    const int channel = channel_of(block, v);
+                    PREFETCH_AHEAD(winners + from + channel, sizeof(stored_winners));
+                    PREFETCH_AHEAD(dy + from + channel, 1);
+                    places_of(&p, *(global const stored_winners *)(winners + from + channel), (ivec)wz, (ivec)wy, (ivec)wx,
+                              index_base(&p, tile.plane, channel + lane_numbers()), &bad_indices);
+                }
+                FOR_EACH_VECTOR(v) {
+                    const int channel = channel_of(block, v);
+                    const lvec base = index_base(&p, tile.plane, channel + lane_numbers());
+                    const stored_winners named = *(global const stored_winners *)(winners + from + channel);
+                    const ivec takes = CONVERT(INTEGER, named == WINNERS_OF(&p, &window, base, own));
+                    totals[v] += takes ? load(dy + from + channel) : (vec)0;
+                }
+            }
+            FOR_EACH_VECTOR(v)
+                store_vector(dx + cell_offset(&p, tile.plane, z, row, column) + channel_of(block, v), totals[v]);
+        }
+    }
+    STORE_FENCE();
+    if (any(bad_indices)) *has_bad_index = 1;
+}
+
+#endif
+
 #endif

@@ -26,6 +26,23 @@ INLINE Spans spans_at(const Axis *a, ivec window) {
     return (Spans){starts, counts, counts, counts, (ivec)0};
 }
 
+// To check a cell that is known to be real, a window's taps need not be clipped to the input.
+INLINE Spans bounds_at(const Plan *p, const Axis *a, ivec window) {
+    if (a->adaptive || p->index == INDEX_WINDOW) return spans_at(a, window);
+    return (Spans){(int)a->origin + window * a->stride, (ivec)a->kernel_size};
+}
+
+// The places of the winners of the windows at (z, y, x), or -1. An index that names no cell of its window sets its
+// lane of `bad_indices`. `base` is as index_base gives it.
+INLINE ivec places_of(const Plan *p, stored_winners winners, ivec z, ivec y, ivec x, lvec base, ivec *bad_indices) {
+    if (p->winners != WINNERS_INDICES) return CONVERT(INTEGER, winners);
+    const Window window = {bounds_at(p, &p->d, z), bounds_at(p, &p->h, y), bounds_at(p, &p->w, x)};
+    ivec is_tap;
+    const Cell at = cell_named(p, &window, base, CONVERT(long, winners), &is_tap);
+    *bad_indices = is_tap | CONVERT(INTEGER, winners == -1) ? *bad_indices : (ivec)-1;
+    return is_tap ? (at.z * p->h.cells + at.y) * p->w.cells + at.x : (ivec)-1;
+}
+
 // Along a row, a vector holds as many whole PIXELS as fit. With one channel, each lane is a pixel.
 #define PIXELS (LANES / CHANNELS)
 #define PIXEL_OF(lane) LESSER((lane) / CHANNELS, PIXELS - 1)

@@ -1,11 +1,12 @@
-// A write-combining buffer, through which the tiled CPU kernels write their results.
+// How the tiled CPU kernels write their results: they seek to where a row belongs, put its vectors, and flush at last.
 //
-// Non-temporal stores only pay for whole, aligned cache lines, but a row of results starts and ends anywhere. So a
-// kernel seeks to where its next vector belongs and puts vectors into a small buffer, which mirrors memory from the
-// start of a line. The buffer is written out when it is full, at a seek to elsewhere, and at the final flush.
+// A row's last vector may be partial. Results that stay in the caches are stored whole all the same, as far as the
+// work item's own memory goes, and the next row overwrites the spare lanes.
 //
-// Say 40 floats are put at byte 56 of a line. The first 2 go out one by one, the next 32 as two whole lines, and the
-// last 6 one by one. No byte outside what was put is ever written, so work items can share a line.
+// Non-temporal stores only pay for whole, aligned cache lines. So for those, vectors are put into a small buffer, which
+// mirrors memory from the start of a line. The buffer is written out when it is full, at a seek to elsewhere, and at
+// the flush. Say 40 floats are put at byte 56 of a line. The first 2 go out one by one, the next 32 as two whole lines,
+// and the last 6 one by one. No byte outside what was put is ever written, so work items can share a line.
 
 // Stores a vector without a buffer, which suits vectors that are aligned whenever their tensor is.
 // Without `volatile`, the compiler would merge the last two branches into one plain store.
@@ -14,6 +15,8 @@ INLINE void store_vector(global cell *to, vec value) {
     else if ((size_t)to % sizeof(cells) == 0) STORE_ALIGNED(cells, to, narrow(value));
     else *(global volatile stored_cells *)to = narrow(value);
 }
+
+#if NONTEMPORAL
 
 // A vector that is put near the buffer's end spills into the lines after it.
 #define LINE 64
@@ -46,8 +49,8 @@ INLINE void write_out(const LineWriter *writer, int stop) {
 
 INLINE void flush(const LineWriter *writer) { write_out(writer, writer->stop); }
 
-// Says where the next vector belongs.
-INLINE void seek(LineWriter *writer, global void *to) {
+// Says where the next vector belongs, and where the work item's own memory ends.
+INLINE void seek(LineWriter *writer, global void *to, global void *end) {
     if (__builtin_expect((size_t)to == writer->to + writer->stop, 1)) return;
     flush(writer);
     writer->start = writer->stop = (size_t)to % LINE;
@@ -74,3 +77,34 @@ INLINE void put_winners(LineWriter *writer, stored_winners winners, int lanes) {
     *(stored_winners *)((uchar *)writer->buffer + writer->stop) = winners;
     advance(writer, lanes * sizeof(WINNER));
 }
+
+#else
+
+typedef char LineBuffer;
+typedef struct { LineBuffer *buffer; global uchar *to, *end; } LineWriter;
+
+INLINE void flush(const LineWriter *writer) {}
+
+INLINE void seek(LineWriter *writer, global void *to, global void *end) {
+    writer->to = to;
+    writer->end = end;
+}
+
+INLINE bool has_room(const LineWriter *writer, global void *until, int lanes) {
+    return __builtin_expect(lanes == LANES || (global uchar *)until <= writer->end, 1);
+}
+
+INLINE void put_cells(LineWriter *writer, vec value, int lanes) {
+    stored_cells some = narrow(value);
+    global cell *to = (global cell *)writer->to;
+    STORE_SOME(stored_cells, to, some, has_room(writer, to + LANES, lanes) ? LANES : lanes);
+    writer->to += lanes * sizeof(cell);
+}
+
+INLINE void put_winners(LineWriter *writer, stored_winners winners, int lanes) {
+    global WINNER *to = (global WINNER *)writer->to;
+    STORE_SOME(stored_winners, to, winners, has_room(writer, to + LANES, lanes) ? LANES : lanes);
+    writer->to += lanes * sizeof(WINNER);
+}
+
+#endif

@@ -1,5 +1,7 @@
-// Backward for sliding windows with one channel or a few, where no single cell wins: sums, ties=all and ties=split.
-// Each lane is one cell of a row.
+// Backward for sliding windows with one channel or a few. Each lane is one cell of a row.
+//
+// A cell takes a share from every window over it in a sum, and BY_VALUE from those whose output it equals. Where one
+// cell wins, it takes them BY_PLACE, from those that name it. Such windows must be small, or scattering is quicker.
 //
 // The shares of all windows over a tile are staged between margins of zeros, so that cells gather from them without
 // any test for edges. With kernel 3 and stride 2, cells (0 1 2 3) gather from windows (0 0 1 1), and then from
@@ -12,11 +14,13 @@
 
 #define FIRST_STAGED (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - OVERLAP(W) + 1)  // the first window over cell 0
 #define STAGE_W ((CEIL_DIV(TILE_W, PIXELS * W_STRIDE) + CEIL_DIV(OVERLAP(W), PIXELS) + 1) * PIXELS)  // windows
-#define BY_VALUE (KIND == KIND_MAX || KIND == KIND_MIN)
+#define HAS_KEYS (KIND == KIND_MAX || KIND == KIND_MIN)
+#define BY_VALUE (HAS_KEYS && !BY_PLACE)
 #define STAGED (STAGE_W * CHANNELS + (LANES % CHANNELS ? LANES : 0))
 #define AT(array, at) (*(stored_reals *)&(array)[at])
 
-typedef struct { real shares[STAGED], outputs[BY_VALUE ? STAGED : LANES]; } Row;  // of windows
+// A row of windows. A key is what a cell must match: the output, or the bits of the winner's place.
+typedef struct { real shares[STAGED], keys[HAS_KEYS ? STAGED : LANES]; } Row;
 typedef struct { Row rows[STAGE_D][STAGE_H]; int first_slice, first_row; } Stage;
 
 INLINE const Row *row_of(const Stage *stage, int wz, int wy) {
@@ -32,6 +36,16 @@ INLINE vec load_clamped(global const cell *tensor, coord count, coord row, int c
     NO_UNROLL for (int lane = 0; lane < LANES; lane++)
         some[lane] = tensor[LESSER(GREATER(row + first + lane, 0), count - 1)];
     return widen(some);
+}
+
+// The same for winners.
+INLINE stored_winners load_winners(global const WINNER *winners, coord count, coord row, int column) {
+    const coord first = row + column * CHANNELS;
+    PREFETCH_AHEAD(winners + first, sizeof(stored_winners));
+    stored_winners some = -1;
+    if (__builtin_expect(first >= 0 && first + LANES <= count, 1)) some = *(global const stored_winners *)(winners + first);
+    else NO_UNROLL for (int lane = 0; lane < LANES; lane++) some[lane] = winners[LESSER(GREATER(first + lane, 0), count - 1)];
+    return some;
 }
 
 // Gives each cell from `cell0` the staged value of the last window over it, or of the one `back` windows before that.
@@ -52,7 +66,7 @@ INLINE ivec has_taps(int cell0, int back) {
 }
 
 INLINE void stage_shares(const Plan *p, Stage *stage, Tile tile, global const cell *y, global const cell *dy,
-                         global const real *weights) {
+                         global const void *winners, ivec *flagged) {
     const Range slices = windows_over(&p->d, tile.d.start, tile.d.stop);
     const Range rows = windows_over(&p->h, tile.h.start, tile.h.stop);
     stage->first_slice = slices.start;
@@ -65,14 +79,20 @@ INLINE void stage_shares(const Plan *p, Stage *stage, Tile tile, global const ce
             const ivec exists = (wx + LANE_PIXELS >= 0) & (wx + LANE_PIXELS < p->w.windows);
             const Window window = {in_every_lane(span_of(&p->d, wz)), in_every_lane(span_of(&p->h, wy)),
                                    spans_at(&p->w, wx + LANE_PIXELS)};
-            vec share = 0, output = 0;
+            vec share = 0, key = 0;
             if (wx < p->w.windows) {
                 share = divided(p, &window, load_clamped(dy, window_count(p), row, wx));
-                share = exists ? share / weights_from(p, weights, row + wx * CHANNELS) : (vec)0;
-                if (BY_VALUE) output = load_clamped(y, window_count(p), row, wx);
+                share = exists ? share / weights_from(p, winners, row + wx * CHANNELS) : (vec)0;
+                if (BY_VALUE) key = load_clamped(y, window_count(p), row, wx);
+#if BY_PLACE
+                ivec bad_indices = 0;
+                key = AS(REAL, places_of(p, load_winners(winners, window_count(p), row, wx), (ivec)wz, (ivec)wy,
+                                         wx + LANE_PIXELS, index_base(p, tile.plane, LANE_CHANNELS), &bad_indices));
+                *flagged |= bad_indices & exists & (lane_numbers() < PIXELS * CHANNELS);
+#endif
             }
             AT(staged->shares, at * CHANNELS) = share;
-            if (BY_VALUE) AT(staged->outputs, at * CHANNELS) = output;
+            if (HAS_KEYS) AT(staged->keys, at * CHANNELS) = key;
         }
     }
 }
@@ -82,16 +102,16 @@ INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merge
     const int used = (TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - FIRST_STAGED, STAGE_W), 0) : STAGE_W) * CHANNELS;
     UNROLL_ROW for (int at = 0; at < STAGE_W * CHANNELS; at += LANES) {
         AT(merged->shares, at) = 0;
-        if (BY_VALUE) AT(merged->outputs, at) = -neutral(p);
+        if (BY_VALUE) AT(merged->keys, at) = -neutral(p);
     }
     if (BY_VALUE) FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, y)
         UNROLL_ROW for (int at = 0; at < used; at += LANES) {
-            const vec output = AT(row_of(stage, wz, wy)->outputs, at), weakest = AT(merged->outputs, at);
-            AT(merged->outputs, at) = beats(p, weakest, output) ? output : weakest;
+            const vec output = AT(row_of(stage, wz, wy)->keys, at), weakest = AT(merged->keys, at);
+            AT(merged->keys, at) = beats(p, weakest, output) ? output : weakest;
         }
     FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, y) UNROLL_ROW for (int at = 0; at < used; at += LANES) {
         const Row *row = row_of(stage, wz, wy);
-        const ivec counts = BY_VALUE ? AT(row->outputs, at) == AT(merged->outputs, at) : mask_of(true);
+        const ivec counts = BY_VALUE ? AT(row->keys, at) == AT(merged->keys, at) : mask_of(true);
         AT(merged->shares, at) += counts ? AT(row->shares, at) : (vec)0;
     }
 }
@@ -100,50 +120,70 @@ INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merge
 INLINE void gather_row(const Row *row, int block, const vec *values, vec *totals) {
     UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = OVERLAP(W) - 1; back >= 0; back--) {
         ivec takes = has_taps(v * PIXELS, back);
-        if (BY_VALUE) takes &= values[v] == staged_for_cells(row->outputs + block * CHANNELS, v * PIXELS, back);
+        if (HAS_KEYS) {
+            const vec keys = staged_for_cells(row->keys + block * CHANNELS, v * PIXELS, back);
+            takes &= BY_VALUE ? values[v] == keys : AS(INTEGER, values[v]) == AS(INTEGER, keys);
+        }
         totals[v] += takes ? staged_for_cells(row->shares + block * CHANNELS, v * PIXELS, back) : (vec)0;
     }
 }
 
-kernel void cpu_rows_backward(Numbers given, global const cell *restrict x, global const cell *restrict y,
-                              global const cell *restrict dy, global const real *restrict weights,
-                              global cell *restrict dx, global int *restrict has_special) {
+// `winners` are the weights unless BY_PLACE. The flag is for a bad index, or else for a special cell.
+INLINE void gather(Numbers given, global const cell *restrict x, global const cell *restrict y,
+                   global const cell *restrict dy, global const void *restrict winners, global cell *restrict dx,
+                   global int *restrict flag) {
     const Plan plan = PLAN, *p = &plan;
     const Grid grid = grid_of_cells(p);
     LineBuffer buffer;
     LineWriter writer = {&buffer};
-    ivec special = 0;
+    ivec flagged = 0;
     Stage stage __attribute__((aligned(64)));
     Row merged[2] __attribute__((aligned(64)));
     FOR_EACH_TILE(number, p, grid) {
         const Tile tile = tile_at(grid, number);
         const int z = tile.d.start;  // a tile is one slice deep
-        stage_shares(p, &stage, tile, y, dy, weights);
+        stage_shares(p, &stage, tile, y, dy, winners, &flagged);
         // Rows are joined one ahead, since a shifted load of what was just stored stalls.
         if (COLLAPSE) collapse(p, &stage, z, tile.h.start, &merged[tile.h.start & 1]);
         FOR_RANGE(row, tile.h, 1) {
             if (COLLAPSE && row + 1 < tile.h.stop) collapse(p, &stage, z, row + 1, &merged[~row & 1]);
             const coord offset = cell_offset(p, tile.plane, z, row, 0);
-            seek(&writer, dx + offset + tile.w.start * CHANNELS);
+            const coord start = offset + tile.w.start * CHANNELS;
+            seek(&writer, dx + start, dx + own_until(grid, tile, start, own_end));
             UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, PIXELS * W_STRIDE) * PIXELS; block += PIXELS) {
                 const int first = tile.w.start + block * W_STRIDE;
                 if (first >= tile.w.stop) break;
                 vec values[W_STRIDE], totals[W_STRIDE];
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     totals[v] = 0;
-                    values[v] = gradient_reads_x(p) ? load_clamped(x, cell_count(p), offset, first + v * PIXELS) : 0;
+                    const int column = first + v * PIXELS;
+                    if (BY_PLACE) values[v] = AS(REAL, place_of(p, z, row, column) + LANE_PIXELS);
+                    else values[v] = gradient_reads_x(p) ? load_clamped(x, cell_count(p), offset, column) : 0;
                 }
                 if (COLLAPSE) gather_row(&merged[row & 1], block, values, totals);
                 else FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, row)
                     gather_row(row_of(&stage, wz, wy), block, values, totals);
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     const int lanes = LESSER(tile.w.stop - first - v * PIXELS, PIXELS) * CHANNELS;
-                    if (lanes > 0) put_cells(&writer, gradient_of(p, values[v], totals[v], &special), lanes);
+                    if (lanes > 0)
+                        put_cells(&writer, BY_PLACE ? totals[v] : gradient_of(p, values[v], totals[v], &flagged), lanes);
                 }
             }
         }
     }
     flush(&writer);
     STORE_FENCE();
-    if (any(special)) *has_special = 1;
+    if (any(flagged)) *flag = 1;
 }
+
+#if BY_PLACE
+kernel void cpu_rows_route(Numbers given, global const void *winners, global const cell *dy, global cell *dx,
+                           global int *has_bad_index) {
+    gather(given, 0, 0, dy, winners, dx, has_bad_index);
+}
+#else
+kernel void cpu_rows_backward(Numbers given, global const cell *x, global const cell *y, global const cell *dy,
+                              global const real *weights, global cell *dx, global int *has_special) {
+    gather(given, x, y, dy, weights, dx, has_special);
+}
+#endif

@@ -8,9 +8,12 @@
 // A maximum does not mind seeing a cell twice. So for wide ones, segments of 1, 2, 4, ... cells are doubled
 // W_DOUBLINGS times along a row and H_DOUBLINGS times down the ring, and two such segments cover a window:
 // 13 cells are the 8 from cell 0 and the 8 from cell 5.
+//
+// A tile is first pooled as if it held no NaN and as if loads could run on past any row. It is pooled with care where
+// that is not so: at the tensor's ends, and once a NaN has been seen.
 
 #define TILE_VECTORS CEIL_DIV(TILE_W, PIXELS)
-#define ROW_VECTORS (W_STRIDE + CEIL_DIV(DILATED_SIZE(W) - 1, LANES))  // LANES windows lie in this many.
+#define ROW_VECTORS (W_STRIDE + CEIL_DIV((DILATED_SIZE(W) - 1) * CHANNELS, LANES))  // PIXELS windows lie in this many.
 
 // The `bounds` of a row's loads: past the row they need a mask, and past the tensor they go lane by lane.
 enum { INSIDE, PAST_THE_ROW, PAST_THE_TENSOR };
@@ -56,8 +59,10 @@ INLINE Accumulator append_tap(const Plan *p, Accumulator acc, global const cell 
     const ivec column = start + LANE_PIXELS * W_STRIDE + tap;
     const vec value =
         bounds == PAST_THE_TENSOR ? load_columns(p, row, column) : load_strided(row + start * CHANNELS, tap);
-    if (bounds == INSIDE) return append_cell(p, acc, value, row_place + column);
-    return append_cell_where(p, acc, value, row_place + column, (column >= 0) & (column < p->w.cells));
+    const bool masks_start = falls_before(&p->w, tap), masks_end = W_DOUBLINGS || falls_after(&p->w, tap);
+    if (bounds == INSIDE || !(masks_start || masks_end)) return append_cell(p, acc, value, row_place + column);
+    const ivec is_real = (mask_of(!masks_start) | (column >= 0)) & (mask_of(!masks_end) | (column < p->w.cells));
+    return append_cell_where(p, acc, value, row_place + column, is_real);
 }
 
 // Reads LANES lanes of a row of vectors, from `distance` lanes into vector `first`. Those past its end are garbage.
@@ -93,15 +98,31 @@ INLINE Accumulator reduce_taps(const Plan *p, Accumulator acc, global const cell
 #endif
 }
 
+// How a tile is pooled. Without care, `nans` gathers a mask of the NaNs that were met, if those matter.
+typedef struct { bool with_care, looks_for_nan; ivec nans; } Manner;
+
+INLINE void look_for_nan(Manner *manner, global const cell *from, int first, int stop) {
+    UNROLL for (int v = first; v < stop; v += 2) {
+        const vec one = load(from + v * LANES), next = v + 1 < stop ? load(from + (v + 1) * LANES) : one;
+        manner->nans |= WIDEN_MASK((one != one) | (next != next));
+    }
+}
+
 // Reduces one input row for the windows from `wx`. Loads may run into the neighbouring rows, where there are any.
-INLINE Accumulator reduce_row(const Plan *p, Accumulator acc, global const cell *x, coord plane, int z, int y, int wx) {
-    const coord row = cell_offset(p, plane, z, y, 0);
+INLINE Accumulator reduce_row(const Plan *p, Manner *manner, Accumulator acc, global const cell *x, Tile tile, int z,
+                              int y, int wx) {
+    const coord row = cell_offset(p, tile.plane, z, y, 0);
     const int start = W_ORIGIN + wx * W_STRIDE, row_place = place_of(p, z, y, 0);
-    const int stop =
-        start + (W_DOUBLINGS ? ROW_VECTORS * LANES : DILATED_SIZE(W) + CEIL_DIV(LANES * W_STRIDE, CHANNELS));
+    const int stop = start + CEIL_DIV(ROW_VECTORS * LANES, CHANNELS);
     PREFETCH_AHEAD(x + row + start * CHANNELS, LANES * W_STRIDE * sizeof(cell));
+    if (manner->looks_for_nan) {
+        look_for_nan(manner, x + row + start * CHANNELS, 0, W_STRIDE);
+        if (DILATED_SIZE(W) > W_STRIDE && wx + PIXELS >= tile.w.stop)
+            look_for_nan(manner, x + row + start * CHANNELS, W_STRIDE, ROW_VECTORS);
+    }
     if (start >= 0 && stop <= p->w.cells) return reduce_taps(p, acc, x + row, row_place, start, INSIDE);
-    if (__builtin_expect(row + start * CHANNELS >= 0 && row + stop * CHANNELS <= cell_count(p), 1))
+    if (!manner->with_care ||
+        __builtin_expect(row + start * CHANNELS >= 0 && row + stop * CHANNELS <= cell_count(p), 1))
         return reduce_taps(p, acc, x + row, row_place, start, PAST_THE_ROW);
     return reduce_taps(p, acc, x + row, row_place, start, PAST_THE_TENSOR);
 }
@@ -154,8 +175,9 @@ typedef char Ring;
 #define FOR_EACH_VECTOR(v, wx, tile) \
     UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += PIXELS) if (wx < (tile).w.stop)
 
-INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cell *y, global WINNER *winners,
-                      LineWriter *y_writer, LineWriter *winners_writer, Ring *rings) {
+typedef struct { global cell *y; global WINNER *winners; LineWriter y_writer, winners_writer; coord own_end; } Results;
+
+INLINE void pool_tile(const Plan *p, Manner *manner, Tile tile, global const cell *x, Results *to, Ring *rings) {
     const Span d = span_of(&p->d, tile.d.start);
     const Accumulator empty = empty_accumulator(p);
     int next_row = INT_MIN;
@@ -165,14 +187,15 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
         const int top = p->h.origin + wy * H_STRIDE;
         for (next_row = GREATER(next_row, top); next_row < top + dilated_size(&p->h); next_row++)
             for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) FOR_EACH_VECTOR(v, wx, tile) {
-                const bool is_real = (uint)next_row < p->h.cells;
-                const Accumulator row = is_real ? reduce_row(p, empty, x, tile.plane, z, next_row, wx) : empty;
+                const bool is_real = !leaves_the_input(&p->h) || (uint)next_row < p->h.cells;
+                const Accumulator row = is_real ? reduce_row(p, manner, empty, x, tile, z, next_row, wx) : empty;
                 ring_store(p, &rings[i], next_row, v, row);
             }
 #endif
         const coord offset = window_offset(p, tile.plane, tile.d.start, wy, tile.w.start);
-        seek(y_writer, y + offset);
-        if (WINNERS) seek(winners_writer, winners + offset);
+        const coord end = own_until(grid_of_windows(p), tile, offset, to->own_end);
+        seek(&to->y_writer, to->y + offset, to->y + end);
+        if (WINNERS) seek(&to->winners_writer, to->winners + offset, to->winners + end);
         FOR_EACH_VECTOR(v, wx, tile) {
             Accumulator acc = empty;
             for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) {
@@ -181,8 +204,8 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
 #else
                 FOR_EACH_TAP(j, H, h) {
                     const int row = h.first + j * H_DILATION;
-                    if (IN_ORDER) acc = reduce_row(p, acc, x, tile.plane, z, row, wx);
-                    else acc = append_accumulator(p, acc, reduce_row(p, empty, x, tile.plane, z, row, wx));
+                    if (IN_ORDER) acc = reduce_row(p, manner, acc, x, tile, z, row, wx);
+                    else acc = append_accumulator(p, acc, reduce_row(p, manner, empty, x, tile, z, row, wx));
                 }
 #endif
             }
@@ -190,52 +213,44 @@ INLINE void pool_tile(const Plan *p, Tile tile, global const cell *x, global cel
             acc = finish(p, &window, acc, first_cells(p, x, tile.plane, d, h, &window.w, wx));
             const lvec base = index_base(p, tile.plane, LANE_CHANNELS);
             const int lanes = LESSER(tile.w.stop - wx, PIXELS) * CHANNELS;
-            put_cells(y_writer, acc.value, lanes);
-            if (WINNERS) put_winners(winners_writer, WINNERS_OF(p, &window, base, acc), lanes);
+            put_cells(&to->y_writer, acc.value, lanes);
+            if (WINNERS) put_winners(&to->winners_writer, WINNERS_OF(p, &window, base, acc), lanes);
         }
     }
 }
 
-INLINE Range cells_under(const Axis *a, Range windows) {
-    const coord start = a->origin + (coord)windows.start * a->stride;
-    const coord stop = a->origin + (coord)(windows.stop - 1) * a->stride + dilated_size(a);
-    return (Range){LESSER(GREATER(start, 0), a->cells), GREATER(LESSER(stop, a->cells), 0)};
-}
-
-INLINE bool may_hold_nan(const Plan *p, Tile tile, global const cell *x) {
-#ifdef FLOATING
-    const Range slices = cells_under(&p->d, tile.d), rows = cells_under(&p->h, tile.h);
-    const Range columns = cells_under(&p->w, tile.w);
-    ivec found = 0;
-    FOR_RANGE(z, slices, 1) FOR_RANGE(row, rows, 1) FOR_RANGE(column, columns, PIXELS) {
-        const coord offset = cell_offset(p, tile.plane, z, row, column);
-        const vec value = load_some(x + offset, cell_count(p) - offset);
-        found |= value != value;
-    }
-    return any(found);
-#else
-    return false;
-#endif
+// Whether every load of the tile stays inside the tensor, even if it runs past its row.
+INLINE bool loads_stay_inside(const Plan *p, Tile tile) {
+    const coord top = GREATER(p->h.origin + (coord)tile.h.start * H_STRIDE, 0);
+    const coord bottom = LESSER(p->h.origin + (coord)(tile.h.stop - 1) * H_STRIDE + DILATED_SIZE(H), p->h.cells);
+    const Span d = span_of(&p->d, tile.d.start);
+    const coord first = cell_offset(p, tile.plane, d.first, top, W_ORIGIN + tile.w.start * W_STRIDE);
+    const coord last = cell_offset(p, tile.plane, d.first + (d.count - 1) * D_DILATION, bottom - 1,
+                                   W_ORIGIN + (tile.w.stop - 1) * W_STRIDE);
+    return first >= 0 && last + ROW_VECTORS * LANES <= cell_count(p);
 }
 
 kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                              global void *restrict winners) {
-    const Plan p = PLAN;
+    const Plan p = PLAN, for_numbers = without_nan(&p);
     const Grid grid = grid_of_windows(&p);
     LineBuffer buffers[2];
-    LineWriter y_writer = {&buffers[0]}, winners_writer = {&buffers[1]};
+    Results results = {y, winners, {&buffers[0]}, {&buffers[1]}};
     Ring rings[RING ? D_KERNEL : 1];
-    // Each doubling waits for the one before, and handling NaN triples that wait. Scanning the tile first is cheaper.
-    const bool scans_for_nan = (W_DOUBLINGS || H_DOUBLINGS) && p.nan == NAN_PROPAGATE;
-    Plan without_nan = p;
-    without_nan.nan = NAN_SKIP;
+    bool met_nan = false;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
-        if (scans_for_nan && !may_hold_nan(&p, tile, x))
-            pool_tile(&without_nan, tile, x, y, winners, &y_writer, &winners_writer, rings);
-        else pool_tile(&p, tile, x, y, winners, &y_writer, &winners_writer, rings);
+        results.own_end = own_end;
+        if (!met_nan && loads_stay_inside(&p, tile)) {
+            Manner quickly = {.looks_for_nan = propagates_nan(&p)};
+            pool_tile(&for_numbers, &quickly, tile, x, &results, rings);
+            met_nan = quickly.looks_for_nan && any_lane(quickly.nans);
+            if (!met_nan) continue;
+        }
+        Manner carefully = {.with_care = true};
+        pool_tile(&p, &carefully, tile, x, &results, rings);
     }
-    flush(&y_writer);
-    flush(&winners_writer);
+    flush(&results.y_writer);
+    flush(&results.winners_writer);
     STORE_FENCE();
 }

@@ -70,7 +70,7 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                                      rows.start == known.start && rows.stop == known.stop;
                 const coord offset = cell_offset(&p, tile.plane, z, row, 0);
                 known = rows;
-                seek(&writer, dx + offset + tile.w.start);
+                seek(&writer, dx + offset + tile.w.start, dx + own_until(grid, tile, offset + tile.w.start, own_end));
                 UNROLL_ROW for (int v = 0; v < CEIL_DIV(TILE_W, LANES); v++) {
                     const int at = tile.w.start + v * LANES;
                     if (at >= tile.w.stop) continue;

@@ -18,8 +18,21 @@ INLINE coord tile_count(const Plan *p, Grid grid) {
     return p->planes * CEIL_DIV(grid.depth, TILE_D) * CEIL_DIV(grid.height, TILE_H) * CEIL_DIV(grid.width, TILE_W);
 }
 
+// The offset at which a tile begins; that of the last tile's successor is the tensor's size.
+INLINE coord tile_offset(Grid grid, coord number) {
+    const Tile tile = tile_at(grid, number);
+    return (((tile.plane * grid.depth + tile.d.start) * grid.height + tile.h.start) * grid.width + tile.w.start) * CHANNELS;
+}
+
+// How far the work item's own memory goes on from the row of a tile that begins at `offset`. Tiles of whole rows
+// follow one another in memory.
+INLINE coord own_until(Grid grid, Tile tile, coord offset, coord own_end) {
+    return TILE_W >= grid.width ? own_end : offset + (tile.w.stop - tile.w.start) * CHANNELS;
+}
+
 #define FOR_EACH_TILE(number, p, grid)                    \
     const Stretch own = OWN_STRETCH(tile_count(p, grid)); \
+    const coord own_end = tile_offset(grid, own.stop);    \
     for (coord number = own.start; number < own.stop; number++)
 
 // Loops over the real cells of a span on axis A. PoCL unrolls no loop unless told to.

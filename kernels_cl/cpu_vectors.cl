@@ -1,9 +1,6 @@
 // Vector helpers for the CPU kernels: shuffles, and loads and stores that stop at a tensor's end.
 // Subscripting a vector is a Clang extension; in unrolled loops it compiles to shuffles.
 
-// Lane n is lane `from(n, argument)` of the two vectors, which must be a constant.
-#define SHUFFLE(a, b, from, argument) __builtin_shufflevector(a, b, EACH_LANE(from, argument))
-
 // Lane n is lane `from[n] % LANES` of the table. The compiler finds the instruction for that only at times.
 INLINE vec permute(vec table, ivec from) {
 #if REAL_BYTES == 4 && LANES == 16 && defined(__AVX512F__)
@@ -13,6 +10,29 @@ INLINE vec permute(vec table, ivec from) {
 #else
     return __builtin_shufflevector(table, from);
 #endif
+}
+
+// As `any`, which OpenCL lacks for the longest vectors.
+INLINE bool any_lane(ivec mask) {
+    INTEGER found = 0;
+    UNROLL for (int lane = 0; lane < LANES; lane++) found |= mask[lane];
+    return found;
+}
+
+// Whether the result of a max or min depends on there being no NaN.
+INLINE bool propagates_nan(const Plan *p) {
+#ifdef FLOATING
+    return selects(p) && p->nan == NAN_PROPAGATE;
+#else
+    return false;
+#endif
+}
+
+// The plan for cells that are known to hold no NaN.
+INLINE Plan without_nan(const Plan *p) {
+    Plan plain = *p;
+    if (propagates_nan(p)) plain.nan = NAN_SKIP;
+    return plain;
 }
 
 // These move min(room, LANES) elements of any type.

@@ -78,6 +78,13 @@ typedef struct { ivec first, count, padded, taps, on_rim; } Spans;
 #define TAPS_BEFORE(a, start, place) \
     LESSER(CEIL_DIV(GREATER((place) - (start), 0), (a)->dilation), (a)->kernel_size)
 
+// Whether some window has this tap before the first cell, or after the last.
+INLINE bool falls_before(const Axis *a, coord tap) { return a->origin + tap < 0; }
+INLINE bool falls_after(const Axis *a, coord tap) {
+    return a->origin + (coord)(a->windows - 1) * a->stride + tap >= a->cells;
+}
+INLINE bool leaves_the_input(const Axis *a) { return falls_before(a, 0) || falls_after(a, dilated_size(a) - 1); }
+
 INLINE Span span_of(const Axis *a, int window) {
     if (a->adaptive) {
         const long number = a->first_window + window, start = number * a->size / a->out;
@@ -85,9 +92,13 @@ INLINE Span span_of(const Axis *a, int window) {
         return (Span){start - a->first_cell, count, count, count, false};
     }
     const coord start = a->origin + (coord)window * a->stride, skipped = TAPS_BEFORE(a, start, 0);
+    const int on_rim = window < a->rim_end || window >= a->rim_start;
+#ifdef UNALIGNED  // The CPU kernels ask only for windows that exist. Without padding, their loops have fixed lengths.
+    if (!leaves_the_input(a)) return (Span){start, a->kernel_size, a->kernel_size, a->kernel_size, on_rim};
+#endif
     const int count = TAPS_BEFORE(a, start, a->cells) - skipped;
     return (Span){LESSER(start + skipped * a->dilation, a->cells), count, TAPS_BEFORE(a, start, a->padding_end),
-                  a->kernel_size, window < a->rim_end || window >= a->rim_start};
+                  a->kernel_size, on_rim};
 }
 
 INLINE Spans in_every_lane(Span s) {

@@ -1,26 +1,17 @@
 // From (plane, row, column) to (plane, column, row) on a CPU, in tiles that stay in the first-level cache.
 //
-// A tile goes in squares of LANES x LANES, which are turned in registers. Interleaving each row of the upper half with
-// its row of the lower half, log2(LANES) times, transposes a square: (a b) (c d) becomes (a c) (b d). The last square
-// of a tile overlaps the one before it. Tiles that are narrower than a square go cell by cell.
+// A tile goes in squares of LANES x LANES, of which the last overlaps the one before it. Tiles that are narrower than a
+// square go cell by cell.
 
 typedef struct { long planes, rows, columns, items, lead; } Numbers;
-typedef CELL cells __attribute__((ext_vector_type(LANES)));
-typedef cells stored_cells __attribute__((aligned(sizeof(CELL))));
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("unroll")
 #define TILE_CELLS 4096
 
 INLINE void turn_square(global const CELL *from, global CELL *to, long rows, long columns) {
-    cells square[LANES], next[LANES];
-    UNROLL for (int row = 0; row < LANES; row++) square[row] = *(global const stored_cells *)(from + row * columns);
-    UNROLL for (int round = 1; round < LANES; round *= 2) {
-        UNROLL for (int row = 0; row < LANES; row++) UNROLL for (int lane = 0; lane < LANES; lane++)
-            next[row][lane] = square[row / 2 + lane % 2 * LANES / 2][lane / 2 + row % 2 * LANES / 2];
-        UNROLL for (int row = 0; row < LANES; row++) square[row] = next[row];
-    }
-    UNROLL for (int row = 0; row < LANES; row++) *(global stored_cells *)(to + row * rows) = square[row];
+    vec square[LANES];
+    UNROLL for (int row = 0; row < LANES; row++) square[row] = load(from + row * columns);
+    transpose_square(square);
+    UNROLL for (int row = 0; row < LANES; row++) store(to + row * rows, square[row]);
 }
 
 INLINE void turn_tile(global const CELL *from, global CELL *to, long rows, long columns, long height, long width) {

@@ -15,7 +15,7 @@ from poolcli.casefiles import tflite_case
 from poolcli.opencl.selection import open_device
 from poolcli.pool import edited
 from tests.bench import peers, report
-from tests.bench.race import milliseconds
+from tests.bench.race import milliseconds, warm
 
 ZERO_POINT, SCALE = 3, 0.05
 PEERS = ("PyTorch", "onnxruntime", "LiteRT")
@@ -74,7 +74,9 @@ def race(layer, dialect, threads):
         "poolcli": lambda: poolcli.forward(x, op, device="cpu"),
         "float32": lambda: poolcli.forward(floats, plain, device="cpu"),
     }
-    y = [ours["poolcli"]() for _ in range(2)][-1]
+    for function in ours.values():
+        warm(function)
+    y = ours["poolcli"]()
     np.testing.assert_array_equal(y[:1], poolcli.forward(x[:1], op, device="numpy"))
     for name, run in theirs.items():  # each rounds in its own way
         np.testing.assert_allclose(y.astype(int), run().int_repr() if name == "PyTorch" else run(), atol=1)
@@ -85,9 +87,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layers", nargs="*", help="names of layers to run; all by default")
     parser.add_argument("--dialect", default="tflite")
+    parser.add_argument("--workloads", default=Path(__file__).with_name("quantised_workloads.jsonl"))
     arguments, threads = parser.parse_args(), open_device("cpu").runtime.limits.units
     torch.set_num_threads(threads)
-    layers = peers.read_layers(Path(__file__).with_name("quantised_workloads.jsonl"), arguments.layers)
+    layers = peers.read_layers(arguments.workloads, arguments.layers)
     columns = {name: lambda row, name=name: row.get(name) for name in ("poolcli", *PEERS)}
     columns["best peer / poolcli"] = lambda row: min(row[name] for name in PEERS if name in row) / row["poolcli"]
     columns["poolcli / float32"] = lambda row: row["poolcli"] / row["float32"]

@@ -1,6 +1,7 @@
 """`make bench`: poolcli against PyTorch, onnxruntime and the streaming limit on the CPU."""
 
 import argparse
+import os
 import statistics
 import time
 from functools import partial
@@ -15,8 +16,10 @@ from poolcli.opencl.stream import streaming
 from poolcli.pool import edited
 from tests.bench import peers, report
 
-ROUNDS, CALLS = 3, 5
+ROUNDS, CALLS = 5, 3
+TURN_SECONDS = 0.02  # A quick contestant is called for this long in each turn.
 SETTLE_SECONDS = 0.06  # for the previous contestant's threads to stop spinning
+BATCH_1 = Path(__file__).with_name("batch1_workloads.jsonl")
 
 
 def milliseconds(contestants, rounds=ROUNDS, calls=CALLS):
@@ -26,11 +29,20 @@ def milliseconds(contestants, rounds=ROUNDS, calls=CALLS):
         for name, function in contestants.items():
             time.sleep(SETTLE_SECONDS)
             function()
-            for _ in range(calls):
-                start = time.perf_counter()
+            enough, end = len(times[name]) + calls, time.perf_counter() + TURN_SECONDS
+            while (start := time.perf_counter()) < end or len(times[name]) < enough:
                 function()
                 times[name].append(1e3 * (time.perf_counter() - start))
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def warm(function):
+    """A job gets its own kernels when it repeats, and a small one later."""
+    function()
+    function()
+    end = time.perf_counter() + TURN_SECONDS
+    while time.perf_counter() < end:
+        function()
 
 
 def verify(ours, *others):
@@ -42,7 +54,7 @@ def race(layer, backend, threads):
     rng = np.random.default_rng(0)
     op, x = layer.op(), rng.standard_normal(layer.shape, np.float32)
     default = edited(op, dialect="dfdx", stride=op.kernel and (op.stride or op.kernel))
-    forward, backward = partial(poolcli.forward, device="cpu"), partial(poolcli.backward, device="cpu")
+    forward, backward, torch_forward = poolcli.forward, poolcli.backward, peers.torch_pooling(op, x.shape)
     y = forward(x, op)
     dy = rng.standard_normal(y.shape, np.float32)
     indices = forward(x, op, return_indices=True)[1] if op.kind == "max" else None
@@ -54,15 +66,15 @@ def race(layer, backend, threads):
         "forward": lambda: forward(x, op),
         "default forward": lambda: forward(x, default),
         "stream": streaming(backend, x, y.nbytes),
-        "torch forward": lambda: peers.torch_pool(op, torch.from_numpy(x)).numpy(),
+        "torch forward": lambda: torch_forward(torch.from_numpy(x)).numpy(),
         **onnxruntime,
         "backward": lambda: backward(x, dy, op, indices=indices),
         "searching backward": lambda: backward(x, dy, op),
         "default backward": lambda: backward(x, dy, default),
         "torch backward": lambda: torch_backward().numpy(),
     }
-    for function in contestants.values():  # a job gets its own kernels when it repeats, and those are to be verified
-        function()
+    for function in contestants.values():
+        warm(function)
     verify(forward(x, op), *(contestants[name]() for name in ("torch forward", *onnxruntime)))
     verify(contestants["torch backward"](), contestants["backward"](), contestants["searching backward"]())
     verify(contestants["default forward"](), poolcli.forward(x, default, device="numpy"))
@@ -72,20 +84,38 @@ def race(layer, backend, threads):
     return {"layer": layer.name, **times}
 
 
+def tiny_call():
+    """What a call costs beside its work."""
+    x, op = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4), poolcli.Pool("max", 2, dialect="torch")
+    contestants = {
+        "poolcli": lambda: poolcli.forward(x, op),
+        "PyTorch": lambda: torch.nn.functional.max_pool2d(torch.from_numpy(x), 2).numpy(),
+    }
+    warm(contestants["poolcli"])
+    verify(*(function() for function in contestants.values()))
+    ours, theirs = (1e3 * each for each in milliseconds(contestants).values())
+    return f"A call on 1x1x4x4 takes {ours:.1f} µs, which is {ours / theirs:.2f} times PyTorch's {theirs:.1f}."
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layers", nargs="*", help="names of layers to run; all by default")
-    parser.add_argument("--workloads", help="another file of layers")
+    parser.add_argument("--workloads", help="another file of layers, in place of the large ones and those at batch 1")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     arguments = parser.parse_args()
+    os.environ["POOLCLI_DEVICE"] = "cpu"
     backend = open_device("cpu")
     threads = backend.runtime.limits.units
     torch.set_num_threads(threads)
-    print(f"{backend.name}, {threads} threads each; median milliseconds of {ROUNDS * CALLS} calls\n")
-    rows = [race(layer, backend, threads) for layer in peers.read_layers(arguments.workloads, arguments.layers)]
-    print(report.cpu_tables(rows))
-    if arguments.chart:
-        arguments.chart.write_text(report.chart(rows))
+    print(f"{backend.name}, {threads} threads each; median microseconds of at least {ROUNDS * CALLS} calls")
+    files = [Path(arguments.workloads)] if arguments.workloads else [BATCH_1.with_name("workloads.jsonl"), BATCH_1]
+    for file in files:
+        rows = [race(layer, backend, threads) for layer in peers.read_layers(file, arguments.layers)]
+        if rows:
+            print(f"\n# {file.name}\n\n{report.cpu_tables(rows)}", flush=True)
+        if arguments.chart and file == files[0]:
+            arguments.chart.write_text(report.chart(rows))
+    print(f"\n{tiny_call()}")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ def table(rows, columns):
     ratios = {name: list(filter(None, map(column, rows))) if "/" in name else [] for name, column in columns.items()}
     means = [_number(statistics.geometric_mean(each)) if each else "" for each in ratios.values()]
     lines = [["layer", *columns], ["---", *["--:"] * len(columns)], *cells, ["**geometric mean**", *means]]
+    lines.append(["**least**", *(_number(min(each)) if each else "" for each in ratios.values())])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -24,20 +25,20 @@ def backward_speedup(row):
 
 def cpu_tables(rows):
     forward = {
-        "poolcli": lambda row: row["forward"],
-        "stream": lambda row: row["stream"],
-        "onnxruntime": lambda row: row["onnxruntime"],
-        "PyTorch": lambda row: row["torch forward"],
+        "poolcli": _microseconds("forward"),
+        "stream": _microseconds("stream"),
+        "onnxruntime": _microseconds("onnxruntime"),
+        "PyTorch": _microseconds("torch forward"),
         "best peer / poolcli": forward_speedup,
         "poolcli / stream": lambda row: row["forward"] / row["stream"],
         "dfdx / torch dialect": lambda row: row["default forward"] / row["forward"],
     }
     backward = {
-        "poolcli": lambda row: row["backward"],
-        "PyTorch": lambda row: row["torch backward"],
+        "poolcli": _microseconds("backward"),
+        "PyTorch": _microseconds("torch backward"),
         "PyTorch / poolcli": backward_speedup,
-        "without indices": lambda row: row["searching backward"],
-        "dfdx dialect": lambda row: row["default backward"],
+        "without indices": _microseconds("searching backward"),
+        "dfdx dialect": _microseconds("default backward"),
         "dfdx / without indices": lambda row: row["default backward"] / row["searching backward"],
     }
     return f"Forward\n\n{table(rows, forward)}\n\nBackward\n\n{table(rows, backward)}"
@@ -71,6 +72,10 @@ def chart(rows):
         + "\n".join(parts)
         + "\n</svg>\n"
     )
+
+
+def _microseconds(contestant):
+    return lambda row: row[contestant] and 1e3 * row[contestant]
 
 
 def _number(value):

@@ -63,6 +63,8 @@ SMALL_SUMS = [
     ("cpu_scatter", None, "small", "routed"),
     ("cpu_runs_forward", "channels-first", "global", "forward"),
     ("cpu_channels_backward", "channels-last", "small", "backward"),
+    slow("cpu_planes_forward", "channels-first", None, "forward"),
+    slow("cpu_channels_route", "channels-last", "small", "routed"),
     slow("cpu_rows_forward", None, "wide", "forward"),
     slow("cpu_runs_forward", "channels-first", "adaptive", "forward"),
     slow("cpu_channels_forward", "channels-last", None, "forward"),
@@ -83,6 +85,8 @@ def test_a_small_sum_keeps_its_bits_when_it_gets_its_own_kernel(
     kinds = {"forward": ("avg", "sum", "lp"), "routed": ("max", "min"), "backward": ("avg", "sum", "max", "min")}[task]
     for _ in range(500 * ROUNDS):
         op, shape = random_case(rng, kinds, layout, window, **({"ties": "first"} if task == "routed" else {}))
+        if kernel == "cpu_planes_forward":
+            shape = (17, *shape[-op.dims :])
         dtype = dtypes.named(pick(rng, FLOATS))
         plan, backward = resolve(op, shape, dtype), task != "forward"
         if (backward and not plan.overlaps) or not 100 < choice.work(plan) < 2**14:

@@ -10,7 +10,7 @@ from poolcli import Pool
 from poolcli.compute.engine import Job
 from poolcli.core.pieces import Budget, split, whole
 from poolcli.core.rules import CHOICES
-from poolcli.opencl.problem import Problem, Role
+from poolcli.opencl.problem import Problem, Role, Winners
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
 from poolcli.tensors.blocks import ArraySink, Source
@@ -18,6 +18,7 @@ from tests.opencl.sampling import ROUNDS, chequered, slow
 from tests.support import agreement
 from tests.support.agreement import assert_agrees, run
 from tests.support.randomness import FLOATS, INTEGERS, pick, quantised, random_case, random_tensor
+from tests.support.routines import PLACES, Repeating, place_steps
 
 GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))  # these need no build of their own
 EXTREMES, SUMS, ALL = ("max", "min"), ("avg", "sum"), ("max", "min", "avg", "sum", "lp")
@@ -67,6 +68,17 @@ VARIANTS = [
         ],
         [("backward", EXTREMES, "last"), ("routed", EXTREMES, "first")],
     ),
+    *chequered(
+        [
+            ("cpu_rows_route", "cpu", FIRST, "small"),
+            ("cpu_channels_route", "cpu", LAST, "small"),
+            ("cpu_rows_route", "cpu", LAST, "small"),
+        ],
+        [("routed", EXTREMES, "first"), ("backward", EXTREMES, "last")],
+    ),
+    ("cpu_planes_forward", "cpu", FIRST, "small", "forward", ALL, None),
+    slow("cpu_planes_forward", "cpu", FIRST, "wide", "forward", ALL, None),
+    slow("cpu_planes_forward", "cpu", FIRST, "adaptive", "forward", ALL, None),
     slow("general_backward", "gpu", None, None, "backward", ("lp", "max"), "split"),
     slow("general_mask", "cpu", None, None, "mask", EXTREMES, None),
 ]
@@ -79,16 +91,24 @@ def random_dtype(rng, op, task):
 
 @pytest.mark.parametrize(("kernel", "family", "layout", "window", "task", "kinds", "ties"), VARIANTS)
 @pytest.mark.oclgrind
-def test_tuned_kernel_agrees_with_the_reference(kernels, rng, kernel, family, layout, window, task, kinds, ties):
+def test_tuned_kernel_agrees_with_the_reference(
+    kernels, rng, monkeypatch, kernel, family, layout, window, task, kinds, ties
+):
     rules = {"ties": ties} if ties else {}
     if task == "mask":
         rules["mask"] = "tally"
-    backend, runs = kernels(family, cache_bytes=pick(rng, (0, 2**25))), 0  # With no cache, stores are non-temporal.
-    for _ in range(300 * ROUNDS):
+    runs = 0
+    for _ in range(1000 * ROUNDS):
         op, shape = random_case(rng, kinds, layout, window, **rules)
+        if kernel == "cpu_planes_forward":
+            shape = (pick(rng, (16, 21, 53)), *shape[-op.dims :])
         x = random_tensor(rng, shape, random_dtype(rng, op, task))
-        if chooses(kernel, op, x, backend):
-            assert_agrees(backend, task, op, x, rng, piece_elements=pick(rng, (None, None, few_pieces(op, x, task))))
+        # With no cache, stores are non-temporal.
+        backend = kernels(family, cache_bytes=pick(rng, (0, 2**25)), vector_bytes=pick(rng, (32, 64)))
+        if chooses(kernel, op, x, backend, task):
+            place_steps(monkeypatch, pick(rng, list(PLACES)))
+            pieces = pick(rng, (None, None, few_pieces(op, x, task)))
+            assert_agrees(Repeating(backend) if pieces is None else backend, task, op, x, rng, piece_elements=pieces)
             runs += kernel in backend.kernels_run
         if runs == ROUNDS:
             return
@@ -103,10 +123,11 @@ def few_pieces(op, x, task):
     return elements
 
 
-def chooses(kernel, op, x, backend):
+def chooses(kernel, op, x, backend, task):
     """Spares the build of cases that would go to another kernel."""
     plan = resolve(op, x.shape, x.dtype)
-    launches = [backend.launch_for(role, Problem(plan, whole(plan)), backend.runtime.limits) for role in Role]
+    problem = Problem(plan, whole(plan), Winners.INDICES if task == "indices" else Winners.NONE)
+    launches = [backend.launch_for(role, problem, backend.runtime.limits) for role in Role]
     return kernel in [launch.kernel for launch in launches if launch]
 
 

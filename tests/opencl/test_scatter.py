@@ -48,20 +48,31 @@ def test_no_tap_lies_beyond_the_reach_of_its_window(rng):
 
 
 WAYS = {  # with 1,024 private totals
-    "ring": ((7, 31, 23), {"kernel": 3, "stride": 2, "padding": 1}, (False, False)),
-    "segments": ((2, 50, 70), {"global_pool": True}, (True, False)),
-    "scratch": ((1, 30, 150), {"kernel": [9, 2], "stride": 1, "padding": [4, 0]}, (False, True)),
+    "ring": ((7, 31, 23), {"kernel": 3, "stride": 2, "padding": 1}),
+    "segments": ((2, 50, 70), {"global_pool": True}),
+    "scratch": ((1, 30, 150), {"kernel": [9, 2], "stride": 1, "padding": [4, 0]}),
+    "in place": ((5, 31, 23), {"kernel": 5, "stride": 3, "padding": 1}),
 }
 
 
+def way_of(launch):
+    if launch.defines["IN_PLACE"]:
+        return "in place"
+    if launch.scratch_bytes:
+        return "scratch"
+    return "segments" if launch.defines["LONGEST"] == launch.defines["RING"] else "ring"
+
+
 @pytest.mark.oclgrind
-@pytest.mark.parametrize(("shape", "options", "way"), WAYS.values(), ids=WAYS)
-def test_each_way_of_holding_totals_routes_every_window_and_checks_it(kernels, rng, monkeypatch, shape, options, way):
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_of_holding_totals_routes_every_window_and_checks_it(kernels, rng, monkeypatch, way):
     monkeypatch.setattr(scatter, "PRIVATE_BYTES", 4096)
-    backend, op = kernels("cpu", units=2), Pool("max", dialect="torch", rules={"index": "sample"}, **options)
+    shape, options = WAYS[way]
+    backend = kernels("cpu", units=2, cache_bytes=0 if way == "segments" else 2**25)
+    op = Pool("max", dialect="torch", rules={"index": "sample"}, **options)
     x, plan = rng.integers(0, 9, shape).astype(np.float32), resolve(op, shape)
     launch = backend.launch_for(Role.ROUTE, Problem(plan, pieces.whole(plan), Winners.INDICES), backend.runtime.limits)
-    assert (launch.defines["LONGEST"] == launch.defines["RING"], bool(launch.scratch_bytes)) == way
+    assert way_of(launch) == way
     assert_agrees(backend, "routed", op, x, rng)
     y, indices = run(Reference(), "indices", op, x)
     for window, wrong in [(0, x.size - 1), (y.size // 2, 2**32 + indices.flat[y.size // 2]), (-1, 0), (-1, -2)]:
@@ -69,6 +80,29 @@ def test_each_way_of_holding_totals_routes_every_window_and_checks_it(kernels, r
         spoilt.flat[window] = wrong
         with pytest.raises(PoolError, match="window"):
             run(backend, "routed", op, x, y, spoilt)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize(
+    ("kernel", "shape", "options"),
+    [
+        ("cpu_rows_route", (3, 5, 37), {"kernel": 2}),
+        ("cpu_rows_route", (2, 4, 13, 3), {"kernel": 2, "ceil_mode": True, "layout": "nhwc"}),
+        ("cpu_channels_route", (1, 4, 3, 19), {"kernel": 3, "stride": 2, "padding": 1, "layout": "nhwc"}),
+    ],
+)
+def test_cells_that_look_for_their_winners_check_every_index(kernels, rng, kernel, shape, options):
+    backend, op, x = kernels("cpu"), Pool("max", dialect="torch", **options), rng.standard_normal(shape, np.float32)
+    y, indices = run(Reference(), "indices", op, x)
+    last = indices.max()
+    for window in range(0, y.size, 1 if "Oclgrind" not in backend.name else 17):
+        spoilt, own = indices.copy(), indices.flat[window]
+        spoilt.flat[window] = pick(rng, (2**32 + own, -2, x.size, own + last + 9))
+        with pytest.raises(PoolError, match="window"):
+            run(backend, "routed", op, x, y, spoilt)
+    indices.flat[::3] = -1
+    np.testing.assert_array_equal(*(run(each, "routed", op, x, y, indices) for each in (backend, Reference())))
+    assert backend.kernels_run == [kernel]
 
 
 @pytest.mark.slow

@@ -34,6 +34,9 @@ _LINE_BYTES = 64
 _MOST_ADAPTIVE_TAPS = 16  # cells in a window
 _MOST_NEARBY = 12  # vectors
 _FEW_CHANNELS = 8
+_MOST_PLANE = 1024  # cells; three buffers of as many vectors lie on the stack
+_MOST_UNROLLED = 256  # taps along a row of windows
+_MOST_GATHERED = 9  # taps of a window with one winner
 _LEAST_PART = 256  # cells of a row, where cores share one window
 
 
@@ -64,6 +67,28 @@ def _runs_backward(problem: Problem, limits: Limits) -> Launch:
     grid = _grid(problem, cells=True)
     tile, lanes = _band(grid, _ROW_ELEMENTS), lanes_for(problem, limits, grid[2])
     return tiled("cpu_runs_backward", "cpu_runs_backward.cl", problem, limits, grid, tile, LANES=lanes)
+
+
+def _has_small_planes(problem: Problem) -> bool:
+    """Whether transposing planes costs less than the idle lanes and the shuffles that it saves."""
+    plan, w = problem.plan, problem.axes[2]
+    if problem.winners or _has_channels(problem) or not plan.element.is_float or plan.taps >= LONG_SUM:
+        return False
+    cells, windows = problem.cell_count // problem.planes, problem.window_count // problem.planes
+    fits = max(cells, windows) <= _MOST_PLANE and w.axis.out * min(w.axis.kernel, w.axis.size) <= _MOST_UNROLLED
+    longest_row = _FULL_LANES if w.overlap >= _DOUBLING_FROM else _FULL_LANES // 2 if w.overlap > 1 else 3
+    gains = not problem.slides or (w.axis.out <= longest_row and w.axis.size <= _FULL_LANES)
+    return fits and gains and windows > 1 and all(along.is_whole for along in problem.axes)
+
+
+def _planes_forward(problem: Problem, limits: Limits) -> Launch | None:
+    (d, h, w), lanes = problem.axes, lanes_for(problem, limits)
+    lanes = min(lanes, power_of_two(problem.cell_count // problem.planes + 1) // 2)
+    if not 2 <= lanes <= problem.planes or d.axis.size * h.axis.size * w.axis.out > _MOST_PLANE:
+        return None
+    shares_rows = d.overlap * h.overlap > 2 and problem.slides and not _adds_in_order(problem)
+    items = min(problem.planes // lanes, limits.units * ITEMS_PER_CORE)
+    return flat("cpu_planes_forward", "cpu_planes.cl", problem, items, LANES=lanes, SHARES_ROWS=int(shares_rows))
 
 
 def _has_small_uneven_windows(problem: Problem) -> bool:
@@ -125,7 +150,7 @@ def _doublings(problem: Problem, along: PieceAxis) -> int:
     return (along.axis.kernel - 1).bit_length() - 1 if pays else 0
 
 
-def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
+def _rows_backward(problem: Problem, limits: Limits, by_place: bool = False) -> Launch | None:
     grid, (d, h, w), channels = _grid(problem, cells=True), problem.axes, problem.plan.channels
     lanes = lanes_for(problem, limits, grid[2] * channels)
     if (pixels := lanes // channels) < 2:
@@ -140,8 +165,10 @@ def _rows_backward(problem: Problem, limits: Limits) -> Launch | None:
             return None
         width = max(1, width // 2 // block) * block
     defines = {"LANES": lanes, "STAGE_D": d.overlap, "STAGE_H": staged_rows, "W_ORIGIN": w.origin}
-    defines["COLLAPSE"] = int(d.overlap * h.overlap >= _COLLAPSE_FROM and not problem.in_order)
-    return tiled("cpu_rows_backward", "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), **defines)
+    defines["COLLAPSE"] = int(d.overlap * h.overlap >= _COLLAPSE_FROM and not (problem.in_order or by_place))
+    defines["BY_PLACE"] = int(by_place)
+    kernel = "cpu_rows_route" if by_place else "cpu_rows_backward"
+    return tiled(kernel, "cpu_rows_backward.cl", problem, limits, grid, (1, rows, width), **defines)
 
 
 def _is_wide(role: Role, problem: Problem) -> bool:
@@ -203,6 +230,27 @@ def _channels_backward(problem: Problem, limits: Limits) -> Launch:
     return _channels("cpu_channels_backward", problem, limits, _grid(problem, cells=True), most_vectors=4)
 
 
+def _channels_route(problem: Problem, limits: Limits) -> Launch:
+    return _channels("cpu_channels_route", problem, limits, _grid(problem, cells=True), 4, BY_PLACE=1)
+
+
+def _has_few_taps(problem: Problem) -> bool:
+    """Whether cells may look for their winners. Only the windows over some cell then have their index checked."""
+    axes = problem.plan.axes
+    is_small = math.prod(axis.kernel for axis in axes) <= _MOST_GATHERED
+    return problem.slides and is_small and not any(axis.may_have_empty_windows for axis in axes)
+
+
+def _routes_along_rows(problem: Problem) -> bool:
+    fills_lanes = problem.axes[2].axis.out * problem.plan.channels >= _FULL_LANES // 2
+    return _has_few_taps(problem) and _along_rows(problem) and fills_lanes and not problem.plan.overlaps
+
+
+def _routes_channels(problem: Problem) -> bool:
+    overlaps_little = all(along.overlap <= 2 for along in problem.axes)
+    return _has_few_taps(problem) and problem.plan.channels > _FEW_CHANNELS and overlaps_little
+
+
 def _channels(
     kernel: str, problem: Problem, limits: Limits, grid: Box, most_vectors: int, tile: Box | None = None, **defines: int
 ) -> Launch:
@@ -231,6 +279,7 @@ def _band(grid: Box, width: int, least_rows: int = 1, weight: int = 1) -> Box:
 
 
 KERNELS = (
+    TunedKernel(Role.FORWARD, _has_small_planes, _planes_forward, keeps_order=True),
     *(TunedKernel(role, partial(_is_wide, role), partial(sweeps.launch, role)) for role in (Role.FORWARD, Role.GATHER)),
     TunedKernel(Role.FORWARD, _has_small_uneven_windows, _adaptive_forward, keeps_order=True),
     TunedKernel(Role.FORWARD, _along_rows, _rows_forward, keeps_order=True),
@@ -241,5 +290,7 @@ KERNELS = (
     TunedKernel(Role.GATHER, _along_rows, _rows_backward, keeps_order=True),
     TunedKernel(Role.GATHER, _has_channels, _channels_backward, keeps_order=True),
     TunedKernel(Role.GATHER, _has_runs, _runs_backward, keeps_order=True),
+    TunedKernel(Role.ROUTE, _routes_along_rows, partial(_rows_backward, by_place=True), keeps_order=True),
+    TunedKernel(Role.ROUTE, _routes_channels, _channels_route, keeps_order=True),
     TunedKernel(Role.ROUTE, lambda _: True, scatter.launch, keeps_order=True),
 )

@@ -11,6 +11,7 @@ _SCRATCH_BYTES = 2**25  # for each core
 _BATCH_CELLS = 2**9  # written at a time: few enough for writing to go on beside the next batch
 _MOST_BATCH = 384  # windows
 _RINGS_PER_SEGMENT = 16  # The windows within a ring of a segment's ends are read twice, so segments are long.
+_SPARSE_FROM = 8  # cells for each window
 _UNLIMITED = 2**30
 _ZERO = Fraction()
 
@@ -25,7 +26,9 @@ def launch(problem: Problem, limits: Limits) -> Launch:
     rereads_much = 16 * held > ratio * PRIVATE_BYTES // size
     most = min(_SCRATCH_BYTES // size, power_of_two(-(-cells // limits.units))) if rereads_much else 0
     ring = min(power_of_two(held), max(most, PRIVATE_BYTES // size))
-    in_scratch = ring * size > PRIVATE_BYTES
+    past_caches = nontemporal(problem, limits, cells)
+    in_place = ratio >= _SPARSE_FROM and size == problem.plan.element.size and not past_caches
+    in_scratch = ring * size > PRIVATE_BYTES and not in_place
     segments = cells // (_RINGS_PER_SEGMENT * min(held, ring))
     items_per_core = 1 if in_scratch else min(max(segments // limits.units, 1), ITEMS_PER_CORE)
     numbers = {
@@ -34,10 +37,11 @@ def launch(problem: Problem, limits: Limits) -> Launch:
         "BEHIND": behind,
         "AHEAD": ahead,
         "RING": ring,
-        "LONGEST": _UNLIMITED if ring >= held else ring,
+        "LONGEST": _UNLIMITED if ring >= held or in_place else ring,
         "IN_SCRATCH": int(in_scratch),
         "OVERLAPS": int(problem.plan.overlaps),
-        "NONTEMPORAL": nontemporal(problem, limits, cells),
+        "NONTEMPORAL": past_caches,
+        "IN_PLACE": int(in_place),
     }
     found = flat("cpu_scatter", "cpu_scatter.cl", problem, limits.units * items_per_core, **numbers)
     return replace(found, scratch_bytes=(ring + lanes) * size) if in_scratch else found

@@ -14,7 +14,7 @@ _MOST_AHEAD = 2**17  # bytes that may wait in the second-level cache
 _FEW_TAPS = 3
 _SHORT_ROW = 4  # vectors
 PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
-_HELPERS = ("cpu_items.cl", "cpu_memory.cl", "cpu_vectors.cl", "cpu_lanes.cl")
+_HELPERS = ("cpu_items.cl", "cpu_memory.cl", "cpu_squares.cl", "cpu_vectors.cl", "cpu_lanes.cl")
 _TILE_HELPERS = ("cpu_tiles.cl", "cpu_line_writer.cl")
 
 
