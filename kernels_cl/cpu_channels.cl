@@ -40,9 +40,25 @@ INLINE int channel_of(int block, int v) {
     return CHANNELS % (BLOCK * LANES) ? LESSER(block + v * LANES, CHANNELS - LANES) : block + v * LANES;
 }
 
+// Appends BUNCH pixels, one vector of channels after the other. So an accumulator that lives in memory is loaded once
+// for all of them, and only their total needs a compensated sum.
+INLINE void reduce_bunch(const Plan *p, Accumulators *accs, global const cell *plane, int place, int block) {
+    const bool sums_apart = p->long_sums && !selects(p) && !IN_ORDER;
+    Plan plain = *p;
+    plain.long_sums &= !sums_apart;
+    FOR_EACH_VECTOR(v) {
+        Accumulator acc = sums_apart ? empty_accumulator(p) : accumulator_at(p, accs, v);
+        UNROLL for (int k = 0; k < BUNCH * W_DILATION; k += W_DILATION)
+            acc = append_cell(&plain, acc, load(plane + (place + k) * CHANNELS + channel_of(block, v)), (ivec)(place + k));
+        set_accumulator(p, accs, v, sums_apart ? append_accumulator(p, accumulator_at(p, accs, v), acc) : acc);
+    }
+}
+
 // Appends one row of a window's cells. `fresh` says that no earlier window has read the row.
 INLINE void reduce_pixels(const Plan *p, Accumulators *accs, global const cell *x, coord plane, int z, int y, Span w,
                           int block, bool fresh) {
+    if (BUNCH) for (; w.count >= BUNCH; w.count -= BUNCH, w.first += BUNCH * W_DILATION)
+        reduce_bunch(p, accs, x + cell_offset(p, plane, 0, 0, 0), place_of(p, z, y, w.first), block);
     FOR_EACH_TAP(k, W, w) {
         const int place = place_of(p, z, y, w.first + k * W_DILATION);
         global const cell *pixel = x + cell_offset(p, plane, 0, 0, place);
@@ -68,24 +84,48 @@ INLINE void store_results(const Plan *p, const Accumulators *accs, global const 
     }
 }
 
+// Reduces one block of channels of a window, or one of PARTS slices of its every row.
+INLINE void reduce_window(const Plan *p, Accumulators *accs, global const cell *x, coord plane, int wz, int wy, int wx,
+                          int block, long part) {
+    const Span d = span_of(&p->d, wz), h = span_of(&p->h, wy);
+    Span w = span_of(&p->w, wx);
+    const int skipped = w.count * part / PARTS;
+    w.first += skipped * W_DILATION;
+    w.count = w.count * (part + 1) / PARTS - skipped;
+    clear(p, accs);
+    for (int i = 0; i < d.count; i++) FOR_EACH_TAP(j, H, h)
+        reduce_pixels(p, accs, x, plane, d.first + i * D_DILATION, h.first + j * H_DILATION, w, block,
+                      j >= h.count - H_STRIDE);
+}
+
 kernel void cpu_channels_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                                  global void *restrict winners) {
     const Plan p = PLAN;
     const Grid grid = grid_of_windows(&p);
+    Accumulators accs;
+#if PARTS == 1
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
         FOR_RANGE(wz, tile.d, 1) FOR_RANGE(wy, tile.h, 1) FOR_RANGE(wx, tile.w, 1) FOR_EACH_BLOCK(block) {
-            const Span d = span_of(&p.d, wz), h = span_of(&p.h, wy), w = span_of(&p.w, wx);
-            Accumulators accs;
-            clear(&p, &accs);
-            for (int i = 0; i < d.count; i++)
-                FOR_EACH_TAP(j, H, h)
-                    reduce_pixels(&p, &accs, x, tile.plane, d.first + i * D_DILATION, h.first + j * H_DILATION, w,
-                                  block, j >= h.count - H_STRIDE);
+            reduce_window(&p, &accs, x, tile.plane, wz, wy, wx, block, 0);
             store_results(&p, &accs, x, y, winners, tile.plane, wz, wy, wx, block);
         }
     }
     STORE_FENCE();
+#else
+    const Stretch own = OWN_STRETCH(window_count(&p) / CHANNELS * PARTS);
+    for (long unit = own.start; unit < own.stop; unit++) FOR_EACH_BLOCK(block) {
+        const Position at = position_of(unit / PARTS, grid.depth, grid.height, grid.width, 1);
+        reduce_window(&p, &accs, x, at.plane, at.z, at.y, at.x, block, unit % PARTS);
+        for (int v = 0; v < BLOCK; v++) {
+            const Accumulator acc = normalised(&p, accumulator_at(&p, &accs, v));
+            for (int lane = 0; lane < LANES; lane++) {
+                const coord output = unit / PARTS * CHANNELS + channel_of(block, v) + lane;
+                store_part(y, winners, output * PARTS + unit % PARTS, acc.value[lane], acc.place[lane]);
+            }
+        }
+    }
+#endif
 }
 
 #ifdef RING

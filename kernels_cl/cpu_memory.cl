@@ -1,10 +1,17 @@
-// Prefetches and non-temporal stores for the CPU kernels. Simulators have neither, and get plain code.
+// Prefetches, clearing and non-temporal stores for the CPU kernels. Simulators have none of them, and get plain code.
 
 // This prefetches into the second-level cache, which can wait for more lines at once than the first.
 #if defined(__x86_64__) || defined(__aarch64__)
 #define PREFETCH_LINE(at) __builtin_prefetch((const void *)(size_t)(at), 0, 2)
 #else
 #define PREFETCH_LINE(at) (void)(at)
+#endif
+
+// The C library clears whole lines without first reading them.
+#if defined(__x86_64__) || defined(__aarch64__)
+#define CLEAR(to, count) __builtin_memset((void *)(size_t)(to), 0, (count) * sizeof *(to))
+#else
+#define CLEAR(to, count) for (long cleared = 0; cleared < (count); cleared++) (to)[cleared] = 0
 #endif
 
 // ROW_STEP is the distance in bytes from the rows under one row of windows to those under the next.

@@ -27,15 +27,10 @@ INLINE const Row *row_of(const Stage *stage, int wz, int wy) {
     return &stage->rows[wz - stage->first_slice][wy - stage->first_row];
 }
 
-// Loads a vector of a row from a column, which may lie before the row or near its end. It never leaves the tensor.
-INLINE vec load_clamped(global const cell *tensor, coord count, coord row, int column) {
-    const int first = column * CHANNELS;
-    PREFETCH_AHEAD(tensor + row + first, 1);
-    if (__builtin_expect(row + first >= 0 && row + first + LANES <= count, 1)) return load(tensor + row + first);
-    cells some = 0;
-    NO_UNROLL for (int lane = 0; lane < LANES; lane++)
-        some[lane] = tensor[LESSER(GREATER(row + first + lane, 0), count - 1)];
-    return widen(some);
+// Loads a vector of a row from a column, which may lie before the row or near its end.
+INLINE vec load_from_row(global const cell *tensor, coord count, coord row, int column) {
+    PREFETCH_AHEAD(tensor + row + column * CHANNELS, 1);
+    return load_clamped(tensor, count, row + column * CHANNELS);
 }
 
 // The same for winners.
@@ -43,8 +38,7 @@ INLINE stored_winners load_winners(global const WINNER *winners, coord count, co
     const coord first = row + column * CHANNELS;
     PREFETCH_AHEAD(winners + first, sizeof(stored_winners));
     stored_winners some = -1;
-    if (__builtin_expect(first >= 0 && first + LANES <= count, 1)) some = *(global const stored_winners *)(winners + first);
-    else NO_UNROLL for (int lane = 0; lane < LANES; lane++) some[lane] = winners[LESSER(GREATER(first + lane, 0), count - 1)];
+    LOAD_CLAMPED(stored_winners, some, winners, count, first);
     return some;
 }
 
@@ -81,9 +75,9 @@ INLINE void stage_shares(const Plan *p, Stage *stage, Tile tile, global const ce
                                    spans_at(&p->w, wx + LANE_PIXELS)};
             vec share = 0, key = 0;
             if (wx < p->w.windows) {
-                share = divided(p, &window, load_clamped(dy, window_count(p), row, wx));
+                share = divided(p, &window, load_from_row(dy, window_count(p), row, wx));
                 share = exists ? share / weights_from(p, winners, row + wx * CHANNELS) : (vec)0;
-                if (BY_VALUE) key = load_clamped(y, window_count(p), row, wx);
+                if (BY_VALUE) key = load_from_row(y, window_count(p), row, wx);
 #if BY_PLACE
                 ivec bad_indices = 0;
                 key = AS(REAL, places_of(p, load_winners(winners, window_count(p), row, wx), (ivec)wz, (ivec)wy,
@@ -158,7 +152,7 @@ INLINE void gather(Numbers given, global const cell *restrict x, global const ce
                     totals[v] = 0;
                     const int column = first + v * PIXELS;
                     if (BY_PLACE) values[v] = AS(REAL, place_of(p, z, row, column) + LANE_PIXELS);
-                    else values[v] = gradient_reads_x(p) ? load_clamped(x, cell_count(p), offset, column) : 0;
+                    else values[v] = gradient_reads_x(p) ? load_from_row(x, cell_count(p), offset, column) : 0;
                 }
                 if (COLLAPSE) gather_row(&merged[row & 1], block, values, totals);
                 else FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, row)

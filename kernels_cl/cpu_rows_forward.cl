@@ -9,6 +9,9 @@
 // W_DOUBLINGS times along a row and H_DOUBLINGS times down the ring, and two such segments cover a window:
 // 13 cells are the 8 from cell 0 and the 8 from cell 5.
 //
+// Long strides make for dear shuffles. So a sum in any order may add up a window's rows as they lie, COLUMNS_FIRST, and
+// pick its taps from those totals.
+//
 // A tile is first pooled as if it held no NaN and as if loads could run on past any row. It is pooled with care where
 // that is not so: at the tensor's ends, and once a NaN has been seen.
 
@@ -53,16 +56,20 @@ INLINE vec load_columns(const Plan *p, global const cell *row, ivec column) {
     return widen(picked);
 }
 
+// Whether a tap of each lane's window, which lies at `column`, is a real cell. Most taps are so in every window.
+INLINE ivec is_real_tap(const Plan *p, ivec column, int tap) {
+    const bool may_lead = falls_before(&p->w, tap), may_trail = W_DOUBLINGS || falls_after(&p->w, tap);
+    return (mask_of(!may_lead) | (column >= 0)) & (mask_of(!may_trail) | (column < p->w.cells));
+}
+
 // Appends one tap of the windows that start at column `start` of a row.
 INLINE Accumulator append_tap(const Plan *p, Accumulator acc, global const cell *row, int row_place, int start, int tap,
                               int bounds) {
     const ivec column = start + LANE_PIXELS * W_STRIDE + tap;
     const vec value =
         bounds == PAST_THE_TENSOR ? load_columns(p, row, column) : load_strided(row + start * CHANNELS, tap);
-    const bool masks_start = falls_before(&p->w, tap), masks_end = W_DOUBLINGS || falls_after(&p->w, tap);
-    if (bounds == INSIDE || !(masks_start || masks_end)) return append_cell(p, acc, value, row_place + column);
-    const ivec is_real = (mask_of(!masks_start) | (column >= 0)) & (mask_of(!masks_end) | (column < p->w.cells));
-    return append_cell_where(p, acc, value, row_place + column, is_real);
+    if (bounds == INSIDE) return append_cell(p, acc, value, row_place + column);
+    return append_cell_where(p, acc, value, row_place + column, is_real_tap(p, column, tap));
 }
 
 // Reads LANES lanes of a row of vectors, from `distance` lanes into vector `first`. Those past its end are garbage.
@@ -126,6 +133,34 @@ INLINE Accumulator reduce_row(const Plan *p, Manner *manner, Accumulator acc, gl
         return reduce_taps(p, acc, x + row, row_place, start, PAST_THE_ROW);
     return reduce_taps(p, acc, x + row, row_place, start, PAST_THE_TENSOR);
 }
+
+#if COLUMNS_FIRST
+
+INLINE Accumulator sum_columns_first(const Plan *p, const Manner *manner, global const cell *x, coord plane, Span d,
+                                     Span h, int wx) {
+    const int start = W_ORIGIN + wx * W_STRIDE;
+    vec totals[ROW_VECTORS];
+    UNROLL for (int v = 0; v < ROW_VECTORS; v++) totals[v] = 0;
+    for (int i = 0; i < d.count; i++) FOR_EACH_TAP(j, H, h) {
+        const coord first = cell_offset(p, plane, d.first + i * D_DILATION, h.first + j * H_DILATION, start);
+        PREFETCH_AHEAD(x + first, LANES * W_STRIDE * sizeof(cell));
+        UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
+            const coord at = first + v * LANES;
+            totals[v] += term_of(p, manner->with_care ? load_clamped(x, cell_count(p), at) : load(x + at));
+        }
+    }
+    Accumulator acc = empty_accumulator(p);
+    UNROLL for (int tap = 0; tap < DILATED_SIZE(W); tap += W_DILATION) {
+        const ivec column = start + LANE_PIXELS * W_STRIDE + tap;
+        vec picked;
+        UNROLL for (int lane = 0; lane < LANES; lane++)
+            picked[lane] = totals[STRIDED(lane, W_STRIDE, tap) / LANES][STRIDED(lane, W_STRIDE, tap) % LANES];
+        acc.value += SELECT(is_real_tap(p, column, tap), picked, (vec)0);
+    }
+    return acc;
+}
+
+#endif
 
 INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d, Span h, const Spans *w, int wx) {
     if (!needs_first_cell(p) || d.count == 0 || h.count == 0) return (vec)0;
@@ -197,6 +232,9 @@ INLINE void pool_tile(const Plan *p, Manner *manner, Tile tile, global const cel
         seek(&to->y_writer, to->y + offset, to->y + end);
         if (WINNERS) seek(&to->winners_writer, to->winners + offset, to->winners + end);
         FOR_EACH_VECTOR(v, wx, tile) {
+#if COLUMNS_FIRST
+            Accumulator acc = sum_columns_first(p, manner, x, tile.plane, d, h, wx);
+#else
             Accumulator acc = empty;
             for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) {
 #if RING
@@ -209,6 +247,7 @@ INLINE void pool_tile(const Plan *p, Manner *manner, Tile tile, global const cel
                 }
 #endif
             }
+#endif
             const Window window = {in_every_lane(d), in_every_lane(h), spans_at(&p->w, wx + LANE_PIXELS)};
             acc = finish(p, &window, acc, first_cells(p, x, tile.plane, d, h, &window.w, wx));
             const lvec base = index_base(p, tile.plane, LANE_CHANNELS);

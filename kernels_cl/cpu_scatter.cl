@@ -59,20 +59,34 @@ INLINE void add_all(TOTALS real *totals, const int *slots, const real *shares) {
     }
 }
 
-// Moves whole vectors of totals to dx, or zeros IN_PLACE, from cell `at` to before `stop`. Says where it ended.
+INLINE cells taken(TOTALS real *totals, coord slot) {
+    TOTALS stored_reals *total = (TOTALS stored_reals *)(totals + (slot & (RING - 1)));
+    const cells values = narrow(*total);
+    *total = 0;
+    return values;
+}
+
+// Moves whole vectors of totals to dx, from cell `at` to before `stop`, and says where it ended.
 INLINE coord drain(const Plan *p, TOTALS real *totals, Range segment, global cell *dx, coord at, coord stop) {
-    NO_UNROLL for (; at + LANES <= stop; at += LANES) {
-        cells values = 0;
-        if (!IN_PLACE) {
-            TOTALS stored_reals *total = (TOTALS stored_reals *)(totals + ((at - segment.start) & (RING - 1)));
-            values = narrow(*total);
-            *total = 0;
+    while (at + LANES <= stop) {
+        if (at >= 0 && at + LANES <= cell_count(p)) {
+            _Pragma("unroll 2") for (const coord end = LESSER(stop, cell_count(p)); at + LANES <= end; at += LANES)
+                STORE_ALIGNED(cells, dx + at, taken(totals, at - segment.start));
+        } else {
+            const cells values = taken(totals, at - segment.start);
+            NO_UNROLL for (int lane = GREATER(-at, 0); lane < LESSER(cell_count(p) - at, LANES); lane++)
+                dx[at + lane] = values[lane];
+            at += LANES;
         }
-        if (__builtin_expect(at >= 0 && at + LANES <= cell_count(p), 1)) STORE_ALIGNED(cells, dx + at, values);
-        else NO_UNROLL for (int lane = GREATER(-at, 0); lane < LESSER(cell_count(p) - at, LANES); lane++)
-            dx[at + lane] = values[lane];
     }
     return at;
+}
+
+// Clears dx from cell `at` to before `stop`, as far as it has such cells, and says where it ended.
+INLINE coord clear(const Plan *p, global cell *dx, coord at, coord stop) {
+    const coord first = GREATER(at, 0), count = LESSER(stop, cell_count(p)) - first;
+    if (count > 0) CLEAR(dx + first, count);
+    return GREATER(at, stop);
 }
 
 // Batches start at multiples of BATCH, so the order of additions does not depend on the segments.
@@ -80,7 +94,7 @@ INLINE void scatter_segment(const Plan *p, Range segment, TOTALS real *totals, g
                             global const cell *dy, global cell *dx, ivec *bad_indices) {
     const coord stop = LESSER(window_anchored_at(p, (coord)segment.stop + BEHIND) + 1, window_count(p));
     coord first = window_anchored_at(p, GREATER((coord)segment.start - AHEAD, 0)) / BATCH * BATCH;
-    coord drained = segment.start;
+    coord written = segment.start;
     int slots[BATCH] __attribute__((aligned(64)));
     real shares[BATCH] __attribute__((aligned(64)));
     for (Positions own = positions_from(p, first); first < stop;) {
@@ -91,11 +105,12 @@ INLINE void scatter_segment(const Plan *p, Range segment, TOTALS real *totals, g
             *(stored_reals *)(shares + at) = load_some(dy + first, room) + 0;  // as in a sum, -0 becomes 0
         }
         const coord anchor = anchor_of(p, first);
-        if (IN_PLACE) drained = drain(p, totals, segment, dx, drained, LESSER(anchor + AHEAD + LANES, segment.stop));
+        if (IN_PLACE) written = clear(p, dx, written, LESSER(anchor + AHEAD + 1, segment.stop));
         add_all(totals, slots, shares);
-        if (!IN_PLACE) drained = drain(p, totals, segment, dx, drained, LESSER(anchor - BEHIND, segment.stop));
+        if (!IN_PLACE) written = drain(p, totals, segment, dx, written, LESSER(anchor - BEHIND, segment.stop));
     }
-    drain(p, totals, segment, dx, drained, segment.stop);
+    if (IN_PLACE) clear(p, dx, written, segment.stop);
+    else drain(p, totals, segment, dx, written, segment.stop);
 }
 
 kernel void cpu_scatter(Numbers given, global const void *restrict winners, global const cell *restrict dy,

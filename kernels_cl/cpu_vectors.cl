@@ -44,6 +44,19 @@ INLINE Plan without_nan(const Plan *p) {
     if ((room) >= LANES) *(global type *)(to) = vector; \
     else NO_UNROLL for (int lane = 0; lane < (room); lane++) (to)[lane] = vector[lane]
 
+// Lanes that would lie outside the `count` elements of the tensor repeat its nearest one.
+#define LOAD_CLAMPED(type, vector, tensor, count, first)                                  \
+    if (__builtin_expect((first) >= 0 && (first) + LANES <= (count), 1))                  \
+        vector = *(global const type *)((tensor) + (first));                              \
+    else NO_UNROLL for (int lane = 0; lane < LANES; lane++)                               \
+        vector[lane] = (tensor)[LESSER(GREATER((first) + lane, 0), (count) - 1)]
+
+INLINE vec load_clamped(global const cell *tensor, coord count, coord first) {
+    stored_cells some = 0;
+    LOAD_CLAMPED(stored_cells, some, tensor, count, first);
+    return widen(some);
+}
+
 INLINE vec load_some(global const cell *from, coord room) {
     stored_cells some = 0;
     LOAD_SOME(stored_cells, some, from, room);
@@ -81,10 +94,8 @@ INLINE void store_outputs(const Plan *p, global cell *y, global WINNER *winners,
 // The weights of windows from `offset`, which may lie up to a vector outside the tensor.
 INLINE vec weights_from(const Plan *p, global const real *weights, coord offset) {
     if (p->winners != WINNERS_WEIGHTS) return (vec)1;
-    if (offset >= 0 && offset + LANES <= window_count(p)) return *(global const stored_reals *)(weights + offset);
-    vec some;
-    NO_UNROLL for (int lane = 0; lane < LANES; lane++)
-        some[lane] = weights[LESSER(GREATER(offset + lane, 0), window_count(p) - 1)];
+    stored_reals some = 0;
+    LOAD_CLAMPED(stored_reals, some, weights, window_count(p), offset);
     return some;
 }
 

@@ -93,7 +93,8 @@ def backward(
     `indices` saves the search for winners.
     """
     repeat = None
-    x, dy, indices = _unwrapped(x, "x", dtype), _unwrapped(dy, "dy"), _unwrapped(indices, "indices")
+    if type(x) is not np.ndarray:
+        x, dy, indices = _unwrapped(x, "x", dtype), _unwrapped(dy, "dy"), _unwrapped(indices, "indices")
     given = x if indices is None else indices
     if type(x) is type(dy) is type(given) is np.ndarray and loss is None and accumulate is None:
         facts = (x.shape, x.dtype, dy.shape, dy.strides, dy.dtype, given.shape, given.strides, given.dtype)

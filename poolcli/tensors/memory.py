@@ -20,51 +20,53 @@ _RECYCLED_FROM = 2**20
 _SPARE_BYTES = 2**28
 _SPARE_BLOCKS = 4
 
-# Only single, atomic deque operations touch this: finalizers run on any thread, at any point.
-_spare: deque[Array] = deque(maxlen=_SPARE_BLOCKS)
+# Only single, atomic operations touch these: the callback of a weak reference runs on any thread, at any point.
+_spare: deque[memoryview] = deque(maxlen=_SPARE_BLOCKS)
+_lent: dict[int, tuple[object, memoryview]] = {}  # the blocks in use, with the references that report their end
 
 
 def empty(shape: Shape, dtype: DType) -> Array:
-    size = math.prod(shape) * dtype.itemsize
-    if size < _RECYCLED_FROM:
-        return np.empty(shape, dtype)
-    return aligned(size).view(dtype).reshape(shape)
+    return allocator(shape, dtype)()
 
 
 def allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:
     """As `empty`, for many arrays of one kind."""
-    return partial(np.empty if math.prod(shape) * dtype.itemsize < _RECYCLED_FROM else empty, shape, dtype)
+    size = math.prod(shape) * dtype.itemsize
+    return partial(np.empty, shape, dtype) if size < _RECYCLED_FROM else partial(_recycled, shape, dtype, size)
 
 
-def aligned(size: int) -> Array:
-    """Bytes that start on a cache line."""
+def _recycled(shape: Shape, dtype: DType, size: int) -> Array:
+    """An array that starts on a cache line."""
     block = _take(size)
-    # Through a memoryview, every view of the result keeps `owner` alive rather than `block`.
-    owner = np.frombuffer(block.data, np.uint8, size)
-    weakref.finalize(owner, _keep, block).atexit = False
-    return owner
+    # Through a memoryview, every view of the result keeps `owner` alive rather than the block's own array.
+    owner = np.frombuffer(block[:size], dtype)
+    reference = weakref.ref(owner, _keep)
+    _lent[id(reference)] = (reference, block)
+    return owner.reshape(shape)
 
 
-def _take(size: int) -> Array:
+def _take(size: int) -> memoryview:
+    """The block that fits and was dropped last, as that is the likeliest to be in a cache."""
     for _ in range(len(_spare)):
         try:
-            block = _spare.popleft()
+            block = _spare.pop()
         except IndexError:
             break
-        if size <= block.size <= size + size // 4:
+        if size <= len(block) <= size + size // 4:
             return block
-        _spare.append(block)
+        _spare.appendleft(block)
     try:
-        block = np.empty(size + _ALIGNMENT, np.uint8)
-        return block[-block.ctypes.data % _ALIGNMENT :][:size]
+        fresh = np.empty(size + _ALIGNMENT, np.uint8)
+        return fresh[-fresh.ctypes.data % _ALIGNMENT :][:size].data
     except (MemoryError, ValueError):
         raise PoolError(
             f"there is not enough memory for {size / 1e9:.1f} GB; use less data, or the commands that stream files"
         ) from None
 
 
-def _keep(block: Array) -> None:
-    if _RECYCLED_FROM <= block.size <= _SPARE_BYTES // 2:
+def _keep(reference: object) -> None:
+    _, block = _lent.pop(id(reference))
+    if len(block) <= _SPARE_BYTES // 2:
         _spare.append(block)
-        if sum(spare.size for spare in _spare.copy()) > _SPARE_BYTES:
+        if sum(map(len, _spare.copy())) > _SPARE_BYTES:
             _spare.clear()

@@ -10,6 +10,7 @@ from poolcli import Pool
 from poolcli.compute.engine import Job
 from poolcli.core.pieces import Budget, split, whole
 from poolcli.core.rules import CHOICES
+from poolcli.opencl.families import cpu
 from poolcli.opencl.problem import Problem, Role, Winners
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
@@ -206,6 +207,18 @@ def test_a_few_long_windows_reduced_in_parts_agree_with_the_reference(kernels, r
         x = random_tensor(rng, (2, *[1] * (op.dims - 1), rng.integers(8200, 9000)), random_dtype(rng, op, task))
         assert_agrees(backend, task, op, x, rng)
         assert backend.kernels_run[-1] == "general_merge"
+
+
+@pytest.mark.parametrize(
+    ("task", "kind", "dtype"),
+    [("forward", "avg", "float32"), slow("indices", "max", "float16"), slow("forward", "min", "uint8")],
+)
+@pytest.mark.oclgrind
+def test_cores_share_one_long_window_of_many_channels(kernels, rng, monkeypatch, task, kind, dtype):
+    monkeypatch.setattr(cpu, "_LEAST_SHARED", 0)
+    backend, op = kernels("cpu", units=2), Pool(kind, global_pool=True, layout=LAST, dialect="torch")
+    assert_agrees(backend, task, op, random_tensor(rng, (1, 17, 19, 21), dtype), rng)
+    assert backend.kernels_run == ["cpu_channels_forward", "general_merge"]
 
 
 @pytest.mark.slow

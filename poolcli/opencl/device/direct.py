@@ -13,6 +13,7 @@ Nothing of a call is kept. Every address is set again before each launch.
 
 import ctypes
 import os
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -25,12 +26,14 @@ from poolcli.opencl.device.runtime import Runtime
 from poolcli.opencl.schedule import Schedule, Slot, Step
 from poolcli.tensors import memory
 
-_MOST_BYTES = 2**25  # Beyond this the pool's delay hardly shows, and it needs no second build.
+_MOST_BYTES = 2**27  # Beyond this the pool's delay hardly shows, and it needs no second build.
 _MOST_SECONDS = 0.01  # A kernel in the calling thread holds Python's lock, so other threads wait for it.
 _WAKE_SECONDS = 12e-6  # until a thread of the pool has begun
 _WAKE_SECONDS_PER_THREAD = 1.5e-6  # PoCL wakes them all, whatever the work
+_BYTES_A_SECOND = 30e9  # The timed runs find their data in the core's own cache, and later ones may not.
 _SPIN_SECONDS = 300e-6
-_TIMED_RUNS = 5
+_TIMED_RUNS = 6
+_UNSET = bytes(4)
 _BYTE = np.dtype(np.uint8)
 
 Pointers: TypeAlias = Sequence[Any]  # of pyopencl.SVM
@@ -40,19 +43,21 @@ class DirectRun:
     def __init__(self, runtime: Runtime, schedule: Schedule) -> None:
         self._runtime, self._schedule = runtime, schedule
         self._steps: list[Callable[[Pointers], Any]] = []
+        self._new_scratch = [memory.allocator((size,), _BYTE) for size in schedule.scratch]
+        self._flag = bytearray(_UNSET)
+        self._flag_pointer = cl.SVM(np.frombuffer(self._flag, np.int32))
 
     def run(self, arrays: Sequence[Array]) -> bool:
         """Takes the schedule's tensors, contiguous and aligned. Says whether the flag stayed 0."""
-        schedule, runtime = self._schedule, self._runtime
-        if schedule.scratch:
-            arrays = [*arrays, *(memory.empty((size,), _BYTE) for size in schedule.scratch)]
-        if schedule.flags:
-            arrays = [*arrays, np.zeros(1, np.int32)]
+        runtime = self._runtime
+        if self._new_scratch:
+            arrays = [*arrays, *(new() for new in self._new_scratch)]
         try:
-            pointers: Pointers = [*map(cl.SVM, arrays)]
+            pointers: Pointers = [*map(cl.SVM, arrays), self._flag_pointer]
         except (ValueError, BufferError):  # pyopencl takes no array that is read-only, and none of bfloat16.
-            pointers = [cl.SVM((ctypes.c_char * each.nbytes).from_address(each.ctypes.data)) for each in arrays]
+            pointers = [*map(_pointer_to_bytes, arrays), self._flag_pointer]
         with runtime.lock:
+            self._flag[:] = _UNSET
             try:
                 if self._steps and not runtime.is_profiled:
                     for step in self._steps:
@@ -62,7 +67,7 @@ class DirectRun:
             except BaseException as error:
                 runtime.abandon(error)
                 raise
-        return not (schedule.flags and arrays[-1][0])
+            return self._flag == _UNSET
 
     def _run_slowly(self, pointers: Pointers) -> None:
         """The first run, which builds and places the steps, or one that is timed."""
@@ -76,10 +81,11 @@ class DirectRun:
     def _placed(self, step: Step, pointers: Pointers) -> Callable[[Pointers], Any]:
         """Runs the step, since the next one reads what it leaves. A step may run any number of times."""
         pool, caller = self._runtime, self._runtime.in_calling_thread
-        if caller is not None and sum(pointer.size for pointer in pointers) <= _MOST_BYTES:
+        size = sum(pointers[each.number].size for each in step.arguments if isinstance(each, Slot))
+        if caller is not None and size <= _MOST_BYTES:
             items = 1 if step.divisible else step.items
             alone = _Launch(caller, step, step.given_to(items), range(items))
-            seconds = alone.least_seconds(pointers)
+            seconds = max(alone.seconds(pointers), size / _BYTES_A_SECOND)
             wake = _WAKE_SECONDS + _WAKE_SECONDS_PER_THREAD * pool.limits.units
             threads = min(pool.limits.units, step.items, int(seconds / wake / 1.5))
             if threads < 2 and seconds < _MOST_SECONDS:
@@ -93,6 +99,10 @@ class DirectRun:
         if step is not self._schedule.steps[-1]:
             on_pool.run(pointers)
         return on_pool.run
+
+
+def _pointer_to_bytes(array: Array) -> Any:
+    return cl.SVM(np.frombuffer((ctypes.c_char * array.nbytes).from_address(array.ctypes.data), _BYTE))
 
 
 class _Launch:
@@ -115,14 +125,14 @@ class _Launch:
     def run(self, pointers: Pointers) -> None:
         self.start(pointers).wait()
 
-    def least_seconds(self, pointers: Pointers) -> float:
+    def seconds(self, pointers: Pointers) -> float:
         """The first run also compiles."""
         times: list[float] = []
         while len(times) < _TIMED_RUNS and sum(times[1:]) < 4 * _MOST_SECONDS:
             start = time.perf_counter()
             self.run(pointers)
             times.append(time.perf_counter() - start)
-        return min(times)
+        return statistics.median(times[1:])
 
 
 class _Shared:

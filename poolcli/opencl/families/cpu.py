@@ -14,6 +14,7 @@ from poolcli.opencl.families.tiles import (
     flat,
     lanes_for,
     power_of_two,
+    spread,
     tiled,
 )
 from poolcli.opencl.problem import LONG_SUM, Launch, Limits, PieceAxis, Problem, Role, TunedKernel, Winners, even_part
@@ -24,8 +25,8 @@ _RING_BYTES = 2**15  # about a first-level cache
 _MAX_STRIDE = 8  # rows kernels unroll over the stride and the taps
 _MAX_TAPS = 64
 _RUN_FROM = 6  # cells in a window's row from which lanes are better spent along it
-_IN_ORDER_FROM = 32  # cells in a channels-last window
-_RING_FROM = 6  # windows over one channels-last cell from which rows are worth keeping
+_READ_ONCE_FROM = 32  # cells in a channels-last window
+_RING_FROM = 4  # windows over one channels-last cell from which rows are worth keeping
 _DOUBLING_FROM = 7  # windows over one cell
 _COLLAPSE_FROM = 5  # rows of windows over one row of cells
 _SWEEP_STEPS = 32  # what sweeps cost for each vector of cells
@@ -37,6 +38,9 @@ _FEW_CHANNELS = 8
 _MOST_PLANE = 1024  # cells; three buffers of as many vectors lie on the stack
 _MOST_UNROLLED = 256  # taps along a row of windows
 _MOST_GATHERED = 9  # taps of a window with one winner
+_BUNCH = 8  # pixels of a large window that are reduced at a time
+_LEAST_SHARED = 2**21  # bytes of channels-last cells from which cores share one window
+_LEAST_PIXELS = 32  # in such a share
 _LEAST_PART = 256  # cells of a row, where cores share one window
 
 
@@ -124,7 +128,10 @@ def _rows_forward(problem: Problem, limits: Limits) -> Launch | None:
     # Masked taps would disturb a compensated sum.
     if (pixels := lanes // channels) < 2 or (problem.in_order and problem.plan.taps >= LONG_SUM):
         return None
-    has_ring = h.overlap > 1 and len(h.windows) > 1 and h.axis.kernel <= _MAX_TAPS and not in_order
+    rows = d.axis.kernel * h.axis.kernel
+    is_free_sum = not (problem.plan.selects or in_order) and 1 < rows < LONG_SUM
+    columns_first = is_free_sum and w.axis.stride > 1 and h.overlap <= 2
+    has_ring = h.overlap > 1 and len(h.windows) > 1 and h.axis.kernel <= _MAX_TAPS and not (in_order or columns_first)
     ring = power_of_two(h.axis.span) if has_ring else 0
     across = _doublings(problem, w) if w.axis.stride == channels == 1 else 0
     down = _doublings(problem, h)
@@ -133,9 +140,11 @@ def _rows_forward(problem: Problem, limits: Limits) -> Launch | None:
         tile = _band(grid, max(1, _RING_BYTES // column_bytes // lanes) * pixels, least_rows=8 * h.overlap)
     else:
         ring, tile = 0, _band(grid, _TILE_ELEMENTS)
-    long_sums = int(d.axis.kernel * h.axis.kernel >= LONG_SUM)  # each row is summed apart
+    tile = spread(problem, limits, grid, tile, axis=1, least=4 * h.overlap)
+    long_sums = int(rows >= LONG_SUM)  # each row is summed apart
     defines = {"LANES": lanes, "RING": ring, "W_ORIGIN": w.origin, "LONG_SUMS": long_sums}
     defines |= {"W_DOUBLINGS": across, "H_DOUBLINGS": down, "IN_ORDER": int(in_order)}
+    defines["COLUMNS_FIRST"] = int(columns_first)
     return tiled("cpu_rows_forward", "cpu_rows_forward.cl", problem, limits, grid, tile, **defines)
 
 
@@ -158,6 +167,7 @@ def _rows_backward(problem: Problem, limits: Limits, by_place: bool = False) -> 
     block = pixels * w.axis.stride
     width = min(grid[2], _ROW_ELEMENTS // channels // block * block)
     rows = min(grid[1], max(_TILE_ELEMENTS // 4 // width // channels, 4 * h.axis.span))
+    rows = spread(problem, limits, grid, (1, rows, width), axis=1, least=4 * h.axis.span)[1]
     staged_rows = min(len(h.windows), (rows - 1) // h.axis.stride + h.overlap + 1)
     column_bytes = 2 * d.overlap * staged_rows * channels * problem.real_bytes
     while column_bytes * (width // w.axis.stride + w.overlap + 4 * pixels) > PRIVATE_BYTES:
@@ -219,11 +229,16 @@ def _channels_ring(problem: Problem, limits: Limits) -> Launch:
 def _channels_forward(problem: Problem, limits: Limits) -> Launch:
     grid = _grid(problem, cells=False)
     # A large window that is read once is best read in order, though its accumulators then outgrow the registers.
-    in_order = problem.plan.taps >= _IN_ORDER_FROM and all(
+    is_read_once = problem.plan.taps >= _READ_ONCE_FROM and all(
         along.overlap == 1 or along.axis.adaptive for along in problem.axes
     )
-    most_vectors = 128 if in_order else 4 if problem.winners else 8
-    return _channels("cpu_channels_forward", problem, limits, grid, most_vectors)
+    most_vectors = 128 if is_read_once else 4 if problem.winners else 8
+    windows, width = problem.window_count // problem.plan.channels, problem.axes[2].axis.kernel
+    is_long = problem.cell_count * problem.plan.element.size >= _LEAST_SHARED and problem.sums_in_any_order
+    parts = max(1, min(2 * limits.units // windows, width // _LEAST_PIXELS)) if is_long else 1
+    bunch = even_part(width, _BUNCH) if is_read_once and width >= _BUNCH // 2 else 0
+    launch = _channels("cpu_channels_forward", problem, limits, grid, most_vectors, PARTS=parts, BUNCH=bunch)
+    return launch if parts == 1 else replace(launch, items=windows * parts)
 
 
 def _channels_backward(problem: Problem, limits: Limits) -> Launch:
@@ -242,8 +257,17 @@ def _has_few_taps(problem: Problem) -> bool:
 
 
 def _routes_along_rows(problem: Problem) -> bool:
-    fills_lanes = problem.axes[2].axis.out * problem.plan.channels >= _FULL_LANES // 2
-    return _has_few_taps(problem) and _along_rows(problem) and fills_lanes and not problem.plan.overlaps
+    return _has_few_taps(problem) and _along_rows(problem)
+
+
+def _rows_route(problem: Problem, limits: Limits) -> Launch | None:
+    """It beats scattering where its lanes are well filled, and for overlapping windows only where they are many."""
+    row = problem.axes[2].axis.out * problem.plan.channels
+    if problem.plan.overlaps:
+        gains = lanes_for(problem, limits) >= _FULL_LANES and row >= _FULL_LANES * 3 // 4
+    else:
+        gains = row >= _FULL_LANES // 2
+    return _rows_backward(problem, limits, by_place=True) if gains else None
 
 
 def _routes_channels(problem: Problem) -> bool:
@@ -256,10 +280,12 @@ def _channels(
 ) -> Launch:
     """`most_vectors` is how many vectors of channels the kernel works on at once."""
     channels = problem.plan.channels
-    lanes = min(lanes_for(problem, limits, channels, compact=True), power_of_two(channels + 1) // 2)
+    defines = {"PARTS": 1, "BUNCH": 0} | defines
+    lanes = min(lanes_for(problem, limits, channels, compact=defines["PARTS"] == 1), power_of_two(channels + 1) // 2)
     block = even_part(-(-channels // lanes), most_vectors)
     weight = max(channels, problem.cell_count // (problem.planes * math.prod(grid)))
     tile = tile or _band(grid, max(1, 16 * _TILE_ELEMENTS // weight), weight=weight)
+    tile = spread(problem, limits, grid, tile, axis=2)
     if (
         channels * problem.plan.element.size % _LINE_BYTES
     ):  # Pixels share cache lines, which non-temporal stores must not.
@@ -290,7 +316,7 @@ KERNELS = (
     TunedKernel(Role.GATHER, _along_rows, _rows_backward, keeps_order=True),
     TunedKernel(Role.GATHER, _has_channels, _channels_backward, keeps_order=True),
     TunedKernel(Role.GATHER, _has_runs, _runs_backward, keeps_order=True),
-    TunedKernel(Role.ROUTE, _routes_along_rows, partial(_rows_backward, by_place=True), keeps_order=True),
+    TunedKernel(Role.ROUTE, _routes_along_rows, _rows_route, keeps_order=True),
     TunedKernel(Role.ROUTE, _routes_channels, _channels_route, keeps_order=True),
     TunedKernel(Role.ROUTE, lambda _: True, scatter.launch, keeps_order=True),
 )

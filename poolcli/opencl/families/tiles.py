@@ -10,6 +10,8 @@ from poolcli.opencl.problem import Launch, Limits, Problem
 Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 
 ITEMS_PER_CORE = 32  # enough to even out the load, and few enough to cost nothing
+_TILES_PER_CORE = 4
+_LEAST_SPREAD = 2**16  # cells
 _MOST_AHEAD = 2**17  # bytes that may wait in the second-level cache
 _FEW_TAPS = 3
 _SHORT_ROW = 4  # vectors
@@ -20,8 +22,7 @@ _TILE_HELPERS = ("cpu_tiles.cl", "cpu_line_writer.cl")
 
 def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, tile: Box, **defines: int) -> Launch:
     """Launches a kernel that walks the `grid` of each plane in tiles of the given size."""
-    tiles = problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
-    items = min(tiles, limits.units * ITEMS_PER_CORE)
+    items = min(tile_count(problem, grid, tile), limits.units * ITEMS_PER_CORE)
     results, (_, h, w) = problem.planes * math.prod(grid) * problem.plan.channels, problem.axes
     has_few_taps = max(h.axis.kernel, w.axis.kernel) <= _FEW_TAPS
     numbers = {"NONTEMPORAL": nontemporal(problem, limits, results), "FEW_TAPS": int(has_few_taps)} | defines
@@ -30,6 +31,21 @@ def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, t
     numbers["SHORT_ROWS"] = int(tile[2] * problem.plan.channels <= _SHORT_ROW * defines["LANES"])
     launch = flat(kernel, file, problem, items, TILE_D=tile[0], TILE_H=tile[1], TILE_W=tile[2], **numbers)
     return replace(launch, files=(*_HELPERS, *_TILE_HELPERS, file))
+
+
+def tile_count(problem: Problem, grid: Box, tile: Box) -> int:
+    return problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
+
+
+def spread(problem: Problem, limits: Limits, grid: Box, tile: Box, axis: int, least: int = 1) -> Box:
+    """The tile, halved along one axis until every core has several, as a batch of one may need."""
+    sides = list(tile)
+    while problem.cell_count >= _LEAST_SPREAD and sides[axis] >= 2 * least:
+        if tile_count(problem, grid, tile) >= _TILES_PER_CORE * limits.units:
+            break
+        sides[axis] = -(-sides[axis] // 2)
+        tile = (sides[0], sides[1], sides[2])
+    return tile
 
 
 def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
