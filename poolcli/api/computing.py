@@ -116,8 +116,8 @@ def backward(
     dx = _Destination(plan.input_shape, x, out, [source, gradient.dy, gradient.indices, gradient.accumulate])
     job = Job(plan, backends.select(device, source.dtype))
     views.backward(job, source, gradient, dx.sink)
-    if repeat and source.dtype == x.dtype:
-        repeat.learn(job, True, indices is not None, [given, dy])
+    if repeat and source.dtype == np.asarray(x).dtype:
+        repeat.learn(job, True, indices is not None, [np.asarray(given), np.asarray(dy)])
     return dx.finished()
 
 

@@ -111,7 +111,10 @@ def contestants(one, backend):
     ours()
     if y.size * resolve(op, one.shape).taps > PEER_WORK:
         return found
-    theirs, upstream = frameworks.to_torch(x, None), frameworks.to_torch(y, None)
+    theirs, upstream = (
+        torch.from_numpy(x) if one.is_view else frameworks.to_torch(x, None),
+        frameworks.to_torch(y, None),
+    )
 
     def searching_backward():  # poolcli searches for the winners too
         return peers.torch_backward(op, theirs, upstream)()

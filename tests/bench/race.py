@@ -69,6 +69,7 @@ def race(layer, backend, threads):
         "torch forward": lambda: torch_forward(torch.from_numpy(x)).numpy(),
         **onnxruntime,
         "backward": lambda: backward(x, dy, op, indices=indices),
+        "backward stream": streaming(backend, np.ones(y.size * (1 if indices is None else 3), np.float32), x.nbytes),
         "searching backward": lambda: backward(x, dy, op),
         "default backward": lambda: backward(x, dy, default),
         "torch backward": lambda: torch_backward().numpy(),

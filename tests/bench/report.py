@@ -37,6 +37,8 @@ def cpu_tables(rows):
         "poolcli": _microseconds("backward"),
         "PyTorch": _microseconds("torch backward"),
         "PyTorch / poolcli": backward_speedup,
+        "poolcli / stream": lambda row: row["backward"] / row["backward stream"],
+        "PyTorch / stream": lambda row: row["torch backward"] / row["backward stream"],
         "without indices": _microseconds("searching backward"),
         "dfdx dialect": _microseconds("default backward"),
         "dfdx / without indices": lambda row: row["default backward"] / row["searching backward"],

@@ -102,7 +102,7 @@ class DirectRun:
 
 
 def _pointer_to_bytes(array: Array) -> Any:
-    return cl.SVM(np.frombuffer((ctypes.c_char * array.nbytes).from_address(array.ctypes.data), _BYTE))
+    return cl.SVM(np.ctypeslib.as_array((ctypes.c_uint8 * array.nbytes).from_address(array.ctypes.data)))
 
 
 class _Launch:

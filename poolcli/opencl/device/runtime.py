@@ -23,6 +23,8 @@ from poolcli.opencl.problem import Limits
 from poolcli.resources import shipped
 
 _PATIENCE = 2  # seconds
+# A virtual machine reports its whole processor's cache, of which its few cores can keep about this much.
+_CACHE_BYTES, _CACHE_BYTES_PER_UNIT = 2**24, 2**22
 
 
 class Runtime:
@@ -36,7 +38,9 @@ class Runtime:
             units=device.max_compute_units,
             vector_bytes=max(32, 4 * device.native_vector_width_float),
             max_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
-            cache_bytes=device.global_mem_cache_size,
+            cache_bytes=min(
+                device.global_mem_cache_size, _CACHE_BYTES + _CACHE_BYTES_PER_UNIT * device.max_compute_units
+            ),
         )
         self._options = ["-w", "-cl-std=CL1.2"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:

@@ -11,7 +11,7 @@ _SCRATCH_BYTES = 2**25  # for each core
 _BATCH_CELLS = 2**9  # written at a time: few enough for writing to go on beside the next batch
 _MOST_BATCH = 384  # windows
 _RINGS_PER_SEGMENT = 16  # The windows within a ring of a segment's ends are read twice, so segments are long.
-_SPARSE_FROM = 8  # cells for each window
+_SPARSE_FROM = 3  # cells for each window
 _UNLIMITED = 2**30
 _ZERO = Fraction()
 
