@@ -40,16 +40,16 @@ INLINE int channel_of(int block, int v) {
     return CHANNELS % (BLOCK * LANES) ? LESSER(block + v * LANES, CHANNELS - LANES) : block + v * LANES;
 }
 
-// Appends BUNCH pixels, one vector of channels after the other. So an accumulator that lives in memory is loaded once
+// Appends BATCH pixels, one vector of channels after the other. So an accumulator that lives in memory is loaded once
 // for all of them, and only their total needs a compensated sum.
-INLINE void reduce_bunch(const Plan *p, Accumulators *accs, global const cell *plane, int place, int block) {
+INLINE void reduce_batch(const Plan *p, Accumulators *accs, global const cell *plane, int place, int block) {
     const bool sums_apart = p->long_sums && !selects(p) && !IN_ORDER;
     Plan plain = *p;
     plain.long_sums &= !sums_apart;
     FOR_EACH_VECTOR(v) {
         Accumulator acc = sums_apart ? empty_accumulator(p) : accumulator_at(p, accs, v);
-        UNROLL for (int k = 0; k < BUNCH * W_DILATION; k += W_DILATION)
-            acc = append_cell(&plain, acc, load(plane + (place + k) * CHANNELS + channel_of(block, v)), (ivec)(place + k));
+        UNROLL for (int k = 0, at = place; k < BATCH; k++, at += W_DILATION)
+            acc = append_cell(&plain, acc, load(plane + at * CHANNELS + channel_of(block, v)), (ivec)at);
         set_accumulator(p, accs, v, sums_apart ? append_accumulator(p, accumulator_at(p, accs, v), acc) : acc);
     }
 }
@@ -57,8 +57,8 @@ INLINE void reduce_bunch(const Plan *p, Accumulators *accs, global const cell *p
 // Appends one row of a window's cells. `fresh` says that no earlier window has read the row.
 INLINE void reduce_pixels(const Plan *p, Accumulators *accs, global const cell *x, coord plane, int z, int y, Span w,
                           int block, bool fresh) {
-    if (BUNCH) for (; w.count >= BUNCH; w.count -= BUNCH, w.first += BUNCH * W_DILATION)
-        reduce_bunch(p, accs, x + cell_offset(p, plane, 0, 0, 0), place_of(p, z, y, w.first), block);
+    if (BATCH) for (; w.count >= BATCH; w.count -= BATCH, w.first += BATCH * W_DILATION)
+        reduce_batch(p, accs, x + cell_offset(p, plane, 0, 0, 0), place_of(p, z, y, w.first), block);
     FOR_EACH_TAP(k, W, w) {
         const int place = place_of(p, z, y, w.first + k * W_DILATION);
         global const cell *pixel = x + cell_offset(p, plane, 0, 0, place);
@@ -228,8 +228,9 @@ kernel void cpu_channels_route(Numbers given, global const WINNER *restrict winn
                     const int channel = channel_of(block, v);
                     PREFETCH_AHEAD(winners + from + channel, sizeof(stored_winners));
                     PREFETCH_AHEAD(dy + from + channel, 1);
-                    places_of(&p, *(global const stored_winners *)(winners + from + channel), (ivec)wz, (ivec)wy, (ivec)wx,
-                              index_base(&p, tile.plane, channel + lane_numbers()), &bad_indices);
+                    const lvec base = index_base(&p, tile.plane, channel + lane_numbers());
+                    const stored_winners named = *(global const stored_winners *)(winners + from + channel);
+                    places_of(&p, named, (ivec)wz, (ivec)wy, (ivec)wx, base, &bad_indices);
                 }
                 FOR_EACH_VECTOR(v) {
                     const int channel = channel_of(block, v);

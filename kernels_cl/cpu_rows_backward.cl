@@ -159,8 +159,8 @@ INLINE void gather(Numbers given, global const cell *restrict x, global const ce
                     gather_row(row_of(&stage, wz, wy), block, values, totals);
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     const int lanes = LESSER(tile.w.stop - first - v * PIXELS, PIXELS) * CHANNELS;
-                    if (lanes > 0)
-                        put_cells(&writer, BY_PLACE ? totals[v] : gradient_of(p, values[v], totals[v], &flagged), lanes);
+                    if (lanes <= 0) continue;
+                    put_cells(&writer, BY_PLACE ? totals[v] : gradient_of(p, values[v], totals[v], &flagged), lanes);
                 }
             }
         }

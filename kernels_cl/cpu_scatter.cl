@@ -8,8 +8,8 @@
 // Winners are decoded and checked a vector at a time. Those outside the segment go to spare slots, so the loop that
 // adds has no branch.
 //
-// Where winners are few and dx stays in the caches, the ring would only be a second copy. IN_PLACE, the kernel clears dx
-// just ahead of the windows, and adds to it.
+// Where winners are few and dx stays in the caches, the ring would only be a second copy. IN_PLACE, the kernel clears
+// dx just ahead of the windows, and adds to it.
 
 #if IN_SCRATCH  // the ring would outgrow the stack
 #define TOTALS global
@@ -44,6 +44,7 @@ INLINE ivec slots_of(const Plan *p, Range segment, Positions own, global const W
 }
 
 // Neighbouring windows often share a winner. Taking eight distant ones in turn keeps each from waiting for the last.
+// IN_ORDER, they are taken as the general kernels take them.
 #define TURN(at, n) (IN_ORDER ? 8 * (at) + (n) : (at) + (n) * BATCH / 8)
 
 INLINE void add_all(TOTALS real *totals, const int *slots, const real *shares) {

@@ -12,10 +12,11 @@
 
 // Where place n of `count` places comes from, when the first or second halves of two vectors are interleaved.
 #define INTERLEAVED(n, count, half) ((n) / 2 + (half) * ((count) / 2))
+#define BLOCK_OF(lane) ((lane) / BLOCK_LANES)
 #define BY_BLOCKS(lane, half) \
-    ((lane) / BLOCK_LANES % 2 * LANES + INTERLEAVED((lane) / BLOCK_LANES, BLOCKS, half) * BLOCK_LANES + (lane) % BLOCK_LANES)
+    (BLOCK_OF(lane) % 2 * LANES + INTERLEAVED(BLOCK_OF(lane), BLOCKS, half) * BLOCK_LANES + (lane) % BLOCK_LANES)
 #define IN_BLOCKS(lane, half) \
-    ((lane) % 2 * LANES + (lane) / BLOCK_LANES * BLOCK_LANES + INTERLEAVED((lane) % BLOCK_LANES, BLOCK_LANES, half))
+    ((lane) % 2 * LANES + BLOCK_OF(lane) * BLOCK_LANES + INTERLEAVED((lane) % BLOCK_LANES, BLOCK_LANES, half))
 
 INLINE void transpose_square(vec *rows) {
     vec next[LANES];

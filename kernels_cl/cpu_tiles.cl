@@ -21,7 +21,8 @@ INLINE coord tile_count(const Plan *p, Grid grid) {
 // The offset at which a tile begins; that of the last tile's successor is the tensor's size.
 INLINE coord tile_offset(Grid grid, coord number) {
     const Tile tile = tile_at(grid, number);
-    return (((tile.plane * grid.depth + tile.d.start) * grid.height + tile.h.start) * grid.width + tile.w.start) * CHANNELS;
+    const coord row = (tile.plane * grid.depth + tile.d.start) * grid.height + tile.h.start;
+    return (row * grid.width + tile.w.start) * CHANNELS;
 }
 
 // How far the work item's own memory goes on from the row of a tile that begins at `offset`. Tiles of whole rows

@@ -12,7 +12,6 @@ from poolcli.core.plan import Plan
 from poolcli.core.spelling import option
 from poolcli.core.tasks import Routine, index_beyond_shape, require_in_range, stray_index
 from poolcli.errors import DeviceError, UnsupportedType
-from poolcli.opencl import choice
 from poolcli.opencl.choice import Chooser, Family
 from poolcli.opencl.device.direct import DirectRun
 from poolcli.opencl.device.runtime import Runtime
@@ -23,6 +22,8 @@ from poolcli.opencl.scheduling import Scheduler
 from poolcli.opencl.transpose import transposing
 
 _MAX_PIECE = 2**30
+_FEW_CALLS = 64
+_LEAST_TRANSPOSED = 2**20  # bytes, below which NumPy's own copy is as quick
 
 
 @dataclass
@@ -86,7 +87,7 @@ class OpenCLBackend:
                 raise index_beyond_shape()
 
     def transpose(self, x: Array, result: Array) -> None:
-        if not self.runtime.is_cpu or not choice.repays_a_kernel(x) or x.nbytes > self.runtime.max_buffer:
+        if not self.runtime.is_cpu or not _LEAST_TRANSPOSED <= x.nbytes <= self.runtime.max_buffer:
             result[...] = x.swapaxes(1, 2)
             return
         with self.runtime.session(in_place=True) as session:
@@ -95,7 +96,7 @@ class OpenCLBackend:
     def routine(self, plan: Plan, backward: bool, has_indices: bool, call: int) -> tuple[Routine | None, float]:
         problem = self._chooser.problem(plan, whole(plan), backward, has_indices, call)
         build_at = self._chooser.first_specialised_call(plan, backward)
-        if call < build_at <= choice.FEW_CALLS:  # A routine for so few calls would not repay its own build.
+        if call < build_at <= _FEW_CALLS:  # A routine for so few calls would not repay its own build.
             return None, build_at
         with self.runtime.exclusive():
             schedule = self._schedule(Scheduler.backward if backward else Scheduler.forward, problem)

@@ -16,23 +16,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, TypeAlias
 
-from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
 from poolcli.opencl import defines
 from poolcli.opencl.device.runtime import source_of
-from poolcli.opencl.families import cpu, general, gpu, sweeps
+from poolcli.opencl.families import cpu, general, gpu, runs, sweeps
 from poolcli.opencl.problem import Launch, Limits, Problem, Role, Specialising, Winners
 
 Family: TypeAlias = Literal["auto", "general", "cpu", "gpu"]
 
 _COMMON = ("types.cl", "plan.cl", "power.cl", "requantise.cl", "rules.cl", "indices.cl")
 _TUNED = {"cpu": cpu.KERNELS, "gpu": gpu.KERNELS}
-FEW_CALLS = 64
 _SMALL = 2**18  # cells and taps, below which the general kernels take about a millisecond
 _BUILT_AT_ONCE = 2**16  # A job of half as many cells and taps is built for at its 4th call, of a quarter at its 16th.
 _TINY = 2**13  # below which any order of adding is quick
-_LEAST_TRANSPOSED = 2**20  # bytes, below which NumPy's own copy is as quick
 _QUICK = 2**26  # for each compute unit: the general kernels take about a tenth of a second, and a build takes one
 _MOST_PORTABLE = 2**24  # cells
 
@@ -62,10 +59,10 @@ class Chooser:
         if self.family != "auto":
             return 1
         if not self._is_small(plan):
-            return 2 if not _adds_floats(plan, backward) else math.inf if self.once else 1
-        # Vectors round powers differently, and on a GPU a small job takes no longer than its transfers.
-        has_powers = plan.kind == "lp" and (backward or plan.power not in (1, 2))
-        if self.once or has_powers or not self.is_cpu:
+            if not _adds_floats(plan, backward):
+                return 2
+            return math.inf if self.once else 1
+        if self.once or _has_powers(plan, backward) or not self.is_cpu:  # A GPU spends a small job on its transfers.
             return math.inf
         return max(2, math.ceil((_BUILT_AT_ONCE / work(plan)) ** 2))
 
@@ -74,10 +71,8 @@ class Chooser:
         if self.family == "general" or not problem.fits_int:
             return plain
         specialising = problem.specialising
-        if problem.in_order and role == Role.FORWARD and self.is_cpu and work(plan) >= _TINY and not plan.selects:
-            runs = cpu.runs_in_fixed_order(replace(problem, in_order=False), limits)
-            if runs:
-                return runs if specialising == "yes" else cpu.runs_for_any_shape(runs, problem)
+        if role == Role.FORWARD and self._is_small_sum_of_runs(problem, limits):
+            return runs.in_fixed_order(problem, limits)
         if self._is_small(plan) and specialising != "yes":
             return plain
         tuned = self._tuned(role, problem, limits)
@@ -111,6 +106,13 @@ class Chooser:
     def _is_small(self, plan: Plan) -> bool:
         return self.family == "auto" and work(plan) < _SMALL
 
+    def _is_small_sum_of_runs(self, problem: Problem, limits: Limits) -> bool:
+        plan = problem.plan
+        if not (problem.in_order and self.is_cpu) or plan.selects or _has_powers(plan, False) or work(plan) < _TINY:
+            return False
+        launch = self._tuned(Role.FORWARD, replace(problem, in_order=False), limits)
+        return launch is not None and launch.kernel == "cpu_runs_forward"
+
     def _tuned(self, role: Role, problem: Problem, limits: Limits) -> Launch | None:
         launches = (each.launch(problem, limits) for each in _TUNED[self.tuned_family] if each.takes(role, problem))
         return next(filter(None, launches), None) or general.launch(
@@ -123,12 +125,15 @@ def work(plan: Plan) -> int:
     return math.prod(plan.input_shape) + math.prod(plan.output_shape) * plan.taps
 
 
-def repays_a_kernel(transposed: Array) -> bool:
-    return transposed.nbytes >= _LEAST_TRANSPOSED
-
-
 def _adds_floats(plan: Plan, backward: bool) -> bool:
-    return plan.kind == "lp" or plan.overlaps if backward else plan.element.is_float and not plan.selects
+    if backward:
+        return plan.kind == "lp" or plan.overlaps
+    return plan.element.is_float and not plan.selects
+
+
+def _has_powers(plan: Plan, backward: bool) -> bool:
+    """Whether a job has steps that vectors round otherwise than the general kernels do, in whatever order they add."""
+    return plan.kind == "lp" and (backward or plan.power not in (1, 2))
 
 
 def _literal(number: int) -> str:

@@ -9,6 +9,7 @@ from poolcli.fuzzing.golden import run_case
 from poolcli.reference.backend import Reference
 from tests.support.command import ROOT
 from tests.support.randomness import pick
+from tests.support.routines import Repeating
 
 FILES = sorted(ROOT.glob("fixtures/*.jsonl"))
 
@@ -22,10 +23,11 @@ def test_every_shipped_case_passes_and_strict_accepts_it(kernels, style):
 
 
 @pytest.mark.families
-@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize("style", ["auto", "cpu", "gpu"])
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_every_shipped_case_passes_on_the_tuned_kernels(kernels, style, file):
-    assert {case.id: found for case in read_cases(file) if (found := run_case(case, kernels(style)))} == {}
+    backend = Repeating(kernels(style))
+    assert {case.id: found for case in read_cases(file) if (found := run_case(case, backend))} == {}
 
 
 def test_a_mangled_case_is_run_or_refused_by_file_and_line(tmp_path, rng):

@@ -1,4 +1,4 @@
-"""Recorded answers on the tuned kernels, which so small a case reaches only if its family is forced."""
+"""Recorded answers on the paths that so small a case takes only if it repeats, or if its family is forced."""
 
 import pytest
 
@@ -6,17 +6,28 @@ from poolcli.casefiles.fixtures import read_cases
 from poolcli.fuzzing.golden import run_case
 from tests.support.command import ROOT
 from tests.support.randomness import pick
+from tests.support.routines import PLACES, Repeating, place_steps
 
 FILES = sorted(ROOT.glob("fixtures/*.jsonl"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["cpu", "gpu"])
-def test_one_golden_case_of_each_file_passes_on_the_tuned_kernels(kernels, rng, family):
-    backend, kernels_run = kernels(family), set()
+@pytest.mark.parametrize("place", ["caller", "pool"])
+def test_every_golden_case_passes_at_its_second_call(kernels, monkeypatch, place):
+    place_steps(monkeypatch, place)
+    backend = Repeating(kernels("auto"), call=2)
+    assert [case.id for file in FILES for case in read_cases(file) if run_case(case, backend)] == []
+    assert backend.routines_run > 2000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("family", "prefix"), [("cpu", "cpu"), ("gpu", "gpu"), ("auto", "cpu")])
+def test_one_golden_case_of_each_file_passes_on_the_tuned_kernels(kernels, rng, monkeypatch, family, prefix):
+    backend, kernels_run = Repeating(kernels(family)), set()
     for file in FILES:
         if with_values := [case for case in read_cases(file) if "x" in case.fields]:
+            place_steps(monkeypatch, pick(rng, list(PLACES)))
             case = pick(rng, with_values)
             assert run_case(case, backend) == [], case.id
             kernels_run.update(backend.kernels_run)
-    assert any(kernel.startswith(family) for kernel in kernels_run)
+    assert any(kernel.startswith(prefix) for kernel in kernels_run)

@@ -10,7 +10,7 @@ from poolcli import Pool
 from poolcli.compute.engine import Job
 from poolcli.core.pieces import Budget, split, whole
 from poolcli.core.rules import CHOICES
-from poolcli.opencl.families import cpu
+from poolcli.opencl.families import channels
 from poolcli.opencl.problem import Problem, Role, Winners
 from poolcli.reference.backend import Reference
 from poolcli.request.resolve import resolve
@@ -215,7 +215,7 @@ def test_a_few_long_windows_reduced_in_parts_agree_with_the_reference(kernels, r
 )
 @pytest.mark.oclgrind
 def test_cores_share_one_long_window_of_many_channels(kernels, rng, monkeypatch, task, kind, dtype):
-    monkeypatch.setattr(cpu, "_LEAST_SHARED", 0)
+    monkeypatch.setattr(channels, "_LEAST_SHARED", 0)
     backend, op = kernels("cpu", units=2), Pool(kind, global_pool=True, layout=LAST, dialect="torch")
     assert_agrees(backend, task, op, random_tensor(rng, (1, 17, 19, 21), dtype), rng)
     assert backend.kernels_run == ["cpu_channels_forward", "general_merge"]
@@ -303,6 +303,7 @@ def test_powers_of_vectors_hold_at_every_scale(kernels, dtype, error):
         ("tosa", (2, 300, 300, 3), {"kernel": 300}, "cpu_runs_forward"),
         ("tflite", (2, 9, 40, 131), {"kernel": 3, "padding": "same", "layout": FIRST}, "cpu_rows_forward"),
         ("onnx", (2, 9, 40, 131), {"kernel": 3, "stride": 2, "scale": 0.3}, "cpu_rows_forward"),
+        ("onnx", (2, 24, 24, 70), {"kernel": 23, "stride": 23, "scale": 0.3, "layout": LAST}, "cpu_channels_forward"),
         slow("torch", (2, 9, 90, 201), {"kernel": 2, "zero_point": 3}, "cpu_rows_forward"),
         slow("onnx", (2, 40, 61, 61), {"global_pool": True, "output_scale": 0.3}, "cpu_runs_forward"),
     ],

@@ -7,8 +7,8 @@ from poolcli.opencl.device import direct
 
 # The settings of direct.py that put every step in the calling thread, on both devices, or on the pool.
 PLACES = {
-    "caller": {"_WAKE_SECONDS": 1e3},
-    "shared": {"_WAKE_SECONDS": 1e-7, "_WAKE_SECONDS_PER_THREAD": 0},
+    "caller": {"_MOST_BYTES": 2**40, "_WAKE_SECONDS": 1e3},
+    "shared": {"_MOST_BYTES": 2**40, "_WAKE_SECONDS": 1e-7, "_WAKE_SECONDS_PER_THREAD": 0},
     "pool": {"_MOST_BYTES": 0},
 }
 

@@ -12,6 +12,8 @@ Box: TypeAlias = tuple[int, int, int]  # depth, height, width
 ITEMS_PER_CORE = 32  # enough to even out the load, and few enough to cost nothing
 _TILES_PER_CORE = 4
 _LEAST_SPREAD = 2**16  # cells
+TILE_ELEMENTS = 2**14
+ROW_ELEMENTS = 2**11  # of a backward tile
 _MOST_AHEAD = 2**17  # bytes that may wait in the second-level cache
 _FEW_TAPS = 3
 _SHORT_ROW = 4  # vectors
@@ -33,6 +35,17 @@ def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, t
     return replace(launch, files=(*_HELPERS, *_TILE_HELPERS, file))
 
 
+def grid_of(problem: Problem, cells: bool) -> Box:
+    depth, height, width = (len(along.cells if cells else along.windows) for along in problem.axes)
+    return depth, height, width
+
+
+def band(grid: Box, width: int, least_rows: int = 1, weight: int = 1) -> Box:
+    """A tile of one slice; `weight` is the number of elements behind each entry of the grid."""
+    width = min(grid[2], width)
+    return 1, min(grid[1], max(least_rows, TILE_ELEMENTS // (width * weight))), width
+
+
 def tile_count(problem: Problem, grid: Box, tile: Box) -> int:
     return problem.planes * math.prod(-(-size // length) for size, length in zip(grid, tile, strict=True))
 
@@ -50,7 +63,7 @@ def spread(problem: Problem, limits: Limits, grid: Box, tile: Box, axis: int, le
 
 def flat(kernel: str, file: str, problem: Problem, items: int, **defines: int) -> Launch:
     """Launches a kernel that divides its work among the `items` itself."""
-    numbers = {"UNALIGNED": 1, "NONTEMPORAL": 0, "PARTS": 1, "IN_ORDER": int(problem.in_order)} | defines
+    numbers = {"UNALIGNED": 1, "NONTEMPORAL": 0, "PARTS": 1, "IN_ORDER": int(not problem.sums_in_any_order)} | defines
     compact = not problem.winners and numbers["PARTS"] == 1
     return Launch(kernel, (*_HELPERS, file), items, 1, numbers, divisible=True, compact=compact)
 
