@@ -8,7 +8,7 @@
 #define PLANE_WINDOWS (D_OUT * H_OUT * W_OUT)
 #define FOR_EACH_LANE(lane) UNROLL for (int lane = 0; lane < LANES; lane++)
 #define FOR_EACH_COLUMN(wx) UNROLL for (int wx = 0; wx < W_OUT; wx++)
-// The last square overlaps the one before it.
+// Squares begin at `at`. That is `next`, a multiple of LANES, except that the last overlaps the one before it.
 #define FOR_EACH_SQUARE(at, count) \
     NO_UNROLL for (int next = 0, at = 0; next < (count); next += LANES, at = LESSER(next, (count) - LANES))
 
@@ -76,14 +76,14 @@ INLINE void pool_planes(const Plan *p, const vec *by_cell, vec *by_row, vec *by_
 // There are at least LANES planes. The last of a work item's groups may overlap the one before it.
 kernel void cpu_planes_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                                global void *restrict winners) {
-    const Plan p = PLAN, for_numbers = without_nan(&p);
+    const Plan p = PLAN, nan_free = without_nan(&p);
     const Stretch own = OWN_STRETCH(p.planes / LANES);
     const coord stop = own.stop == p.planes / LANES && own.start < own.stop ? p.planes : own.stop * LANES;
     vec by_cell[PLANE_CELLS], by_row[SHARES_ROWS ? D_SIZE * H_SIZE * W_OUT : 1], by_window[PLANE_WINDOWS];
     for (coord next = own.start * LANES; next < stop; next += LANES) {
         const coord plane = LESSER(next, stop - LANES);
         if (load_planes(&p, x + plane * PLANE_CELLS, by_cell)) pool_planes(&p, by_cell, by_row, by_window);
-        else pool_planes(&for_numbers, by_cell, by_row, by_window);
+        else pool_planes(&nan_free, by_cell, by_row, by_window);
         store_planes(y + plane * PLANE_WINDOWS, by_window);
     }
 }

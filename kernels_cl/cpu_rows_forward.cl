@@ -271,7 +271,7 @@ INLINE bool loads_stay_inside(const Plan *p, Tile tile) {
 
 kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, global cell *restrict y,
                              global void *restrict winners) {
-    const Plan p = PLAN, for_numbers = without_nan(&p);
+    const Plan p = PLAN, nan_free = without_nan(&p);
     const Grid grid = grid_of_windows(&p);
     LineBuffer buffers[2];
     Results results = {y, winners, {&buffers[0]}, {&buffers[1]}};
@@ -282,7 +282,7 @@ kernel void cpu_rows_forward(Numbers given, global const cell *restrict x, globa
         results.own_end = own_end;
         if (!met_nan && loads_stay_inside(&p, tile)) {
             Manner quickly = {.looks_for_nan = propagates_nan(&p)};
-            pool_tile(&for_numbers, &quickly, tile, x, &results, rings);
+            pool_tile(&nan_free, &quickly, tile, x, &results, rings);
             met_nan = quickly.looks_for_nan && any_lane(quickly.nans);
             if (!met_nan) continue;
         }

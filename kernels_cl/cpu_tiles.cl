@@ -31,13 +31,14 @@ INLINE coord own_until(Grid grid, Tile tile, coord offset, coord own_end) {
     return TILE_W >= grid.width ? own_end : offset + (tile.w.stop - tile.w.start) * CHANNELS;
 }
 
+// This also declares `own_end`, the offset at which the work item's last tile ends.
 #define FOR_EACH_TILE(number, p, grid)                    \
     const Stretch own = OWN_STRETCH(tile_count(p, grid)); \
     const coord own_end = tile_offset(grid, own.stop);    \
     for (coord number = own.start; number < own.stop; number++)
 
 // Loops over the real cells of a span on axis A. PoCL unrolls no loop unless told to.
-#if FEW_TAPS
+#if UNROLL_TAPS
 #define FOR_EACH_TAP(tap, A, span) UNROLL for (int tap = 0; tap < A##_KERNEL; tap++) if (tap < (span).count)
 #else
 #define FOR_EACH_TAP(tap, A, span) for (int tap = 0; tap < (span).count; tap++)

@@ -59,6 +59,7 @@ INLINE bool selects(const Plan *p) { return p->kind == KIND_MAX || p->kind == KI
 INLINE bool one_winner(const Plan *p) { return p->ties != TIES_ALL && p->ties != TIES_SPLIT; }
 INLINE bool gradient_reads_x(const Plan *p) { return selects(p) || p->kind == KIND_LP; }
 INLINE coord dilated_size(const Axis *a) { return (coord)(a->kernel_size - 1) * a->dilation + 1; }
+INLINE bool overlaps(const Axis *a) { return dilated_size(a) > a->stride && a->out > 1; }
 
 INLINE int place_of(const Plan *p, int z, int y, int x) { return (z * p->h.cells + y) * p->w.cells + x; }
 INLINE coord cell_offset(const Plan *p, coord plane, int z, int y, int x) {

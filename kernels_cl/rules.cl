@@ -157,8 +157,7 @@ INLINE vec divided(const Plan *p, const Window *w, vec value) {
 // As `divided`, for a gradient that each cell of the window works out again. Where windows overlap, the cell's sum is
 // rounded anyway, so it may multiply by a reciprocal, and one division serves all lanes.
 INLINE vec share_of(const Plan *p, const Window *w, vec dy) {
-    const bool overlap = dilated_size(&p->d) > p->d.stride || dilated_size(&p->h) > p->h.stride ||
-                         dilated_size(&p->w) > p->w.stride;
+    const bool overlap = overlaps(&p->d) || overlaps(&p->h) || overlaps(&p->w);
     return p->kind == KIND_AVG && overlap && !p->w.adaptive ? dy * divided(p, w, (vec)1) : divided(p, w, dy);
 }
 

@@ -95,11 +95,11 @@ def backward(
     repeat = None
     if type(x) is not np.ndarray:
         x, dy, indices = _unwrapped(x, "x", dtype), _unwrapped(dy, "dy"), _unwrapped(indices, "indices")
-    given = x if indices is None else indices
-    if type(x) is type(dy) is type(given) is np.ndarray and loss is None and accumulate is None:
-        facts = (x.shape, x.dtype, dy.shape, dy.strides, dy.dtype, given.shape, given.strides, given.dtype)
+    first = x if indices is None else indices
+    if type(x) is type(dy) is type(first) is np.ndarray and loss is None and accumulate is None:
+        facts = (x.shape, x.dtype, dy.shape, dy.strides, dy.dtype, first.shape, first.strides, first.dtype)
         repeat = repeats.find("backward", op, device, dtype, indices is None, *facts)
-        if (result := repeat.run((given, dy), out)) is not None:
+        if (result := repeat.run((first, dy), out)) is not None:
             return result
     tensors = {"dy": dy, "indices": indices, "accumulate": accumulate}
     if is_opencl_array(x):
@@ -117,7 +117,7 @@ def backward(
     job = Job(plan, backends.select(device, source.dtype))
     views.backward(job, source, gradient, dx.sink)
     if repeat and source.dtype == np.asarray(x).dtype:
-        repeat.learn(job, True, indices is not None, [np.asarray(given), np.asarray(dy)])
+        repeat.learn(job, True, indices is not None, [np.asarray(first), np.asarray(dy)])
     return dx.finished()
 
 

@@ -32,12 +32,12 @@ class Repeat:
         self._job: Job | None = None
         self._routine: Routine | None = None
         self._calls = 1
-        self._next_review = math.inf  # the call at which the backend has another routine
+        self._renew_at = math.inf  # the call at which the backend has another routine
 
     def learn(self, job: Job, backward: bool, has_indices: bool, inputs: Sequence[Array]) -> None:
         """Takes note of a job that the full path has just run on these arrays."""
-        plan, dtype = job.plan, inputs[-1].dtype
-        types = [dtypes.INDEX if backward and has_indices else plan.element.dtype, plan.element.dtype]
+        plan, dtype = job.plan, job.plan.element.dtype
+        types = [dtypes.INDEX if backward and has_indices else dtype, dtype]
         if self._job or any(array.dtype != wanted for array, wanted in zip(inputs, types, strict=False)):
             return
         self._is_view = not (backward or has_indices) and views.as_stored(plan, inputs[0]) is not None
@@ -47,13 +47,13 @@ class Repeat:
             self._shape, self._dtype = plan.input_shape if backward else plan.output_shape, dtype
             self._new = memory.allocator(self._shape, dtype)
             self._new_indices = memory.allocator(self._shape, dtypes.INDEX) if has_indices and not backward else None
-            self._job, self._next_review = job, 2
+            self._job, self._renew_at = job, 2
 
     def run(self, inputs: Sequence[Array], out: Any) -> Any:
         """What the call returns, or None if it must take the full path."""
         self._calls += 1
-        if self._calls >= self._next_review:
-            self._review()
+        if self._calls >= self._renew_at:
+            self._renew_routine()
         routine = self._routine
         if routine is None or not (inputs[0].flags.aligned and inputs[-1].flags.aligned):
             return None
@@ -66,15 +66,15 @@ class Repeat:
         return (result, indices) if routine((*inputs, result, indices)) else None
 
     @subnormals.kept()
-    def _review(self) -> None:
+    def _renew_routine(self) -> None:
         job = self._job
         assert job is not None
         plan = views.in_other_layout(job.plan) if self._is_view else job.plan
-        routine, next_review = job.backend.routine(
+        routine, renew_at = job.backend.routine(
             plan.unclamped if self._backward else plan, self._backward, self._has_indices, self._calls
         )
         self._routine = views.routine(job, routine) if routine and self._is_view else routine
-        self._next_review = next_review
+        self._renew_at = renew_at
 
     def _writes_into(self, out: Any, inputs: Sequence[Array]) -> bool:
         fits = type(out) is np.ndarray and out.shape == self._shape and out.dtype == self._dtype and out.flags.carray

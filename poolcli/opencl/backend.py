@@ -12,7 +12,7 @@ from poolcli.core.plan import Plan
 from poolcli.core.spelling import option
 from poolcli.core.tasks import Routine, index_beyond_shape, require_in_range, stray_index
 from poolcli.errors import DeviceError, UnsupportedType
-from poolcli.opencl.choice import Chooser, Family
+from poolcli.opencl.choice import Chooser, Family, is_small
 from poolcli.opencl.device.direct import DirectRun
 from poolcli.opencl.device.runtime import Runtime
 from poolcli.opencl.device.session import Session
@@ -22,7 +22,7 @@ from poolcli.opencl.scheduling import Scheduler
 from poolcli.opencl.transpose import transposing
 
 _MAX_PIECE = 2**30
-_FEW_CALLS = 64
+_LEAST_CALLS = 64  # that repay the build of a routine
 _LEAST_TRANSPOSED = 2**20  # bytes, below which NumPy's own copy is as quick
 
 
@@ -58,10 +58,10 @@ class OpenCLBackend:
     def backward(self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array) -> None:
         problem = self._counted(plan, piece, backward=True, has_indices=indices is not None)
         with self.session(x) as session:
-            given = x if indices is None and plan.gradient_reads_x else indices
-            buffers = (session.read(given), session.read(dy), session.write(dx))
+            x_or_indices = x if indices is None and plan.gradient_reads_x else indices
+            buffers = (session.read(x_or_indices), session.read(dy), session.write(dx))
             flag = self._run(session, self._schedule(Scheduler.backward, problem), *buffers)
-            if given is not None and session.value_of(flag):
+            if x_or_indices is not None and session.value_of(flag):
                 if indices is not None:
                     raise stray_index(plan.rules.index)
                 self._run(session, self._schedule(Scheduler.special_cells, problem), *buffers)
@@ -96,22 +96,23 @@ class OpenCLBackend:
     def routine(self, plan: Plan, backward: bool, has_indices: bool, call: int) -> tuple[Routine | None, float]:
         problem = self._chooser.problem(plan, whole(plan), backward, has_indices, call)
         build_at = self._chooser.first_specialised_call(plan, backward)
-        if call < build_at <= _FEW_CALLS:  # A routine for so few calls would not repay its own build.
+        if call < build_at <= _LEAST_CALLS:
             return None, build_at
         with self.runtime.exclusive():
             schedule = self._schedule(Scheduler.backward if backward else Scheduler.forward, problem)
         self.kernels_run = list(schedule.kernels)
-        return self.routine_of(schedule, 2 if backward else 1), build_at if call < build_at else math.inf
+        routine = self.routine_of(schedule, 2 if backward else 1, is_small(plan))
+        return routine, build_at if call < build_at else math.inf
 
     def transposing_routine(self, shape: tuple[int, ...], dtype: DType) -> Routine | None:
         if not self.runtime.is_cpu:
             return None
         return self.routine_of(transposing(shape, dtype.itemsize, self.runtime.limits), 1)
 
-    def routine_of(self, schedule: Schedule, input_count: int) -> Routine:
+    def routine_of(self, schedule: Schedule, input_count: int, is_quick: bool = False) -> Routine:
         """Runs a schedule on its inputs and then its results, all of them host arrays."""
         if self._is_in_place and self.runtime.takes_pointers:
-            return DirectRun(self.runtime, schedule).run
+            return DirectRun(self.runtime, schedule, is_quick).run
         return partial(self._run_on_arrays, schedule, input_count)
 
     def session(self, x: Array) -> AbstractContextManager[Session]:

@@ -48,11 +48,11 @@ class Chooser:
     def problem(self, plan: Plan, piece: Piece, backward: bool, has_indices: bool, call: int) -> Problem:
         """A piece of a job at its call number `call`."""
         winners = Winners.INDICES if has_indices else Winners.PLACES if backward else Winners.NONE
-        is_small, adds = self._is_small(plan), _adds_floats(plan, backward)
-        specialising: Specialising = "no" if is_small or adds else "if cached"
+        small, adds = self._is_small(plan), _adds_floats(plan, backward)
+        specialising: Specialising = "no" if small or adds else "if cached"
         if call >= self.first_specialised_call(plan, backward):
             specialising = "yes"
-        return Problem(plan, piece, winners, specialising, in_order=is_small and adds)
+        return Problem(plan, piece, winners, specialising, in_order=small and adds)
 
     def first_specialised_call(self, plan: Plan, backward: bool) -> float:
         """The number of the call from which a job has its own kernels."""
@@ -104,7 +104,7 @@ class Chooser:
         return source_of(macros, _COMMON + launch.files)
 
     def _is_small(self, plan: Plan) -> bool:
-        return self.family == "auto" and work(plan) < _SMALL
+        return self.family == "auto" and is_small(plan)
 
     def _is_small_sum_of_runs(self, problem: Problem, limits: Limits) -> bool:
         plan = problem.plan
@@ -123,6 +123,10 @@ class Chooser:
 def work(plan: Plan) -> int:
     """The job's size: its input cells, and the taps of all its windows."""
     return math.prod(plan.input_shape) + math.prod(plan.output_shape) * plan.taps
+
+
+def is_small(plan: Plan) -> bool:
+    return work(plan) < _SMALL
 
 
 def _adds_floats(plan: Plan, backward: bool) -> bool:

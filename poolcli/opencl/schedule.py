@@ -26,12 +26,8 @@ class Step:
     arguments: tuple[Any, ...]  # each a Slot, a value, or None
     divisible: bool = False  # any smaller number of items does the same work, to the same bits
 
-    @cached_property
-    def given(self) -> bytes:
-        return self.given_to(self.items)
-
-    def given_to(self, items: int, lead: int = 0) -> bytes:
-        """The first argument, where the first of so many items does `lead` 256ths more work than the others."""
+    def first_argument(self, items: int, lead: int = 0) -> bytes:
+        """For so many items, of which the first does `lead` 256ths more work than each of the others."""
         return np.array([*self.numbers, items, lead], np.int64).tobytes()
 
 

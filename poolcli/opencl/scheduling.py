@@ -36,8 +36,8 @@ class Scheduler:
         The flag is set by an index outside its window, or else by a cell that `special_cells` must correct.
         """
         plan, has_indices = problem.plan, problem.winners == Winners.INDICES
-        given, dy, dx = self._tensors(3)
-        x, indices = (None, given) if has_indices else (given if plan.gradient_reads_x else None, None)
+        first, dy, dx = self._tensors(3)
+        x, indices = (None, first) if has_indices else (first if plan.gradient_reads_x else None, None)
         has_winner = plan.selects and plan.rules.one_winner
         is_weighted = plan.rules.ties == "split" if plan.selects else plan.kind == "lp"
         shared = replace(problem, winners=Winners.WEIGHTS if is_weighted else Winners.NONE)

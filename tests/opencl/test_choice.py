@@ -104,6 +104,20 @@ def test_a_small_sum_keeps_its_bits_when_it_gets_its_own_kernel(
     pytest.fail(f"{kernel} ran {runs} times")
 
 
+@pytest.mark.parametrize(
+    ("task", "op", "shape"),
+    [
+        ("backward", Pool("avg", 7, 2, layout="nhwc", dialect="torch"), (8, 8, 8, 64)),  # one window: no overlap
+        slow("forward", Pool("avg", 17, 1, 8, dims=3), (1, 2, 6, 6, 6)),  # many rows, of which few are real
+    ],
+)
+def test_a_window_that_nearly_fills_its_plane_keeps_its_bits(kernels, rng, task, op, shape):
+    x, dy = (rng.standard_normal(each, np.float32) for each in (shape, resolve(op, shape).output_shape))
+    own = Repeating(kernels("auto"))
+    first, later = (run(each, task, op, x, dy)[0] for each in (kernels("auto"), own))
+    assert own.routines_run and first.tobytes() == later.tobytes()
+
+
 def test_a_sum_keeps_its_bits_from_call_to_call(fresh, rng):
     x, op = rng.standard_normal((4, 16, 56, 56), np.float32), Pool("avg", 3, 1, 1)
     first_command, library = run(fresh(once=True), "backward", op, x, x), fresh()

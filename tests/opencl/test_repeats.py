@@ -14,6 +14,7 @@ import poolcli
 from poolcli import Pool, PoolError
 from poolcli.compute import engine, repeats
 from poolcli.core import dtypes
+from poolcli.opencl.device import direct
 from poolcli.opencl.selection import open_device
 from tests.support.agreement import blocks_of_two
 from tests.support.command import environment
@@ -162,6 +163,38 @@ def test_threads_that_repeat_one_call_do_not_disturb_each_other(rng, monkeypatch
             assert list(threads.map(wrong_results, tensors)) == [0] * 8
     finally:
         sys.setswitchinterval(interval)
+
+
+SMALL_STACK = """
+import threading, numpy as np, poolcli
+x, op = np.ones((1, 16, 32, 32), np.float32), poolcli.Pool("avg", output_size=31)
+def pool():
+    print(*{poolcli.forward(x, op).mean() for _ in range(4)})
+pool()
+threading.stack_size(2**17)
+threading.Thread(target=pool).start()
+"""
+
+
+def test_a_thread_with_a_small_stack_leaves_its_kernels_to_the_driver():
+    assert subprocess.check_output([sys.executable, "-c", SMALL_STACK], env=environment()).split() == [b"1.0"] * 2
+
+
+def test_a_long_job_never_runs_in_the_calling_thread(rng, monkeypatch):
+    runtime, devices, start = open_device("auto").runtime, set(), direct._Launch.start
+    if not runtime.takes_pointers:
+        pytest.skip("needs PoCL")
+    monkeypatch.setattr(direct, "_MOST_SECONDS", 0)
+    monkeypatch.setattr(direct._Launch, "start", lambda *given: devices.add(given[0]._command[0]) or start(*given))
+    x = rng.standard_normal((1, 64, 64, 64), np.float32)
+    np.testing.assert_array_equal(warm(lambda: poolcli.forward(x, HALVE)), halved(x))
+    assert devices == {runtime.queue}
+
+
+def test_a_result_takes_nothing_from_the_dtype_of_an_earlier_call():
+    marked = np.ones(TINY, np.dtype(np.float32, metadata={"unit": "volt"}))
+    warm(lambda: poolcli.forward(marked, HALVE))
+    assert poolcli.forward(np.ones(TINY, np.float32), HALVE).dtype.metadata is None
 
 
 OTHER_CODE = """

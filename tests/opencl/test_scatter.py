@@ -68,7 +68,7 @@ def way_of(launch):
 def test_each_way_of_holding_totals_routes_every_window_and_checks_it(kernels, rng, monkeypatch, way):
     monkeypatch.setattr(scatter, "PRIVATE_BYTES", 4096)
     shape, options = WAYS[way]
-    backend = kernels("cpu", units=2, cache_bytes=0 if way == "segments" else 2**25)
+    backend = kernels("cpu", units=2, cache_bytes=0 if way in ("ring", "segments") else 2**25)
     op = Pool("max", dialect="torch", rules={"index": "sample"}, **options)
     x, plan = rng.integers(0, 9, shape).astype(np.float32), resolve(op, shape)
     launch = backend.launch_for(Role.ROUTE, Problem(plan, pieces.whole(plan), Winners.INDICES), backend.runtime.limits)

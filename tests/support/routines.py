@@ -1,15 +1,16 @@
 """Sends jobs down the path of repeated calls, at their first call."""
 
 import math
+from types import SimpleNamespace
 
 from poolcli.core.pieces import block_shape, whole
 from poolcli.opencl.device import direct
 
 # The settings of direct.py that put every step in the calling thread, on both devices, or on the pool.
 PLACES = {
-    "caller": {"_MOST_BYTES": 2**40, "_WAKE_SECONDS": 1e3},
-    "shared": {"_MOST_BYTES": 2**40, "_WAKE_SECONDS": 1e-7, "_WAKE_SECONDS_PER_THREAD": 0},
-    "pool": {"_MOST_BYTES": 0},
+    "caller": {"_MOST_SECONDS": 1e3, "_WAKE_SECONDS": 1e3},
+    "shared": {"_MOST_SECONDS": 1e3, "_WAKE_SECONDS": 1e-7, "_WAKE_SECONDS_PER_THREAD": 0},
+    "pool": {"this_thread": SimpleNamespace(can_run_kernels=False)},
 }
 
 

@@ -14,7 +14,7 @@ _basic_devices: dict[cl.Platform, cl.Device] = {}
 
 
 def list_devices(with_basic: bool = False) -> list[cl.Device]:
-    """`with_basic` also starts PoCL's basic device, if PoCL has not started yet. It appears in no list."""
+    """`with_basic` also starts PoCL's basic device, if PoCL has not started yet. It is left out of the list."""
     devices: list[cl.Device] = []
     # No platform at all is an error in OpenCL, and so is one without devices.
     with pocl.asking_for_basic(with_basic) as was_asked, contextlib.suppress(cl.Error):

@@ -48,8 +48,8 @@ def asking_for_basic(wanted: bool) -> Iterator[bool]:
 def unlist(device: Any) -> None:
     """PoCL lists its basic device first, where other code in the process would pick it and run on one core.
 
-    A device without a type is in no list, and PoCL reads the type for nothing else. The driver's answer tells which
-    word of the record holds it.
+    A device without a type is found only as the DEFAULT one, and PoCL reads the type for nothing else. The driver's
+    answer tells which word of the record holds it.
     """
     record, kind = (ctypes.c_uint64 * _TYPE_WITHIN).from_address(device.int_ptr), int(device.type)
     for slot in range(_TYPE_WITHIN):

@@ -86,7 +86,8 @@ class Session:
         slots = [*tensors, *map(self.scratch, schedule.scratch), flag]
         for step in schedule.steps:
             arguments = [slots[each.number] if isinstance(each, Slot) else each for each in step.arguments]
-            self.launch(self._kernel(step.source, step.kernel), step.items, step.group, [step.given, *arguments])
+            kernel = self._kernel(step.source, step.kernel)
+            self.launch(kernel, step.items, step.group, [step.first_argument(step.items), *arguments])
         return flag
 
     def launch(self, kernel: Kernel, items: int, group: int, arguments: Sequence[Any]) -> None:

@@ -59,7 +59,7 @@ def forward(problem: Problem, limits: Limits) -> Launch | None:
     else:
         ring, tile = 0, band(grid, TILE_ELEMENTS)
     tile = spread(problem, limits, grid, tile, axis=1, least=4 * h.overlap)
-    long_sums = int(rows >= LONG_SUM)  # each row is summed apart
+    long_sums = int(rows >= LONG_SUM and not in_order)  # each row is summed apart
     defines = {"LANES": lanes, "RING": ring, "W_ORIGIN": w.origin, "LONG_SUMS": long_sums}
     defines |= {"W_DOUBLINGS": across, "H_DOUBLINGS": down, "IN_ORDER": int(in_order)}
     defines["COLUMNS_FIRST"] = int(columns_first)

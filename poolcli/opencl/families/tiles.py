@@ -15,7 +15,7 @@ _LEAST_SPREAD = 2**16  # cells
 TILE_ELEMENTS = 2**14
 ROW_ELEMENTS = 2**11  # of a backward tile
 _MOST_AHEAD = 2**17  # bytes that may wait in the second-level cache
-_FEW_TAPS = 3
+_MOST_UNROLLED = 3  # taps along an axis
 _SHORT_ROW = 4  # vectors
 PRIVATE_BYTES = 2**18  # well inside the smallest thread stacks
 _HELPERS = ("cpu_items.cl", "cpu_memory.cl", "cpu_squares.cl", "cpu_vectors.cl", "cpu_lanes.cl")
@@ -26,8 +26,8 @@ def tiled(kernel: str, file: str, problem: Problem, limits: Limits, grid: Box, t
     """Launches a kernel that walks the `grid` of each plane in tiles of the given size."""
     items = min(tile_count(problem, grid, tile), limits.units * ITEMS_PER_CORE)
     results, (_, h, w) = problem.planes * math.prod(grid) * problem.plan.channels, problem.axes
-    has_few_taps = max(h.axis.kernel, w.axis.kernel) <= _FEW_TAPS
-    numbers = {"NONTEMPORAL": nontemporal(problem, limits, results), "FEW_TAPS": int(has_few_taps)} | defines
+    unrolls = max(h.axis.kernel, w.axis.kernel) <= _MOST_UNROLLED
+    numbers = {"NONTEMPORAL": nontemporal(problem, limits, results), "UNROLL_TAPS": int(unrolls)} | defines
     row_step = h.axis.stride * w.axis.size * problem.plan.channels * problem.plan.element.size
     numbers["ROW_STEP"] = row_step if h.axis.kernel > 1 and row_step <= _MOST_AHEAD else 0
     numbers["SHORT_ROWS"] = int(tile[2] * problem.plan.channels <= _SHORT_ROW * defines["LANES"])
