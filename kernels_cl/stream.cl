@@ -6,6 +6,7 @@ typedef struct { long inputs, outputs, reads, writes, items, lead; } Numbers;
 #ifdef UNALIGNED
 
 typedef uint16 words __attribute__((aligned(1)));
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))  // PoCL may leave `min` as a call.
 
 // A work item walks its own segment of both, `reads` and `writes` vectors in turn.
 kernel void cpu_stream(Numbers given, global const words *restrict input, global words *restrict output) {
@@ -14,11 +15,11 @@ kernel void cpu_stream(Numbers given, global const words *restrict input, global
     long read = inputs.start, written = outputs.start;
     words seen = 0;
     while (read < read_stop || written < write_stop) {
-        for (const long stop = min(read + reads, read_stop); read < stop; read++) {
+        for (const long stop = LESSER(read + reads, read_stop); read < stop; read++) {
             PREFETCH_AHEAD(input + read, 1);
             seen |= input[read];
         }
-        for (const long stop = min(written + writes, write_stop); written < stop; written++)
+        for (const long stop = LESSER(written + writes, write_stop); written < stop; written++)
             if (NONTEMPORAL) STORE_ALIGNED(uint16, output + written, seen);
             else output[written] = seen;
     }

@@ -123,7 +123,8 @@ INLINE ivec lane_numbers(void) { return (ivec)(EACH_LANE(PLUS, 0)); }
 // be multiplied by a reciprocal instead.
 INLINE ivec quotient(ivec number, int by, long most) {
 #if LANES > 1
-    const int shift = 64 - clz(most * by);
+    // The product's length in bits. On some processors PoCL leaves clz as a call, which hides that this is a constant.
+    const int shift = (as_int((float)(most * by)) >> 23) - 126;
     if (by & (by - 1) && most < 1 << 15)
         return CONVERT(INTEGER, CONVERT(uint, number) * (uint)(((1L << shift) + by - 1) / by) >> shift);
     if (by & (by - 1) && most < 1 << 21)
