@@ -30,7 +30,8 @@ typedef cell fragment;
 typedef uint fragment;
 #endif
 
-typedef struct { uint16 lines[BUFFER_LINES + SPILL_LINES]; } LineBuffer;
+// The alignment keeps it within one page. A store across two would halve the speed, wherever the stack happened to lie.
+typedef struct __attribute__((aligned(2048))) { uint16 lines[BUFFER_LINES + SPILL_LINES]; } LineBuffer;
 
 // The buffer's bytes from `start` to before `stop` belong at the same offsets from `to`, which is the start of a line.
 typedef struct { LineBuffer *buffer; size_t to; int start, stop; } LineWriter;

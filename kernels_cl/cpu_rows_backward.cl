@@ -132,7 +132,7 @@ INLINE void gather(Numbers given, global const cell *restrict x, global const ce
     LineWriter writer = {&buffer};
     ivec flagged = 0;
     Stage stage __attribute__((aligned(64)));
-    Row merged[2] __attribute__((aligned(64)));
+    Row merged[2] __attribute__((aligned(4096)));  // A load across two pages is slow, and these are loaded often.
     FOR_EACH_TILE(number, p, grid) {
         const Tile tile = tile_at(grid, number);
         const int z = tile.d.start;  // a tile is one slice deep
