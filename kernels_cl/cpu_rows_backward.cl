@@ -4,16 +4,18 @@
 // cell wins, it takes them BY_PLACE, from those that name it. Such windows must be small, or scattering is quicker.
 //
 // The shares of all windows over a tile are staged between margins of zeros, so that cells gather from them without
-// any test for edges. With kernel 3 and stride 2, cells (0 1 2 3) gather from windows (0 0 1 1), and then from
-// (-1 -1 0 0) with every second lane masked, where window -1 is margin. That pattern repeats every W_STRIDE vectors,
-// so the shuffles are constants.
+// any test for edges. Cells gather by phases, of every W_STRIDE-th cell, whose windows lie side by side. With kernel 3
+// and stride 2, cells (0 2 4 6) take from windows (-1 0 1 2), where -1 is margin, and from (0 1 2 3); cells (1 3 5 7)
+// only from (0 1 2 3). So the only shuffles are those that interleave the phases at the end.
 //
 // With COLLAPSE, the rows of windows over a row of cells are first joined into one, so that a k x k window costs
 // 2k steps. That works for a maximum too: no window's output is below its cells, so of the windows in one
 // column, only those with the lowest output can equal a cell that they all cover.
 
-#define FIRST_STAGED (FLOOR_DIV(-(W_ORIGIN), W_STRIDE) - OVERLAP(W) + 1)  // the first window over cell 0
-#define STAGE_W ((CEIL_DIV(TILE_W, PIXELS * W_STRIDE) + CEIL_DIV(OVERLAP(W), PIXELS) + 1) * PIXELS)  // windows
+#define FIRST_STAGED (FLOOR_DIV(-(W_ORIGIN) - DILATED_SIZE(W), W_STRIDE) + 1)  // the first window over cell 0
+#define USED_W (FLOOR_DIV(TILE_W - 1 - W_ORIGIN, W_STRIDE) + 1 - FIRST_STAGED)  // windows over a row of a tile
+// Loads run on past those, into lanes that are never stored.
+#define STAGE_W ((CEIL_DIV(TILE_W, PIXELS * W_STRIDE) + CEIL_DIV(OVERLAP(W), PIXELS)) * PIXELS)
 #define HAS_KEYS (KIND == KIND_MAX || KIND == KIND_MIN)
 #define BY_VALUE (HAS_KEYS && !BY_PLACE)
 #define STAGED (STAGE_W * CHANNELS + (LANES % CHANNELS ? LANES : 0))
@@ -42,21 +44,23 @@ INLINE stored_winners load_winners(global const WINNER *winners, coord count, co
     return some;
 }
 
-// Gives each cell from `cell0` the staged value of the last window over it, or of the one `back` windows before that.
-INLINE vec staged_for_cells(const real *staged, int cell0, int back) {
-    const int first = FLOOR_DIV(cell0 - W_ORIGIN, W_STRIDE);
-    const vec loaded = *(const stored_reals *)(staged + (first - back - FIRST_STAGED) * CHANNELS);
-    vec picked;
-    UNROLL for (int lane = 0; lane < LANES; lane++) {
-        const int window = FLOOR_DIV(cell0 + PIXEL_OF(lane) - W_ORIGIN, W_STRIDE) - first;
-        picked[lane] = loaded[window * CHANNELS + CHANNEL_OF(lane)];
-    }
+INLINE vec pixels_of(vec from, ivec pixel) { return permute(from, pixel * CHANNELS + LANE_CHANNELS); }
+
+// These take W_STRIDE vectors of cells apart into phases, and put them together again.
+INLINE vec phase_of(const vec *in_order, int phase) {
+    const ivec pixel = LANE_PIXELS * W_STRIDE + phase;
+    vec picked = 0;
+    UNROLL for (int v = 0; v < W_STRIDE; v++)
+        picked = pixel / PIXELS == v ? pixels_of(in_order[v], pixel % PIXELS) : picked;
     return picked;
 }
 
-INLINE ivec has_taps(int cell0, int back) {
-    const ivec tap = (cell0 - W_ORIGIN - FIRST_STAGED * W_STRIDE + LANE_PIXELS) % W_STRIDE + back * W_STRIDE;
-    return (tap < DILATED_SIZE(W)) & (tap % W_DILATION == 0);
+INLINE vec interleaved(const vec *phases, int v) {
+    const ivec pixel = v * PIXELS + LANE_PIXELS;
+    vec picked = pixels_of(phases[0], pixel / W_STRIDE);
+    UNROLL for (int phase = 1; phase < W_STRIDE; phase++)
+        picked = pixel % W_STRIDE == phase ? pixels_of(phases[phase], pixel / W_STRIDE) : picked;
+    return picked;
 }
 
 INLINE void stage_shares(const Plan *p, Stage *stage, Tile tile, global const cell *y, global const cell *dy,
@@ -68,7 +72,7 @@ INLINE void stage_shares(const Plan *p, Stage *stage, Tile tile, global const ce
     FOR_RANGE(wz, slices, 1) FOR_RANGE(wy, rows, 1) {
         const coord row = window_offset(p, tile.plane, wz, wy, 0);
         Row *staged = &stage->rows[wz - slices.start][wy - rows.start];
-        UNROLL_ROW for (int at = 0; at < STAGE_W; at += PIXELS) {
+        UNROLL_ROW for (int at = 0; at < USED_W; at += PIXELS) {
             const int wx = tile.w.start / W_STRIDE + FIRST_STAGED + at;
             const ivec exists = (wx + LANE_PIXELS >= 0) & (wx + LANE_PIXELS < p->w.windows);
             const Window window = {in_every_lane(span_of(&p->d, wz)), in_every_lane(span_of(&p->h, wy)),
@@ -93,8 +97,8 @@ INLINE void stage_shares(const Plan *p, Stage *stage, Tile tile, global const ce
 
 INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merged) {
     // Past the last window of a whole row, there is only margin.
-    const int used = (TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - FIRST_STAGED, STAGE_W), 0) : STAGE_W) * CHANNELS;
-    UNROLL_ROW for (int at = 0; at < STAGE_W * CHANNELS; at += LANES) {
+    const int used = (TILE_W >= W_SIZE ? GREATER(LESSER(p->w.windows - FIRST_STAGED, USED_W), 0) : USED_W) * CHANNELS;
+    UNROLL_ROW for (int at = 0; at < USED_W * CHANNELS; at += LANES) {
         AT(merged->shares, at) = 0;
         if (BY_VALUE) AT(merged->keys, at) = -neutral(p);
     }
@@ -110,15 +114,16 @@ INLINE void collapse(const Plan *p, const Stage *stage, int z, int y, Row *merge
     }
 }
 
-// Adds one row of windows to the W_STRIDE vectors of cells that start at window `block`.
-INLINE void gather_row(const Row *row, int block, const vec *values, vec *totals) {
-    UNROLL for (int v = 0; v < W_STRIDE; v++) UNROLL for (int back = OVERLAP(W) - 1; back >= 0; back--) {
-        ivec takes = has_taps(v * PIXELS, back);
-        if (HAS_KEYS) {
-            const vec keys = staged_for_cells(row->keys + block * CHANNELS, v * PIXELS, back);
-            takes &= BY_VALUE ? values[v] == keys : AS(INTEGER, values[v]) == AS(INTEGER, keys);
-        }
-        totals[v] += takes ? staged_for_cells(row->shares + block * CHANNELS, v * PIXELS, back) : (vec)0;
+// Adds one row of windows to the phases of the cells that start at window `block`. `keys` are the cells' own.
+INLINE void gather_row(const Row *row, int block, const vec *keys, vec *totals) {
+    UNROLL for (int phase = 0; phase < W_STRIDE; phase++) UNROLL for (int back = OVERLAP(W) - 1; back >= 0; back--) {
+        const int window = FLOOR_DIV(phase - W_ORIGIN, W_STRIDE) - back, tap = phase - W_ORIGIN - window * W_STRIDE;
+        if (tap >= DILATED_SIZE(W) || tap % W_DILATION) continue;
+        const int at = (block + window - FIRST_STAGED) * CHANNELS;
+        ivec takes = mask_of(true);
+        if (BY_VALUE) takes = keys[phase] == AT(row->keys, at);
+        if (BY_PLACE) takes = AS(INTEGER, keys[phase]) == AS(INTEGER, AT(row->keys, at));
+        totals[phase] += takes ? AT(row->shares, at) : (vec)0;
     }
 }
 
@@ -147,20 +152,24 @@ INLINE void gather(Numbers given, global const cell *restrict x, global const ce
             UNROLL_ROW for (int block = 0; block < CEIL_DIV(TILE_W, PIXELS * W_STRIDE) * PIXELS; block += PIXELS) {
                 const int first = tile.w.start + block * W_STRIDE;
                 if (first >= tile.w.stop) break;
-                vec values[W_STRIDE], totals[W_STRIDE];
+                vec values[W_STRIDE], keys[W_STRIDE], totals[W_STRIDE];
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
-                    totals[v] = 0;
-                    const int column = first + v * PIXELS;
-                    if (BY_PLACE) values[v] = AS(REAL, place_of(p, z, row, column) + LANE_PIXELS);
-                    else values[v] = gradient_reads_x(p) ? load_from_row(x, cell_count(p), offset, column) : 0;
+                    const bool reads_x = !BY_PLACE && gradient_reads_x(p);
+                    values[v] = reads_x ? load_from_row(x, cell_count(p), offset, first + v * PIXELS) : 0;
                 }
-                if (COLLAPSE) gather_row(&merged[row & 1], block, values, totals);
+                UNROLL for (int phase = 0; phase < W_STRIDE; phase++) {
+                    const ivec places = place_of(p, z, row, first + phase) + LANE_PIXELS * W_STRIDE;
+                    keys[phase] = BY_PLACE ? AS(REAL, places) : phase_of(values, phase);
+                    totals[phase] = 0;
+                }
+                if (COLLAPSE) gather_row(&merged[row & 1], block, keys, totals);
                 else FOR_WINDOWS_ON(wz, &p->d, z) FOR_WINDOWS_ON(wy, &p->h, row)
-                    gather_row(row_of(&stage, wz, wy), block, values, totals);
+                    gather_row(row_of(&stage, wz, wy), block, keys, totals);
                 UNROLL for (int v = 0; v < W_STRIDE; v++) {
                     const int lanes = LESSER(tile.w.stop - first - v * PIXELS, PIXELS) * CHANNELS;
                     if (lanes <= 0) continue;
-                    put_cells(&writer, BY_PLACE ? totals[v] : gradient_of(p, values[v], totals[v], &flagged), lanes);
+                    const vec total = interleaved(totals, v);
+                    put_cells(&writer, BY_PLACE ? total : gradient_of(p, values[v], total, &flagged), lanes);
                 }
             }
         }

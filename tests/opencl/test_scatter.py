@@ -48,7 +48,7 @@ def test_no_tap_lies_beyond_the_reach_of_its_window(rng):
 
 
 WAYS = {  # with 1,024 private totals
-    "ring": ((7, 31, 23), {"kernel": 3, "stride": 2, "padding": 1}),
+    "ring": ((7, 33, 21), {"kernel": 3, "stride": 2, "padding": 1}),
     "segments": ((2, 50, 70), {"global_pool": True}),
     "scratch": ((1, 30, 150), {"kernel": [9, 2], "stride": 1, "padding": [4, 0]}),
     "in place": ((5, 31, 23), {"kernel": 5, "stride": 3, "padding": 1}),

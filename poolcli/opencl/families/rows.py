@@ -8,7 +8,6 @@ from poolcli.opencl.families.tiles import (
     band,
     grid_of,
     lanes_for,
-    nontemporal,
     power_of_two,
     spread,
     tiled,
@@ -100,11 +99,10 @@ def routes(problem: Problem) -> bool:
 
 
 def route(problem: Problem, limits: Limits) -> Launch | None:
-    """It beats scattering where its lanes are well filled, and where windows overlap only with the widest vectors."""
-    row = problem.axes[2].axis.out * problem.plan.channels
-    if problem.plan.overlaps:
-        stays_cached = not nontemporal(problem, limits, problem.cell_count)
-        gains = stays_cached and lanes_for(problem, limits) >= FULL_LANES and row >= FULL_LANES * 3 // 4
-    else:
-        gains = row >= FULL_LANES // 2
+    """It beats scattering where its lanes are well filled. With short vectors, rows must also be simple to gather."""
+    d, h, w = problem.axes
+    is_filled = w.axis.out * problem.plan.channels >= FULL_LANES * 3 // 4
+    is_simple = h.overlap == 1 and w.axis.stride <= 2
+    # Each slice of a deeper window would check its index again.
+    gains = d.axis.kernel == 1 and is_filled and (is_simple or lanes_for(problem, limits) >= FULL_LANES)
     return backward(problem, limits, by_place=True) if gains else None
