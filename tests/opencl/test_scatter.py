@@ -88,7 +88,7 @@ def test_each_way_of_holding_totals_routes_every_window_and_checks_it(kernels, r
     [
         ("cpu_rows_route", (3, 5, 37), {"kernel": 2}),
         ("cpu_rows_route", (2, 4, 13, 3), {"kernel": 2, "ceil_mode": True, "layout": "nhwc"}),
-        ("cpu_channels_route", (1, 4, 3, 19), {"kernel": 3, "stride": 2, "padding": 1, "layout": "nhwc"}),
+        ("cpu_channels_route", (1, 4, 3, 19), {"kernel": 2, "stride": 1, "padding": 1, "layout": "nhwc"}),
     ],
 )
 def test_cells_that_look_for_their_winners_check_every_index(kernels, rng, kernel, shape, options):

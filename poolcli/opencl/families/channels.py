@@ -13,16 +13,12 @@ from poolcli.opencl.families.tiles import (
     spread,
     tiled,
 )
-from poolcli.opencl.families.traits import (
-    FEW_CHANNELS,
-    MAX_TAPS,
-    has_channels,
-    has_few_taps,
-)
+from poolcli.opencl.families.traits import FEW_CHANNELS, MAX_TAPS, has_channels, has_few_taps
 from poolcli.opencl.problem import Launch, Limits, Problem, even_part
 
 _READ_ONCE_FROM = 32  # cells in a channels-last window
 _RING_FROM = 4  # windows over one channels-last cell from which rows are worth keeping
+_MOST_OVERLAPPING = 4  # taps of overlapping windows that route faster than they scatter
 _LINE_BYTES = 64
 _BATCH = 8  # pixels of a large window that are reduced at a time
 _LEAST_SHARED = 2**21  # bytes of channels-last cells from which cores share one window
@@ -65,7 +61,7 @@ def route(problem: Problem, limits: Limits) -> Launch:
 
 
 def routes(problem: Problem) -> bool:
-    overlaps_little = all(along.overlap <= 2 for along in problem.axes)
+    overlaps_little = not problem.plan.overlaps or problem.plan.taps <= _MOST_OVERLAPPING
     return has_few_taps(problem) and problem.plan.channels > FEW_CHANNELS and overlaps_little
 
 

@@ -1,11 +1,6 @@
 """The launch of cpu_planes.cl, whose lanes are planes."""
 
-from poolcli.opencl.families.tiles import (
-    ITEMS_PER_CORE,
-    flat,
-    lanes_for,
-    power_of_two,
-)
+from poolcli.opencl.families.tiles import ITEMS_PER_CORE, flat, lanes_for, power_of_two
 from poolcli.opencl.families.traits import DOUBLING_FROM, FULL_LANES, adds_in_order, has_channels
 from poolcli.opencl.problem import LONG_SUM, Launch, Limits, Problem
 

@@ -2,15 +2,7 @@
 
 from dataclasses import replace
 
-from poolcli.opencl.families.tiles import (
-    ITEMS_PER_CORE,
-    ROW_ELEMENTS,
-    band,
-    flat,
-    grid_of,
-    lanes_for,
-    tiled,
-)
+from poolcli.opencl.families.tiles import ITEMS_PER_CORE, ROW_ELEMENTS, band, flat, grid_of, lanes_for, tiled
 from poolcli.opencl.families.traits import FEW_CHANNELS
 from poolcli.opencl.problem import Launch, Limits, Problem
 
