@@ -33,6 +33,7 @@ _WAKE_SECONDS_PER_THREAD = 1.5e-6  # PoCL wakes them all, whatever the work
 _LEAST_SHARE = 1.5  # times that delay, for a share to be worth a thread
 _BYTES_A_SECOND = 30e9  # The timed runs find their data in the core's own cache, and later ones may not.
 _SPIN_SECONDS = 300e-6
+_RUNNING = cl.command_execution_status.RUNNING
 _TIMED_RUNS = 6
 _UNSET = bytes(4)
 _BYTE = np.dtype(np.uint8)
@@ -148,8 +149,9 @@ class _Shared:
     def run(self, pointers: Pointers) -> None:
         others = self._others.start(pointers)
         self._own.run(pointers)
-        # The others end about now, and waking from a sleep would take longer.
+        # The others end about now, and waking from a sleep would take longer. If they have not begun, they are probably
+        # waiting for this core, which yielding does not always give them.
         deadline = time.perf_counter() + _SPIN_SECONDS
-        while others.command_execution_status > 0 and time.perf_counter() < deadline:
+        while others.command_execution_status == _RUNNING and time.perf_counter() < deadline:
             os.sched_yield()
         others.wait()
