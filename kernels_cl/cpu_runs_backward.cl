@@ -59,7 +59,7 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
     LineWriter writer = {&buffer};
     const bool is_uniform = !selects(&p) && W_OUT == 1 && p.w.origin <= 0 && p.w.origin + W_KERNEL >= p.w.cells;
     ivec special = 0;
-    vec totals[CEIL_DIV(TILE_W, LANES)];
+    vec totals[CEIL_DIV(TILE_W, LANES)], total = 0;
     FOR_EACH_TILE(number, &p, grid) {
         const Tile tile = tile_at(grid, number);
         FOR_RANGE(z, tile.d, 1) {
@@ -73,17 +73,16 @@ kernel void cpu_runs_backward(Numbers given, global const cell *restrict x, glob
                 seek(&writer, dx + offset + tile.w.start, dx + own_until(grid, tile, offset + tile.w.start, own_end));
                 UNROLL_ROW for (int v = 0; v < CEIL_DIV(TILE_W, LANES); v++) {
                     const int at = tile.w.start + v * LANES;
-                    if (at >= tile.w.stop) continue;
+                    if (at >= tile.w.stop) break;
                     const coord room = cell_count(&p) - offset - at;
                     const vec values = gradient_reads_x(&p) ? load_some(x + offset + at, room) : 0;
-                    if (!repeats && v > 0 && is_uniform) totals[v] = totals[0];
-                    else if (!repeats) {
-                        vec total = 0;
+                    if (!repeats && (v == 0 || !is_uniform)) {
+                        total = 0;
                         FOR_WINDOWS_ON(wz, &p.d, z) FOR_WINDOWS_ON(wy, &p.h, row)
                             total = gather_row(&p, total, values, at, y, dy, weights, tile.plane, wz, wy);
                         totals[v] = total;
-                    }
-                    put_cells(&writer, gradient_of(&p, values, totals[v], &special), LESSER(tile.w.stop - at, LANES));
+                    } else if (!is_uniform) total = totals[v];
+                    put_cells(&writer, gradient_of(&p, values, total, &special), LESSER(tile.w.stop - at, LANES));
                 }
             }
         }

@@ -84,10 +84,17 @@ INLINE void reduce_window(const Plan *p, Accumulators *outputs, global const cel
     const int skipped = w.count * part / PARTS, count = w.count * (part + 1) / PARTS - skipped;
     Accumulator accs[CHANNELS];
     FOR_EACH_VECTOR(v) accs[v] = empty_accumulator(p);
+    // A short run is summed apart, so that only its total takes the many steps of a compensated sum.
+    const bool sums_apart = p->long_sums && !selects(p) && !IS_CHAINED;
+    Plan plain = *p;
+    plain.long_sums &= !sums_apart;
     for (int i = 0; i < d.count; i++)
         for (int j = 0; j < h.count; j++) {
             const int start = place_of(p, d.first + i * p->d.dilation, h.first + j * p->h.dilation, w.first);
-            reduce_run(p, accs, x, cell_offset(p, plane, 0, 0, 0), start + skipped, count);
+            Accumulator run[CHANNELS];
+            FOR_EACH_VECTOR(v) run[v] = sums_apart ? empty_accumulator(p) : accs[v];
+            reduce_run(&plain, run, x, cell_offset(p, plane, 0, 0, 0), start + skipped, count);
+            FOR_EACH_VECTOR(v) accs[v] = sums_apart ? append_accumulator(p, accs[v], run[v]) : run[v];
         }
     FOR_EACH_VECTOR(channel) {
         Accumulator acc = empty_accumulator(p);
