@@ -212,49 +212,72 @@ typedef char Ring;
 
 typedef struct { global cell *y; global WINNER *winners; LineWriter y_writer, winners_writer; coord own_end; } Results;
 
-INLINE void pool_tile(const Plan *p, Manner *manner, Tile tile, global const cell *x, Results *to, Ring *rings) {
+#if RING
+
+#define FILLING (OVERLAP(H) - 1)  // rows of windows before a tile, which only fill the ring
+
+// Reduces the input rows that row `wy` of windows is the first to reach.
+INLINE void advance_rings(const Plan *p, Manner *manner, Tile tile, global const cell *x, Ring *rings, int wy) {
     const Span d = span_of(&p->d, tile.d.start);
     const Accumulator empty = empty_accumulator(p);
-    int next_row = INT_MIN;
-    FOR_RANGE(wy, tile.h, 1) {
-        const Span h = span_of(&p->h, wy);
-#if RING
-        const int top = p->h.origin + wy * H_STRIDE;
-        for (next_row = GREATER(next_row, top); next_row < top + dilated_size(&p->h); next_row++)
-            for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) FOR_EACH_VECTOR(v, wx, tile) {
-                const bool is_real = !leaves_the_input(&p->h) || (uint)next_row < p->h.cells;
-                const Accumulator row = is_real ? reduce_row(p, manner, empty, x, tile, z, next_row, wx) : empty;
-                ring_store(p, &rings[i], next_row, v, row);
-            }
+    const int first = GREATER(p->h.origin + tile.h.start * H_STRIDE, 0);
+    _Pragma("unroll 2") for (int j = DILATED_SIZE(H) - H_STRIDE; j < DILATED_SIZE(H); j++) {
+        const int y = p->h.origin + wy * H_STRIDE + j;
+        const bool is_read = y >= first && (!leaves_the_input(&p->h) || y < p->h.cells);
+        for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) FOR_EACH_VECTOR(v, wx, tile)
+            ring_store(p, &rings[i], y, v, is_read ? reduce_row(p, manner, empty, x, tile, z, y, wx) : empty);
+    }
+}
+
+#else
+
+#define FILLING 0
+
 #endif
-        const coord offset = window_offset(p, tile.plane, tile.d.start, wy, tile.w.start);
-        const coord end = own_until(grid_of_windows(p), tile, offset, to->own_end);
-        seek(&to->y_writer, to->y + offset, to->y + end);
-        if (WINNERS) seek(&to->winners_writer, to->winners + offset, to->winners + end);
-        FOR_EACH_VECTOR(v, wx, tile) {
+
+INLINE void pool_row(const Plan *p, Manner *manner, Tile tile, global const cell *x, Results *to, Ring *rings, int wy) {
+#if RING
+    advance_rings(p, manner, tile, x, rings, wy);
+    if (wy < tile.h.start) return;
+#endif
+    const Span d = span_of(&p->d, tile.d.start), h = span_of(&p->h, wy);
+    const Accumulator empty = empty_accumulator(p);
+    const coord offset = window_offset(p, tile.plane, tile.d.start, wy, tile.w.start);
+    const coord end = own_until(grid_of_windows(p), tile, offset, to->own_end);
+    seek(&to->y_writer, to->y + offset, to->y + end);
+    if (WINNERS) seek(&to->winners_writer, to->winners + offset, to->winners + end);
+    FOR_EACH_VECTOR(v, wx, tile) {
 #if COLUMNS_FIRST
-            Accumulator acc = sum_columns_first(p, manner, x, tile.plane, d, h, wx);
+        Accumulator acc = sum_columns_first(p, manner, x, tile.plane, d, h, wx);
 #else
-            Accumulator acc = empty;
-            for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) {
+        Accumulator acc = empty;
+        for (int i = 0, z = d.first; i < d.count; i++, z += D_DILATION) {
 #if RING
-                acc = append_rows(p, acc, &rings[i], top, v);
+            acc = append_rows(p, acc, &rings[i], p->h.origin + wy * H_STRIDE, v);
 #else
-                FOR_EACH_TAP(j, H, h) {
-                    const int row = h.first + j * H_DILATION;
-                    if (IN_ORDER) acc = reduce_row(p, manner, acc, x, tile, z, row, wx);
-                    else acc = append_accumulator(p, acc, reduce_row(p, manner, empty, x, tile, z, row, wx));
-                }
-#endif
+            FOR_EACH_TAP(j, H, h) {
+                const int row = h.first + j * H_DILATION;
+                if (IN_ORDER) acc = reduce_row(p, manner, acc, x, tile, z, row, wx);
+                else acc = append_accumulator(p, acc, reduce_row(p, manner, empty, x, tile, z, row, wx));
             }
 #endif
-            const Window window = {in_every_lane(d), in_every_lane(h), spans_at(&p->w, wx + LANE_PIXELS)};
-            acc = finish(p, &window, acc, first_cells(p, x, tile.plane, d, h, &window.w, wx));
-            const lvec base = index_base(p, tile.plane, LANE_CHANNELS);
-            const int lanes = LESSER(tile.w.stop - wx, PIXELS) * CHANNELS;
-            put_cells(&to->y_writer, acc.value, lanes);
-            if (WINNERS) put_winners(&to->winners_writer, WINNERS_OF(p, &window, base, acc), lanes);
         }
+#endif
+        const Window window = {in_every_lane(d), in_every_lane(h), spans_at(&p->w, wx + LANE_PIXELS)};
+        acc = finish(p, &window, acc, first_cells(p, x, tile.plane, d, h, &window.w, wx));
+        const lvec base = index_base(p, tile.plane, LANE_CHANNELS);
+        const int lanes = LESSER(tile.w.stop - wx, PIXELS) * CHANNELS;
+        put_cells(&to->y_writer, acc.value, lanes);
+        if (WINNERS) put_winners(&to->winners_writer, WINNERS_OF(p, &window, base, acc), lanes);
+    }
+}
+
+// A SMALL_PLANE is unrolled whole. Its spans and divisors are then constants, and its ring stays in registers.
+INLINE void pool_tile(const Plan *p, Manner *manner, Tile tile, global const cell *x, Results *to, Ring *rings) {
+    if (SMALL_PLANE && !manner->with_care) {
+        UNROLL for (int wy = -FILLING; wy < TILE_H; wy++) pool_row(p, manner, tile, x, to, rings, wy);
+    } else {
+        for (int wy = tile.h.start - FILLING; wy < tile.h.stop; wy++) pool_row(p, manner, tile, x, to, rings, wy);
     }
 }
 

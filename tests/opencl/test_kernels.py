@@ -185,6 +185,18 @@ def test_cpu_tiles_join_without_seams(kernels, rng, shape, options, task, dialec
     assert_agrees(kernels("cpu"), task, Pool("max", dialect=dialect, **options), x, rng)
 
 
+@pytest.mark.parametrize("kind", ["max", slow("avg")])
+@pytest.mark.oclgrind
+def test_an_unrolled_plane_agrees_with_the_reference(kernels, rng, kind):
+    x = rng.integers(-30, 9, (5, 12, 13)).astype(np.float32)
+    x[3, 7, 2] = np.nan
+    op, backend = Pool(kind, [5, 2], [2, 1], 1, rules={"nan": "propagate"}), kernels("cpu", units=1, vector_bytes=64)
+    plan = resolve(op, x.shape)
+    launch = backend.launch_for(Role.FORWARD, Problem(plan, whole(plan), Winners.NONE), backend.runtime.limits)
+    assert launch.defines["SMALL_PLANE"]
+    assert_agrees(backend, "forward", op, x, rng)
+
+
 @pytest.mark.parametrize(
     ("nan", "task"), chequered([("skip",), ("propagate",), ("first",)], [("forward",), ("indices",)])
 )

@@ -26,6 +26,7 @@ from poolcli.opencl.problem import LONG_SUM, Launch, Limits, PieceAxis, Problem,
 _RING_BYTES = 2**15  # about a first-level cache
 _MAX_STRIDE = 8  # rows kernels unroll over the stride and the taps
 _RUN_FROM = 6  # cells in a window's row from which lanes are better spent along it
+_MOST_UNROLLED = 16  # rows of a plane; more would gain less than their build costs
 _COLLAPSE_FROM = 5  # rows of windows over one row of cells
 
 
@@ -62,6 +63,8 @@ def forward(problem: Problem, limits: Limits) -> Launch | None:
     defines = {"LANES": lanes, "RING": ring, "W_ORIGIN": w.origin, "LONG_SUMS": long_sums}
     defines |= {"W_DOUBLINGS": across, "H_DOUBLINGS": down, "IN_ORDER": int(in_order)}
     defines["COLUMNS_FIRST"] = int(columns_first)
+    is_small = grid[1] <= min(tile[1], _MOST_UNROLLED) and grid[2] <= pixels and d.axis.kernel == 1
+    defines["SMALL_PLANE"] = int(is_small and ring > 0 and not (down or problem.winners))
     return tiled("cpu_rows_forward", "cpu_rows_forward.cl", problem, limits, grid, tile, **defines)
 
 
