@@ -170,6 +170,9 @@ INLINE vec first_cells(const Plan *p, global const cell *x, coord plane, Span d,
     return plain ? load_strided(x + row + start * CHANNELS, 0) : load_columns(p, x + row, w->first);
 }
 
+#define FOR_EACH_VECTOR(v, wx, tile) \
+    UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += PIXELS) if (wx < (tile).w.stop)
+
 #if RING
 
 // For each doubling, the result of the 1, 2, 4, ... rows that end with a row.
@@ -201,21 +204,6 @@ INLINE Accumulator append_rows(const Plan *p, Accumulator acc, const Ring *ring,
     return acc;
 }
 
-#else
-
-typedef char Ring;
-
-#endif
-
-#define FOR_EACH_VECTOR(v, wx, tile) \
-    UNROLL_ROW for (int v = 0, wx = (tile).w.start; v < TILE_VECTORS; v++, wx += PIXELS) if (wx < (tile).w.stop)
-
-typedef struct { global cell *y; global WINNER *winners; LineWriter y_writer, winners_writer; coord own_end; } Results;
-
-#if RING
-
-#define FILLING (OVERLAP(H) - 1)  // rows of windows before a tile, which only fill the ring
-
 // Reduces the input rows that row `wy` of windows is the first to reach.
 INLINE void advance_rings(const Plan *p, Manner *manner, Tile tile, global const cell *x, Ring *rings, int wy) {
     const Span d = span_of(&p->d, tile.d.start);
@@ -231,9 +219,11 @@ INLINE void advance_rings(const Plan *p, Manner *manner, Tile tile, global const
 
 #else
 
-#define FILLING 0
+typedef char Ring;
 
 #endif
+
+typedef struct { global cell *y; global WINNER *winners; LineWriter y_writer, winners_writer; coord own_end; } Results;
 
 INLINE void pool_row(const Plan *p, Manner *manner, Tile tile, global const cell *x, Results *to, Ring *rings, int wy) {
 #if RING
@@ -271,6 +261,8 @@ INLINE void pool_row(const Plan *p, Manner *manner, Tile tile, global const cell
         if (WINNERS) put_winners(&to->winners_writer, WINNERS_OF(p, &window, base, acc), lanes);
     }
 }
+
+#define FILLING (RING ? OVERLAP(H) - 1 : 0)  // rows of windows before a tile, which only fill the ring
 
 // A SMALL_PLANE is unrolled whole. Its spans and divisors are then constants, and its ring stays in registers.
 INLINE void pool_tile(const Plan *p, Manner *manner, Tile tile, global const cell *x, Results *to, Ring *rings) {
