@@ -5,7 +5,7 @@ import pytest
 
 import poolcli
 from poolcli import Pool
-from tests.explaining.test_traced import draw
+from tests.explaining.layer import draw
 
 
 def causes(report):
