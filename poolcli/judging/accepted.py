@@ -132,16 +132,24 @@ def for_gradient(block: GradientBlock, lenient: bool = True, gradients: Array | 
     unspecified = NOWHERE
     if isinstance(pooled, Sums) and plan.kind == "lp":
         powers_in = plan.element if lenient and plan.rules.powers == "narrow" else plan.element.wide
-        inherited = bounds.lp_backward(pooled, block.dy, powers_in)
-        bound, unspecified = bound + finite(inherited), np.isinf(inherited)
+        unsettled = bounds.open_lp_gradient(pooled, block.dy, powers_in)
+        bound, unspecified = bound + bounds.lp_backward(pooled, block.dy) + finite(unsettled), np.isinf(unsettled)
     elif isinstance(pooled, Extremes) and lenient and (is_open := _without_a_specified_winner(pooled)).any():
         unspecified = windows.scatter(is_open[:, None] & windows.exists) > 0
     found = Accepted(plan.element, expected, bound, accuracy, unspecified=unspecified)
-    if not (lenient and plan.rules.gradient_sums == "narrow" and plan.element != plan.element.wide):
+    if not lenient or plan.element == plan.element.wide:
         return found
-    everywhere = np.ones((), bool)
-    totals = partial(narrow.gradient_sums, windows, gradients, plan.element)
-    return replace(found, alternatives=lambda: (Alternative(everywhere, total, bound) for total in totals()))
+    return replace(found, alternatives=partial(_narrow_gradients, block, gradients, bound))
+
+
+def _narrow_gradients(block: GradientBlock, gradients: Array, bound: Array) -> Iterator[Alternative]:
+    pooled, plan, everywhere = block.pooled, block.pooled.plan, np.ones((), bool)
+    if isinstance(pooled, Sums) and plan.kind == "lp" and plan.rules.powers == "narrow":
+        for dx, slack in narrow.lp_gradients(pooled, block.dy):
+            yield Alternative(everywhere, dx, finite(slack))
+    if plan.rules.gradient_sums == "narrow":
+        for dx in narrow.gradient_sums(pooled.windows, gradients, plan.element):
+            yield Alternative(everywhere, dx, bound)
 
 
 def with_idle_powers(found: Comparison, plan: Plan, x: Array) -> Comparison:
@@ -154,8 +162,10 @@ def with_idle_powers(found: Comparison, plan: Plan, x: Array) -> Comparison:
 
 def _gradient_roundings(plan: Plan) -> float:
     """How often a right kernel may round what one tap adds to its cell."""
-    if plan.kind == "lp":
+    if plan.kind == "lp" and plan.element == plan.element.wide:
         return 10 + plan.power
+    if plan.kind == "lp":  # the norm and a cell's share of it may be stored before they are raised to the power p - 1
+        return 3 + 2 * (plan.power - 1)
     if plan.kind == "avg":
         return 3
     return 2 if plan.selects and plan.rules.ties == "split" else 0

@@ -25,15 +25,13 @@ _OUTPUT_ROUNDINGS = 4  # the sum, and a division by each axis's size, may each b
 _POWER_ROUNDINGS = 6  # a power or root by library function, and the scaling around it
 
 
-def forward(
-    pooled: Sums, error: Array, stored: ElementType | None = None, powers_in: ElementType | None = None
-) -> Array:
+def forward(pooled: Sums, error: Array, stored: ElementType | None = None) -> Array:
     """What an `error` in each window's sum, and the steps after it, do to the output.
 
-    By default the result is `stored` in the input's type, and lp's powers are kept in float32 or wider.
+    By default the result is `stored` in the input's type. Lp's powers are kept in float32 or wider.
     """
     plan = pooled.plan
-    stored, powers_in = stored or plan.element, powers_in or plan.element.wide
+    stored, powers_in = stored or plan.element, plan.element.wide
     roundings = _OUTPUT_ROUNDINGS - (len(plan.axes) < 3)
     if plan.kind != "lp":
         rounding = growth(roundings, stored) * np.abs(pooled.y) + 3 * stored.smallest
@@ -146,19 +144,23 @@ def backward(windows: Windows, gradients: Array, stored: ElementType, roundings:
     return rounded_in(stored) + stored.roundoff * magnitude * (count > 1), in_wide
 
 
-def lp_backward(pooled: Sums, dy: Array, powers_in: ElementType) -> Array:
-    """What an lp gradient inherits from the error of its norm. It is infinite where the norm could be 0."""
-    power, norm = pooled.plan.power, np.abs(pooled.y)
+def lp_backward(pooled: Sums, dy: Array) -> Array:
+    """What an lp gradient inherits from the error of a norm that is worked out in float32 or wider."""
+    element, power, norm = pooled.plan.element, pooled.plan.power, np.abs(pooled.y)
+    error = forward(pooled, any_order(pooled), element.wide) + element.smallest
+    drift = np.where(norm > error, (norm / (norm - error)) ** (power - 1) - 1, 0)[:, None]
+    underflow = element.wide.smallest * pooled.windows.count("taps") * power * np.abs(pooled.cells) ** (power - 1)
+    return pooled.windows.scatter(finite(np.abs(pooled.gradients(dy)) * drift + underflow))
+
+
+def open_lp_gradient(pooled: Sums, dy: Array, powers_in: ElementType) -> Array:
+    """The bound where a norm could be 0 or could overflow. It is infinite where that settles nothing."""
     near_zero = sign_is_open(pooled, powers_in)
-    if power == 1:  # a scaled sum passes through sign(), which may stop the gradient of 0 and of NaN
+    if pooled.plan.power == 1:  # a scaled sum passes through sign(), which may stop the gradient of 0 and of NaN
         stoppable = (near_zero | ~np.isfinite(pooled.total))[:, None] & (pooled.plan.rules.lp == "scaled")
         return pooled.windows.scatter(np.where(stoppable, np.abs(pooled.gradients(dy)), 0))
-    error = forward(pooled, any_order(pooled), powers_in=powers_in)
-    drift = np.where(norm > error, (norm / (norm - error)) ** (power - 1) - 1, 0)[:, None]
-    underflow = powers_in.smallest * pooled.windows.count("taps") * power * np.abs(pooled.cells) ** (power - 1)
-    per_tap = np.abs(pooled.gradients(dy)) * drift + underflow
     ill_posed = (near_zero & (pooled.magnitude > 0)) | np.logical_or(*overflows(pooled, powers_in))
-    return pooled.windows.scatter(np.where(ill_posed[:, None], np.inf, np.where(np.isfinite(per_tap), per_tap, 0)))
+    return pooled.windows.scatter(np.where(ill_posed[:, None], np.inf, np.zeros(pooled.cells.shape)))
 
 
 def growth(roundings: Array | float, element: ElementType) -> Array:

@@ -1,17 +1,20 @@
 """What results come to when running totals or powers are kept in a 16-bit type."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, ElementType, rounded
 from poolcli.judging import bounds
+from poolcli.judging.tolerance import finite
 from poolcli.reference.sums import Sums
 from poolcli.reference.windows import Windows
 
 _MAX_STEPS = 2**12  # sums of wider terms are stepped through in Python
+_LAST_DIGIT = 2  # roundings, which are half a digit each
 
 
 def narrow_outputs(pooled: Sums, theirs: Array | None = None) -> Iterator[Array]:
@@ -56,16 +59,63 @@ def lp_outputs(pooled: Sums) -> Iterator[tuple[Array, Array]]:
 
     Each value comes with a bound, for the last digit in which one library's power differs from another's.
     """
-    element, power, count = pooled.plan.element, pooled.plan.power, pooled.windows.count
-    real, terms = np.maximum(count("real"), 1), rounded(pooled.terms, element)
+    element, power = pooled.plan.element, pooled.plan.power
+    for exponent in _exponents(element):
+        total, error = _lp_total(pooled, exponent)
+        root = pooled.finish(total * pooled.divisor)
+        y = np.sign(root) * np.abs(root) ** (power * exponent(1 / power))
+        spread = bounds.root_error(np.abs(total), error, power, element.wide)
+        yield y, spread + bounds.growth(_LAST_DIGIT, element) * np.abs(y) + element.smallest
+
+
+def lp_gradients(pooled: Sums, dy: Array) -> Iterator[tuple[Array, Array]]:
+    """`dx` as it flows back through those operations, likewise with a bound.
+
+    Each window's share passes the root, the product and the average. The shares that meet in a cell are added up, and
+    their sum is then multiplied by the slope of that cell's power.
+    """
+    plan, windows = pooled.plan, pooled.windows
+    element, power, real = plan.element, plan.power, np.maximum(windows.count("real"), 1)
+    stored = partial(rounded, to=element)
+    for exponent in _exponents(element):
+        total, error = _lp_total(pooled, exponent)
+        root_slope = stored(stored(np.abs(total) ** exponent(1 / power - 1)) / power)
+        root_slope = np.where(np.isnan(pooled.y), np.nan, np.where(total == 0, 0, root_slope))
+        share = stored(stored(stored(dy * root_slope) * real / pooled.divisor) / stored(real.astype(np.float64)))
+        shares = np.where(windows.exists, share[:, None], 0.0)
+
+        rises = _with_exponent(pooled.slopes(np.ones_like(total)), pooled.cells, power - 1, exponent)
+        rise = windows.scatter(rises) / np.maximum(windows.scatter(np.broadcast_to(windows.exists, rises.shape)), 1)
+        slope = stored(power * stored(rise))
+
+        drift = finite((1 - 1 / power) * error / np.abs(total))[:, None]
+        slack = np.abs(shares) * (drift + bounds.growth(_LAST_DIGIT, element)) + element.smallest * (shares != 0)
+        bound = windows.scatter(slack) * (np.abs(slope) + element.smallest) + element.smallest
+        narrow_sums = gradient_sums(windows, shares, element) if plan.rules.gradient_sums == "narrow" else ()
+        for sums in (stored(windows.scatter(shares)), *narrow_sums):
+            yield sums * slope, bound
+
+
+def _exponents(element: ElementType) -> list[Callable[[float], float]]:
+    """A library may round an exponent to the tensor's type."""
+    return [lambda exponent: exponent, lambda exponent: float(rounded(np.array(exponent), element))]
+
+
+def _with_exponent(powers: Array, bases: Array, exact: float, exponent: Callable[[float], float]) -> Array:
+    """Powers with the `exact` exponent, as they are with the library's."""
+    is_regular = np.isfinite(bases) & (bases != 0)
+    return np.asarray(powers * np.where(is_regular, np.abs(bases), 1) ** (exponent(exact) - exact))
+
+
+def _lp_total(pooled: Sums, exponent: Callable[[float], float]) -> tuple[Array, Array]:
+    """What the root is taken of, and how far the last digits of the powers and the average can move that."""
+    element, real = pooled.plan.element, np.maximum(pooled.windows.count("real"), 1)
+    terms = rounded(_with_exponent(pooled.terms, pooled.cells, pooled.plan.power, exponent), element)
     taps = real / pooled.divisor
     total = rounded(rounded(terms.sum(axis=1) / real, element) * taps, element)
     may_survive = (np.abs(pooled.terms) > element.smallest / 4).any(axis=1)
-    error = bounds.growth(2 + power, element) * np.abs(terms).sum(axis=1) / pooled.divisor
-    bound = bounds.root_error(np.abs(total), error + 2 * taps * element.smallest * may_survive, power, element)
-    y = pooled.finish(total * pooled.divisor)
-    yield y, bound
-    yield np.sign(y) * np.abs(y) ** (power * rounded(np.array(1 / power), element)), bound  # the exponent is stored too
+    error = bounds.growth(2 * _LAST_DIGIT, element) * np.abs(terms).sum(axis=1) / pooled.divisor
+    return total, error + 2 * taps * element.smallest * may_survive
 
 
 def _could_make(narrow: ElementType, pooled: Sums, theirs: Array) -> bool:

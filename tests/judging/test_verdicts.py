@@ -77,6 +77,22 @@ def test_powers_overflow_and_underflow_their_type_only_under_torch(value, power,
         assert verdict_on(x, op, y=np.full((1, 1, 2), value / 2, x.dtype)) == "fail"
 
 
+@pytest.mark.parametrize("dialect", ["torch", "onnx"])
+@pytest.mark.parametrize("power", [1, 1.5, 2, 3])
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_a_16_bit_lp_result_that_is_a_few_digits_off_fails(rng, dialect, power, dtype):
+    """In bfloat16, twelve roundings are 4.7%."""
+    x, dy = ((rng.random(shape) + 0.5).astype(dtype) for shape in ((2, 3, 7, 7), (2, 3, 1, 1)))
+    y = (x.astype(float) ** power).sum(axis=(2, 3), keepdims=True) ** (1 / power)
+    dx = dy.astype(float) * (x.astype(float) / y) ** (power - 1)
+    op, off = Pool("lp", 7, power=power, dialect=dialect), 12 * float(ml_dtypes.finfo(dtype).eps) / 2
+    for scale, expected in ((1, "pass"), (1 + off, "fail"), (1 - off, "fail")):
+        assert verdict_on(x, op, y=(y * scale).astype(dtype)) == expected
+        assert verdict_on(x, op, dy, dx=(dx * scale).astype(dtype)) == expected
+    stored_steps = dy * ((x / y.astype(dtype)).astype(float) ** (power - 1)).astype(dtype)
+    assert verdict_on(x, op, dy, dx=stored_steps) == "pass"
+
+
 def test_too_few_digits_are_inconclusive_everywhere(x):
     Path("x.txt").write_text("[0.11, 0.12, 0.13, 0.14]")
     Path("maxima.txt").write_text("[0.12, 0.14]")

@@ -55,6 +55,24 @@ def test_pytorch_is_never_inconclusive_on_ordinary_data(rng, dtype):
 
 
 @pytest.mark.torch
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_pytorchs_16_bit_lp_never_fails(rng, dtype):
+    import torch
+
+    for _ in range(400):
+        kernel, power = int(rng.choice([1, 2, 3, 7, 17])), float(rng.choice([1, 1.5, 2, 2.3, 3, 4, 8]))
+        stride, shape = int(rng.choice([1, 2, kernel])), (1, 3, *rng.integers(kernel, 3 * kernel + 4, 2))
+        normal = rng.standard_normal(shape)
+        values = [normal, np.exp(2 * normal), np.full(shape, normal.max())][rng.integers(3)]
+        x = torch.tensor(values * 10.0 ** rng.integers(-2, 3)).to(getattr(torch, dtype)).requires_grad_()
+        y = torch.nn.functional.lp_pool2d(x, power, kernel, stride)
+        dy = torch.tensor(rng.standard_normal(y.shape) ** rng.integers(2)).to(x.dtype)
+        op = Pool("lp", kernel, stride, power=power, dialect="torch")
+        report = poolcli.check(x, op, y=y, dy=dy, dx=torch.autograd.grad(y, x, dy)[0])
+        assert report.verdict != "fail", str(report)
+
+
+@pytest.mark.torch
 @pytest.mark.parametrize(
     ("dtype", "shape", "options", "scale"),
     [
