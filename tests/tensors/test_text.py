@@ -139,6 +139,7 @@ FORMS = {
     "2025-03-01 12:00:00,123 [INFO] y = [[1, 2], [3, -4]]": "float32",
     "#ifndef X_H\n#define X_H\n#define N 2\nconst float scale = 0.5f;\nshort x[N][2] = {1, 2, 3, -4};\n#endif": "int16",
     '#ifdef __cplusplus\nextern "C" {\n#endif\nalignas(16) int x[2][2] = {1,2, 3,-4};\n}\nint x_len = 4;': "int32",
+    "########\n## title\nx(1,:) = 1 2\nx(2,:) = 3 -4 ## last": "float32",
     "#define X {{1, 2}, {3, -4}}": "float32",
 }
 
@@ -310,6 +311,14 @@ BAD = {
     "'null', which is not a number, on line 1": "[1, null]",
     "'1.#INF'": "1.#INF 2",
     "'#N/A', which is not a number, on line 2": "1\n#N/A",
+    "'####', which is not a number, on line 1, '1.*t2.*t####'": "1\t2\t####\n3\t4\t####",
+    "'####', which is not a number, on line 1, '#### 1'": "#### 1\n5 6",
+    "'####', which is not a number, on line 2": "1\n####\n3",
+    "'#VALEUR!', which is not a number": "1 #VALEUR!\n2 #VALEUR!",
+    "'#NV', which is not a number": "1\t#NV\n2\t#NV",
+    "by columns or pages on line 3": "x(:,:,1) =\n\n 1 2\n 3 4\n\nx(:,:,2) =\n\n 5 6\n 7 8",
+    "by columns or pages on line 1, 'x.:, 0. = 1 2'": "x[:, 0] = 1 2\nx[:, 1] = 3 4",
+    "by columns or pages on line 1, 'col 0: 1 2'": "col 0: 1 2\ncol 1: 3 4",
     "which is not a number": "[__import__('os').getpid()]",
     "JSON object": '{"x": [1]}',
     "int_repr": "tensor([0.5], dtype=torch.quint8)",

@@ -20,6 +20,7 @@ _DIGITS = re.compile(r"[0-9]{1,18}")
 _NUMBER = re.compile(r"(?<![\w.])\.?\d")  # Digits inside a name, as in conv1, are none.
 _PLANE = re.compile(r"(?i:\b(?:batch|channel|layer|plane|sample|slice)) \d+(?![\w.])")
 _SUBSCRIPTS = re.compile(r"\[[^][]*\]|\([^()]*\)")
+_INDEX_AFTER_VALUES = re.compile(r"[(\[,](?:0?:0?|[.*])(?:,|\]\[).*0|^(?i:col(?:umn)?)0[:=]")  # as in x(:,:,1)
 _FRACTION_OR_SIGN = re.compile(r"(?<![\w.])\d*\.\d|(?<![\w\])])-\d")
 _VALUES_OUTSIDE_SUBSCRIPTS = re.compile(
     r"""(?<![\w.])\d+[\s,;]+\d  # a list
@@ -91,6 +92,8 @@ class Indices:
             if count > 1 and self._has_number:
                 raise self._out_of_order(1)
             return ()
+        if values_each > 1 and any(map(_INDEX_AFTER_VALUES.search, [*self._headings, self._wording or ""])):
+            raise self._page.error("is printed by columns or pages", self._lines[0], "print it in row-major order")
         position, sizes = np.zeros(count), []
         for column in indices:
             offsets = column - min(column[0], 1)

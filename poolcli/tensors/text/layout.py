@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 
 from poolcli.core.dtypes import Shape
 from poolcli.tensors.text.page import Page
@@ -20,9 +21,7 @@ class Layout:
 def comma_doubt(page: Page, start: int, end: int) -> str | None:
     """A doubt if every comma inside a word could be part of a number, as in 1,5 or 1,234.5."""
     words = _WORD_WITH_COMMA.finditer(page.text, start, end)
-    if (first := next(words, None)) is None or not _could_be_one_number(first):
-        return None
-    if not all(map(_could_be_one_number, words)):
+    if (first := next(words, None)) is None or not all(map(_could_be_one_number, chain([first], words))):
         return None
     line = page.quoted(page.line_at(first.start()))
     return f"may have a decimal comma on {line}; write decimal points, or a space after each comma between values"

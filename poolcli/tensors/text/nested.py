@@ -2,8 +2,8 @@
 
 import re
 
-from poolcli.core import notation
 from poolcli.core.dtypes import Shape
+from poolcli.core.notation import MAX_RANK
 from poolcli.core.spelling import counted, quote
 from poolcli.errors import PoolError
 from poolcli.tensors.text import surroundings
@@ -64,10 +64,8 @@ def _walk(page: Page, start: int, numerals: Numerals) -> tuple[Shape, int]:
             raise _ragged(page, after, f"{quote(between.split(maxsplit=1)[0])} stands beside a list")
         if bracket[0] == kind:
             counts.append(0)
-            if len(counts) > notation.MAX_RANK:
-                raise PoolError(
-                    f"{page.name} is nested deeper than the limit of {notation.MAX_RANK}; merge leading axes"
-                )
+            if len(counts) > MAX_RANK:
+                raise PoolError(f"{page.name} is nested deeper than the limit of {MAX_RANK}; merge leading axes")
             continue
         if not counts[-1] and (rank := rank or len(counts)) != len(counts):
             raise _ragged(page, after, f"values are nested {len(counts)} deep instead of {rank}")

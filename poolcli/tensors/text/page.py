@@ -21,7 +21,9 @@ _COMMENT = re.compile(
       /\*.*?(?:\*/|(?P<unclosed>\Z))
     | ^[ \t]*\#define(?=[ ]+\w+[ ]*\{)  # The values that follow it are kept.
     | ^[ \t]*(?P<directive>\#[ \t]*(?:if|ifdef|ifndef|elif|else|endif|include)\b[^\n]*)
-    | (?://|```|\Asep=[,;\t]$|(?<!\S)\#(?![A-Z]{1,5}[/!?]))[^\n]*  # A spreadsheet's #N/A is no comment, nor is 1.#INF.
+    | (?P<banner>^[ ]*\#{2,}[ ]*$)
+    | (?!\#[^\s\da-z\#]{1,12}[/!?]|\#{2,}(?:[ ]*(?:$|[\t,;]|[-+.]?\d)|[ ]\#)|(?<=\t)\#[A-Z]*(?:\t|$))
+      (?://|```|\Asep=[,;\t]$|(?<!\S)\#)[^\n]*  # A spreadsheet's #N/A or #### is no comment, nor is 1.#INF.
     )""",
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
@@ -87,10 +89,8 @@ def opened(data: bytes, name: str) -> Page:
     text = _INVISIBLE.sub("", text)
     page = Page(name, text, _without_log_prefixes(_without_prompts(_without_comments(Page(name, text, text)))))
     if found := re.search(r"[\0-\x08\ufffd]", page.text):
-        raise PoolError(
-            f"{name} is not UTF-8 text on line {page.line_at(found.start())}; "
-            "save it as such, or name it .bin if it is a raw dump"
-        )
+        line = page.line_at(found.start())
+        raise PoolError(f"{name} is not UTF-8 text on line {line}; save it as such, or name it .bin if it is raw bytes")
     if found := _ELISION.search(page.text):
         raise PoolError(
             f"{name} is elided with ... on line {page.line_at(found.start())}, so values are missing; print it whole, "
@@ -104,14 +104,14 @@ def conditional(page: Page, line: int) -> PoolError:
 
 
 def _without_comments(page: Page) -> str:
-    is_c = "{" in page.text
+    is_c, is_column = "{" in page.text, re.search(r"^ *[-+.\d][^\s,;]* *$", page.text, re.MULTILINE)
 
     def replacement(comment: re.Match[str]) -> str:
         if comment["unclosed"] is not None:
             raise PoolError(f"{page.name} ends inside a /* comment; copy all of it")
         directive = comment["directive"]
         if not directive or not (is_c or directive[1].isalpha()):  # Outside C, "# if ..." is a comment.
-            return blanked(comment)
+            return comment[0] if comment["banner"] and is_column else blanked(comment)
         if _ALTERNATIVE.match(directive):
             raise conditional(page, page.line_at(comment.start()))
         return DIRECTIVE

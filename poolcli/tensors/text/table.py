@@ -155,10 +155,9 @@ def _columns(first: _Row) -> _Columns:
         return _Columns(True, bool(_INDEX_NAME.fullmatch(names[0])), has_time)
     if has_time and len(names) == len(cells) + 1:  # Clock times are gone from the rows already.
         return _Columns(are_named=True)
-    is_title = ", " in header
-    if leaves_room_for_index and not is_title:
-        return _Columns(are_named=True, has_index=True)
-    return _Columns(is_at_odds=not is_title)
+    if ", " in header:  # It is a title.
+        return _Columns()
+    return _Columns(are_named=True, has_index=True) if leaves_room_for_index else _Columns(is_at_odds=True)
 
 
 class _Table:
