@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from poolcli.casefiles import fixtures
+from poolcli.casefiles import fixtures, owned_files
 from poolcli.casefiles.case import Case, Placement
 from poolcli.casefiles.fixtures import Fixture
 from poolcli.core.dtypes import Array
@@ -20,33 +20,41 @@ Store: TypeAlias = Callable[[str, Array], dict[str, Any]]  # keeps a tensor unde
 
 SOURCE = f"poolcli {__version__}, float64 reference"
 _RESULT_FILES = ("y.npy", "dx.npy", "indices.npy")
-_OWN_FILES = ("x.npy", "dy.npy", *(f"expected/{name}" for name in _RESULT_FILES))
+_CASE_FILES = ("case.json", "x.npy", "dy.npy", *(f"expected/{name}" for name in _RESULT_FILES))
 
 
-def write_case(folder: Path, case: Case, *, answers: bool, failed: Sequence[str] = ()) -> None:
-    """Takes the place of any case that was there. `failed` names the tensors that make it a stored failure."""
+def write_case(
+    folder: Path,
+    case: Case,
+    *,
+    answers: bool,
+    failed: Sequence[str] = (),
+    results: Mapping[str, Array] | None = None,
+    models: Mapping[str, bytes] | None = None,
+) -> None:
+    """Takes the place of any case that was there.
+
+    `failed` names the tensors that make it a stored failure. A finding also has the subject's `results`, and a
+    runtime's `models` by their file names.
+    """
+    written: dict[str, str] = {}
+
+    def write(name: str, content: bytes) -> None:
+        written[name] = owned_files.write(folder / name, content)
 
     def store(name: str, tensor: Array) -> dict[str, Any]:
-        with writing.naming_failures(folder):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        writing.save(folder / f"{name}.npy", tensor)
+        write(f"{name}.npy", writing.npy_bytes(tensor))
         return {"npy": f"{name}.npy"}
 
-    if (folder / "case.json").exists():
-        remove_case(folder)
+    owned_files.remove(folder)
     fields = {"format": fixtures.FORMAT, "id": case.name, "source": SOURCE} | _fields(case, store, "", failed)
     if answers:
         fields |= {key: store(f"expected/{key}", tensor) for key, tensor in case.expected.items()}
-    writing.write_bytes(folder / "case.json", json.dumps(fields | {"resolved": case.resolved}).encode() + b"\n")
-
-
-def remove_case(folder: Path) -> None:
-    """Removes a case's files and its results, and nothing else that the folder holds."""
-    files = [folder / name for name in (*_OWN_FILES, *_RESULT_FILES, "case.json")]
-    files += [path for pattern in ("calls/*.npy", "failure*.onnx", "failure.tflite") for path in folder.glob(pattern)]
-    with writing.naming_failures(folder):
-        for path in files:
-            path.unlink(missing_ok=True)
+    for name, tensor in (results or {}).items():
+        store(name, tensor)
+    for name, content in (models or {}).items():
+        write(name, content)
+    write("case.json", json.dumps(fields | {"resolved": case.resolved, "written": written}).encode() + b"\n")
 
 
 def keep(path: Path, case: Case, failed: Sequence[str]) -> None:
@@ -83,8 +91,9 @@ def with_stored_calls(case: Case, fixture: Fixture) -> Case:
 
 def require_no_results(folder: Path) -> None:
     """Refuses a folder in which writing a case would delete a program's results, or a stranger's files."""
-    for name in _RESULT_FILES if (folder / "case.json").exists() else _RESULT_FILES + _OWN_FILES:
-        if (folder / name).exists():
+    owned = owned_files.find(folder)
+    for name in (*_RESULT_FILES, *_CASE_FILES):
+        if (folder / name).exists() and folder / name not in owned:
             raise PoolError(
                 f"writing the cases would destroy {folder / name}, which poolcli did not write; "
                 "choose an empty folder, or remove that one first"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from poolcli.casefiles import folders
+from poolcli.casefiles import folders, owned_files
 from poolcli.casefiles.case import Case
 from poolcli.core import dtypes
 from poolcli.core.options import options_of
@@ -86,12 +86,15 @@ class Finding:
 
     def save(self) -> None:
         if self.folder:
-            folders.write_case(self.folder, self.case, answers=True, failed=self.result.wrong_tensors)
-            for key, tensor in self.result.tensors.items():
-                writing.save(self.folder / f"{key}.npy", tensor.whole())
             runtime = self.subject.runtime
-            for name, content in runtime.model_files(self.case).items() if runtime else ():
-                writing.write_bytes(self.folder / name, content)
+            folders.write_case(
+                self.folder,
+                self.case,
+                answers=True,
+                failed=self.result.wrong_tensors,
+                results={name: tensor.whole() for name, tensor in self.result.tensors.items()},
+                models=runtime.model_files(self.case) if runtime else None,
+            )
 
     def as_json(self) -> dict[str, Any]:
         report = {"explanations": []} if self.result.report is None else self.result.report.as_json()
@@ -149,8 +152,9 @@ class FindingFolders:
             return
         writing.require_writable(self.parent / "failure", is_folder=True)
         for folder in [self.parent / "failure", *self.parent.glob("failure-[0-9]*")]:
-            if folder.exists() and not (folder / "case.json").exists() and (folder.is_file() or any(folder.iterdir())):
-                raise PoolError(f"{folder} holds other files; choose another folder with {option('output')}")
+            has_a_case = any((folder / name).exists() for name in ("case.json", "x.npy"))
+            if folder.is_file() or (has_a_case and not owned_files.find(folder)):
+                raise PoolError(f"poolcli did not write {folder}; choose another folder with {option('output')}")
 
     def remove_from(self, first: int) -> None:
         """An earlier run's further findings would seem to be this one's. Files that the user added stay."""
@@ -158,10 +162,9 @@ class FindingFolders:
             folder = self.folder(number)
             if not (folder and (folder / "case.json").exists()):
                 return
-            folders.remove_case(folder)
-            for empty in (folder / "expected", folder / "calls", folder):
-                with contextlib.suppress(OSError):
-                    empty.rmdir()
+            owned_files.remove(folder)
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
 
 def _request(case: Case) -> str:

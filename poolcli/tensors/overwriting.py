@@ -1,7 +1,6 @@
 """The one check, made before any work, that no output destroys an input or a file that poolcli did not write."""
 
 import os
-import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,9 +55,7 @@ def starts_with(*signatures: bytes) -> Callable[[Path], bool]:
     return test
 
 
-def is_npy(path: Path) -> bool:
-    """One array, or the remains of one. An archive can have any name, and holds more than a result would replace."""
-    return starts_with(header.MAGIC)(path) or (path.suffix == ".npy" and not zipfile.is_zipfile(path))
+is_npy = starts_with(header.MAGIC)
 
 
 def _file_of(tensor: str | Path) -> str:

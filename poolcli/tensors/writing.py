@@ -78,10 +78,9 @@ def place_of(path: str | Path) -> str:
     return "-" if str(path) in ("-", "/dev/stdout", "/dev/fd/1") else os.path.realpath(path)
 
 
-def write_bytes(path: str | Path, *parts: bytes) -> None:
+def write_bytes(path: str | Path, content: bytes) -> None:
     with replacing(path) as file, naming_failures(path):
-        for part in parts:
-            _write_all(file, memoryview(part))
+        _write_all(file, memoryview(content))
 
 
 def append_line(path: Path, line: bytes) -> None:
@@ -97,8 +96,12 @@ def append_line(path: Path, line: bytes) -> None:
             raise
 
 
+def npy_bytes(array: Array) -> bytes:
+    return header.encode(array.dtype, array.shape) + array.tobytes()
+
+
 def save(path: str | Path, array: Array) -> None:
-    write_bytes(path, header.encode(array.dtype, array.shape), array.tobytes())
+    write_bytes(path, npy_bytes(array))
 
 
 class NpySink:

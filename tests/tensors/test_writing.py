@@ -23,7 +23,7 @@ def bytes_written(process):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_the_earlier_file_whole(x, ending):
     np.save("slow.npy", np.zeros((100_000, 8, 8), np.float32))
-    Path("y.npy").write_text("earlier")
+    np.save("y.npy", [7])
     command = [*COMMAND, "forward", "slow.npy", *HALVE, "-o", "y.npy", "--chunk-size", "1K", "--device", "numpy"]
     heed_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored
     env = environment(PYTHONDONTWRITEBYTECODE=1)
@@ -33,7 +33,7 @@ def test_a_signal_leaves_the_earlier_file_whole(x, ending):
         process.send_signal(ending)
         assert b"Traceback" not in process.communicate()[1]
     assert process.returncode in (128 + ending, -signal.SIGKILL)
-    assert Path("y.npy").read_text() == "earlier"
+    assert np.load("y.npy").tolist() == [7]
     assert {name for name in os.listdir() if ending != signal.SIGKILL or name[0] != "."} == {
         "x.npy",
         "slow.npy",
@@ -42,11 +42,11 @@ def test_a_signal_leaves_the_earlier_file_whole(x, ending):
 
 
 def test_a_failed_write_replaces_neither_output(x):
-    Path("y.npy").write_text("earlier")
+    np.save("y.npy", [7])
     arguments = ("forward", "x.npy", *HALVE, "-o", "y.npy", "--indices", "i.npy", "--device", "numpy")
     line = refused(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)))
     assert "cannot write i.npy" in line
-    assert (Path("y.npy").read_text(), sorted(os.listdir())) == ("earlier", ["x.npy", "y.npy"])
+    assert (np.load("y.npy").tolist(), sorted(os.listdir())) == ([7], ["x.npy", "y.npy"])
 
 
 def test_a_full_disk(x):
