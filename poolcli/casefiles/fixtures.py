@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import difflib
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import Array
 from poolcli.core.options import OPTION_NAMES, options_of
 from poolcli.core.spelling import quote
+from poolcli.core.tasks import RESULTS
 from poolcli.errors import DeviceError, PoolError
 from poolcli.pool import Pool
 from poolcli.tensors import reading, writing
@@ -74,6 +76,19 @@ class Fixture:
         """The tensor files that it names."""
         named = (value.get("npy") for value in self.fields.values() if isinstance(value, dict))
         return [self.path.parent / name for name in named if isinstance(name, str) and "\0" not in name]
+
+    def unused_keys(self, has_gradient: bool = False) -> list[str]:
+        """What was plainly meant to be tested, and is not: a misspelled result, or a `dy` or `loss` without a `dx`.
+
+        A run that `has_gradient` holds it against the reference's. A case folder may offer `dy` without any answers.
+        """
+        keys = self.fields.keys()
+        missing = [name for name in RESULTS if name not in keys]
+        others = [key for key in keys if key not in ("x", "dy", *RESULTS) and _is_tensor(self.fields[key])]
+        misspelled = [key for key in others if difflib.get_close_matches(key.strip().lower(), missing)]
+        if has_gradient or keys & {"dx", "resolved"}:
+            return misspelled
+        return [key for key in ("dy", "loss") if key in keys] + misspelled
 
     @contextlib.contextmanager
     def naming_errors(self) -> Iterator[None]:
@@ -191,6 +206,10 @@ def _parse(path: Path, number: int, text: str) -> Fixture:
         if key not in fields:
             raise PoolError(f'{where}: the case has no "{key}"; add it')
     return Fixture(path, number, fields)
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, dict) and bool(value.keys() & {"npy", "data"})
 
 
 def _decode(key: str, tensor: Mapping[str, Any]) -> Array:

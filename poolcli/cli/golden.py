@@ -15,7 +15,8 @@ from poolcli.compute import backends
 from poolcli.core.spelling import flags_for, path_word
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
-from poolcli.fuzzing.golden import on_backend
+from poolcli.fuzzing.golden import Replayed, on_backend
+from poolcli.fuzzing.requested import Requested
 from poolcli.judging.tolerance import Tolerance
 from poolcli.judging.verdicts import EXIT_CODES
 from poolcli.resources import shipped
@@ -68,12 +69,12 @@ def golden(
         kind = f"{dialect} " if dialect else ""
         raise PoolError(f"there are no {kind}cases in {', '.join(paths)}; a fixture file has one JSON case per line")
     notes: list[str] = []
-    replay = Replay()
+    replay, requested = Replay(), Requested({}, ())
     if named:
         from poolcli.fuzzing.replay import Replayer
 
         with named.opened() as subject:
-            backward = subject.has_backward
+            backward, requested = subject.has_backward, Requested({}, subject.requested)
             results = replaying.run(cases, Replayer(lambda _, case: subject.answer(case), backward, tolerance), quiet)
         flags, tested, replay = flags_for(tolerance.given), "your code", subject.replay or Replay()
         facts = {"subject": "yours"}
@@ -91,7 +92,9 @@ def golden(
     def replay_line(case: Fixture) -> str:
         return replay.line(["poolcli", "golden", path_word(case.path), "--only", case.id, *flags])
 
-    summary = replaying.Summary(results, replay_line, min_passed or 1, by_path=bool(paths))
+    requested.compared(name for result in results for name in result.compared)
+    untested = [*_wholly_skipped(results, paths, only), *requested.untested]
+    summary = replaying.Summary(results, replay_line, min_passed or 1, bool(paths), untested)
     if as_json:
         output.print_json(summary.as_json() | facts)
     else:
@@ -99,3 +102,10 @@ def golden(
     if junit_path:
         junit.write(junit_path, summary.for_junit())
     return EXIT_CODES[summary.verdict]
+
+
+def _wholly_skipped(results: list[Replayed], paths: tuple[str, ...], ids: tuple[str, ...]) -> list[str]:
+    """The named files, folders and ids of which no case was judged."""
+    groups = {path: [each for each in results if each.fixture.path.is_relative_to(path)] for path in paths}
+    groups |= {name: [each for each in results if each.fixture.id == name] for name in ids}
+    return [name for name, group in groups.items() if {each.state for each in group} == {"skipped"}]

@@ -5,6 +5,7 @@ from typing import Any
 from poolcli.cli.shared import drawing, options, output, subjects
 from poolcli.cli.shared.options import command
 from poolcli.cli.shared.subjects import Named
+from poolcli.judging.verdicts import EXIT_CODES
 
 
 @command(
@@ -15,7 +16,7 @@ from poolcli.cli.shared.subjects import Named
 @options.as_json
 @subjects.subject(backward_help="Probe the gradient too, which shows what becomes of ties.")
 @drawing.pins
-def identify(named: Named, pins: dict[str, Any], as_json: bool) -> None:
+def identify(named: Named, pins: dict[str, Any], as_json: bool) -> int:
     """Find out which rules your code follows, and which dialects fit them.
 
     The code works from a case's options by its own conventions, and may give any shape.
@@ -31,3 +32,4 @@ def identify(named: Named, pins: dict[str, Any], as_json: bool) -> None:
         output.print_json(identity.as_json())
     else:
         output.say(str(identity))
+    return EXIT_CODES["inconclusive" if identity.untested else "pass"]

@@ -20,7 +20,7 @@ from poolcli.fuzzing.triage import Fault, Triage
 from poolcli.generation.space import CaseSpace
 from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.runtimes import Runtime
-from poolcli.subjects.subject import Subject
+from poolcli.subjects.subject import LinesUnknown, Subject
 from poolcli.tensors.overwriting import Output, require_harmless
 
 
@@ -90,6 +90,11 @@ class Campaign:
                 folders.keep(self.keep, finding.case, finding.result.wrong_tensors)
         if search.failures:
             places.remove_from(len(findings))
+        unreached, lines_unknown = [], None
+        try:
+            unreached = subject.unreached()
+        except LinesUnknown as reason:
+            lines_unknown = str(reason)
         return FuzzReport(
             seed=space.seed,
             counts=search.counts,
@@ -97,7 +102,10 @@ class Campaign:
             known=[finding_of(fault, None) for fault in known],
             unhandled_settings=search.unhandled,
             coverage=search.coverage,
-            unreached=subject.unreached(),
+            untested=search.requested.untested,
+            cut_short=search.cut_short,
+            unreached=unreached,
+            lines_unknown=lines_unknown,
             cautions=search.statements,
             min_passed=self.min_passed,
             earlier_failure=None if findings else places.existing_first(),

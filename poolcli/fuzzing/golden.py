@@ -1,6 +1,6 @@
 """Runs golden cases on a backend."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -11,7 +11,7 @@ from poolcli.compute.backends import Backend
 from poolcli.compute.engine import Gradient, Job
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import Array
-from poolcli.core.spelling import spell_shape
+from poolcli.core.spelling import quote, spell_shape
 from poolcli.core.tasks import RESULTS
 from poolcli.dialects import DIALECTS
 from poolcli.errors import DeviceError, MalformedValue, PoolError, UnsupportedType
@@ -42,6 +42,7 @@ class Replayed:
     explanations: list[Explanation] = field(default_factory=list)
     statements: list[str] = field(default_factory=list)  # what was compared, if not all of it
     seconds: float = 0.0
+    compared: tuple[str, ...] = ()  # the results that someone's code gave
 
     @property
     def message(self) -> str:
@@ -53,7 +54,16 @@ def on_backend(backend: Backend, strict: bool, case: Fixture) -> Replayed:
         problems = run_case(case, backend, strict=strict)
     except UnsupportedType:
         return Replayed(case, "skipped", "the device lacks its type")
-    return Replayed(case, "failed" if problems else "passed", problems=problems)
+    return Replayed(case, "failed", problems=problems) if problems else passed_if_whole(case)
+
+
+def passed_if_whole(case: Fixture, compared: Sequence[str] = (), statements: Sequence[str] = ()) -> Replayed:
+    """For a case in which nothing was wrong. It passes unless a part of it went untested."""
+    if unused := case.unused_keys(has_gradient="dx" in compared):
+        results = ", ".join(map(quote, RESULTS))
+        reason = f"nothing used its {' and '.join(map(quote, unused))}; name each result as one of {results}"
+        return Replayed(case, "inconclusive", f"{reason}, or delete what is not needed")
+    return Replayed(case, "passed", statements=list(statements), compared=tuple(compared))
 
 
 def run_case(case: Fixture, backend: Backend, *, strict: bool = False) -> list[Failure]:

@@ -21,7 +21,9 @@ from poolcli.dialects.conditions import Request
 from poolcli.errors import PoolError
 from poolcli.explaining.plans import normal_form
 from poolcli.fuzzing.probes import RARE_STYLES, probes
+from poolcli.fuzzing.requested import Requested, untested_line
 from poolcli.generation.data import NOT_FINITE
+from poolcli.generation.factors import Factors
 from poolcli.generation.space import CaseSpace
 from poolcli.judging.judge import Judge
 from poolcli.pool import Pool, edited
@@ -44,6 +46,7 @@ class Identity:
     candidates: dict[str, list[str]]  # for each rule, the choices that were not ruled out
     irregular: list[str]  # rules of which no one choice gives all results
     kinds: list[str]
+    untested: list[str]  # what the user asked for by name, and the subject answered no probe on
 
     def as_json(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -60,9 +63,8 @@ class Identity:
         unseen = [
             name for name, left in self.candidates.items() if left == _DEFINITE[name] and name not in self.irregular
         ]
-        return "\n".join(
-            [*lines, f"It cannot show: {', '.join(unseen)}", f"Dialects that fit: {', '.join(self.dialects) or 'none'}"]
-        )
+        lines += [f"It cannot show: {', '.join(unseen)}", f"Dialects that fit: {', '.join(self.dialects) or 'none'}"]
+        return "\n".join([*lines, untested_line(self.untested)] if self.untested else lines)
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Identifier:
         self._sightings: dict[str, list[_Sighting]] = {}  # by the rule that they were for
         self._irregular: list[str] = []
         self._complaint = "it supported none"
+        self._requested = Requested(space.listed, subject.requested)
         self._answer = cache(self._ask)
         self._probes = cache(lambda *key: list(probes(space, *key)))
 
@@ -100,7 +103,7 @@ class Identifier:
                 if len(self._possible[name]) > 1 and name not in self._irregular:
                     self._narrow(RULES[name], kind, kinds[kind], result)
         rules = {name: left[0] if len(left) == 1 else None for name, left in self._possible.items()}
-        return Identity(rules, self._dialects(), self._possible, self._irregular, list(kinds))
+        return Identity(rules, self._dialects(), self._possible, self._irregular, list(kinds), self._requested.untested)
 
     def _dims_for(self, kind: str) -> int | None:
         """The number of axes in which it does this kind of pooling at all."""
@@ -194,6 +197,7 @@ class Identifier:
             return None
         values = dtypes.numbers(first.whole())
         agree = all(other and _alike(values, dtypes.numbers(other.whole())) for other in answers[1:])
+        self._requested.tested(Factors.of(probe), [name])
         return _Sighting(probe, name, first) if agree else None
 
     def _ask(self, case: Case, backward: bool) -> Answer:

@@ -11,7 +11,7 @@ from poolcli.compute.engine import Job
 from poolcli.core import pieces
 from poolcli.errors import PoolError
 from poolcli.explaining.verdict import with_causes
-from poolcli.fuzzing.golden import Failure, Replayed
+from poolcli.fuzzing.golden import Failure, Replayed, passed_if_whole
 from poolcli.fuzzing.outcome import MAX_TIMEOUTS, Outcome, judged
 from poolcli.judging.tolerance import Tolerance
 from poolcli.pool import edited
@@ -87,7 +87,9 @@ def _without_failure(fixture: Fixture, outcome: Outcome) -> Replayed:
     statements = outcome.report.cautions
     if "dx" in stored and "dx" not in outcome.tensors:
         statements.append("forward only, since your code gave no dx")
-    return Replayed(fixture, "passed", statements=statements)
+    if "indices" in stored and "indices" not in outcome.tensors:
+        statements.append("without indices, since your code gave none")
+    return passed_if_whole(fixture, [*outcome.tensors], statements)
 
 
 def case_of(fixture: Fixture, backward: bool) -> tuple[Case, dict[str, Source]]:

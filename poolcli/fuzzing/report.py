@@ -10,6 +10,7 @@ from poolcli.casefiles.case import Case
 from poolcli.core.spelling import counted, option
 from poolcli.explaining.report import Explanation
 from poolcli.fuzzing.finding import Finding
+from poolcli.fuzzing.requested import untested_line
 from poolcli.fuzzing.unhandled import Unhandled
 from poolcli.generation.coverage import Coverage
 from poolcli.judging.verdicts import Verdict
@@ -28,7 +29,10 @@ class FuzzReport:
     known: list[Finding]  # the faults that the user has stored already
     unhandled_settings: Unhandled
     coverage: Coverage
+    untested: list[str]  # what the user asked for by name, and no case was judged on
+    cut_short: str | None  # why the run ended before it had all its cases
     unreached: list[Unreached]
+    lines_unknown: str | None  # why `unreached` could not be worked out
     cautions: list[str]  # what was compared, where that was not everything
     min_passed: int
     earlier_failure: Path | None  # a folder that an earlier run left
@@ -40,7 +44,7 @@ class FuzzReport:
             return "fail"
         least = max(self.min_passed, 1)
         if self.counts["passed"] >= least:
-            return "pass"
+            return "inconclusive" if self.untested or self.cut_short else "pass"
         return "inconclusive" if self.counts["passed"] + self.counts["inconclusive"] >= least else "fail"
 
     @property
@@ -75,6 +79,8 @@ class FuzzReport:
         """Why a run without a fault does not pass."""
         if self.passed or self.findings or self.unhandled_settings:
             return None
+        if self.counts["passed"] >= max(self.min_passed, 1):
+            return f"INCONCLUSIVE: {self.cut_short}" if self.cut_short else untested_line(self.untested)
         if self.verdict == "inconclusive":
             return (
                 "INCONCLUSIVE: too few cases could be judged; allow other data or smaller windows, or give a tolerance"
@@ -104,7 +110,9 @@ class FuzzReport:
             "known": [finding.as_json() for finding in self.known],
             "unhandled": self.unhandled,
             "pins": self.pins,
+            "untested": self.untested,
             "unreached": [each._asdict() for each in self.unreached],
+            "lines_unknown": self.lines_unknown,
             "failure": findings[0] | {"outcome": self.findings[0].result.kind} if findings else None,
             "explanations": findings[0]["explanations"] if findings else [],
             "coverage": self.coverage.as_json(),
@@ -122,6 +130,8 @@ class FuzzReport:
         yield from self.coverage.lines()
         for file, lines in self.unreached:
             yield f"Never ran: {file}, {'line' if len(lines) == 1 else 'lines'} {_ranges(lines)}"
+        if self.lines_unknown:
+            yield f"The lines that never ran are not listed, because {self.lines_unknown}."
         yield from (f"Compared: {statement}." for statement in self.cautions)
         if self.earlier_failure:
             yield f"The failure in {self.earlier_failure} is from an earlier run."

@@ -8,6 +8,7 @@ from dataclasses import replace
 from poolcli.casefiles.case import Case
 from poolcli.casefiles.folders import case_name
 from poolcli.fuzzing.outcome import MAX_TIMEOUTS, OUTCOMES, Outcome, Symptom, judged
+from poolcli.fuzzing.requested import Requested
 from poolcli.fuzzing.survey import Survey
 from poolcli.fuzzing.triage import Failure, Fault
 from poolcli.fuzzing.unhandled import Unhandled
@@ -47,6 +48,7 @@ class Search:
         self._schedule = Schedule(space)
         self.survey = Survey(space, self._probe, subject)
         self.coverage = Coverage(space)
+        self.requested = Requested(space.listed, subject.requested)
         self.history: list[Blueprint] = []
         self.failures: list[Failure] = []
         self.first_outcomes: dict[Symptom, tuple[Failure, Outcome]] = {}
@@ -63,6 +65,15 @@ class Search:
     def statements(self) -> list[str]:
         """What was compared, where that was not everything."""
         return ["some windows were left out, since no answer is specified there"] if self._partly_judged else []
+
+    @property
+    def cut_short(self) -> str | None:
+        """Why it had fewer cases than were asked for, and what to do about that."""
+        if self.counts["timed_out"] >= MAX_TIMEOUTS:
+            return f"the run stopped after {MAX_TIMEOUTS} timeouts; decline those cases, or fix the hang"
+        if self._count and len(self.history) < self._count:
+            return f"only {len(self.history)} of {self._count} cases could be drawn; pin fewer options"
+        return None
 
     @property
     def settings(self) -> list[Setting]:
@@ -145,6 +156,8 @@ class Search:
         self.history.append(blueprint)
         self.counts[outcome.kind] += 1
         self.coverage.add(blueprint, outcome.kind, list(outcome.tensors))
+        if outcome.kind == "passed" or outcome.failed:
+            self.requested.tested(blueprint.factors, outcome.tensors)
         self._partly_judged += bool(outcome.kind == "passed" and outcome.report and outcome.report.unjudged)
         self._pace(blueprint, sum(answer.seconds.values()))
         self._progress(1)

@@ -77,6 +77,10 @@ class Coverage:
             self._unsupported.add((factors.dtype, factors.layout, *found))
             return
         self._supported.update([factors.dtype, factors.layout, *found])
+        if factors.backward and ("dx" in judged or outcome in ("crashed", "timed_out")):
+            self._supported.add("gradients")
+        elif factors.backward and outcome == "passed":
+            self._unsupported.add(("gradients",))
         if outcome == "passed":
             self.passed_by_setting[factors.setting] += 1
             self._tensors.update(judged)
@@ -138,7 +142,8 @@ class Coverage:
         if pins:
             yield f"other values of {', '.join(map(option, pins))}"
         has_floats = any(name.startswith(("float", "bfloat")) for name in self._passed_values("dtype"))
-        if has_floats and "dx" not in self._tensors and whole.has_gradients:
+        tried_gradients = "gradients" in self._supported or ("gradients",) in self._unsupported
+        if has_floats and not tried_gradients and whole.has_gradients:
             yield "gradients"
         if has_floats and space.finite:
             yield f"NaN and infinity (drop {option('finite')})"

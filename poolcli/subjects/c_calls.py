@@ -14,7 +14,7 @@ FUNCTIONS = {"y": "pool_forward", "dx": "pool_backward", "indices": "pool_indice
 RETURNED, STRAYED = 0, 1  # One of these is the first number of a reply.
 _AT_END = -1
 _MOST_PLACEMENTS = 3
-_REQUEST = struct.Struct(f"<{9 + 2 * _MOST_PLACEMENTS}q")
+_REQUEST = struct.Struct(f"<{10 + 2 * _MOST_PLACEMENTS}q")
 
 
 class Position(NamedTuple):
@@ -41,13 +41,13 @@ class Call(NamedTuple):
         result_bytes = math.prod(kind.shape(plan)) * kind.dtype(plan).itemsize
         return {"x": self.case.x.nbytes, "dy": dy_bytes, self.result: result_bytes}
 
-    def request(self, positions: list[Position], alignment: int) -> list[bytes]:
+    def request(self, positions: list[Position], alignment: int, wants_trace: bool = False) -> list[bytes]:
         case, sizes = self.case, self.sizes
         widths = (case.x.itemsize, case.x.itemsize, RESULTS[self.result].dtype(case.plan).itemsize)
         listed = [number for position in positions for number in position]
         listed += [0] * (2 * _MOST_PLACEMENTS - len(listed))
         function = list(FUNCTIONS).index(self.result)
-        head = _REQUEST.pack(function, alignment, *sizes.values(), *widths, len(positions), *listed)
+        head = _REQUEST.pack(function, alignment, *sizes.values(), *widths, wants_trace, len(positions), *listed)
         dy = case.dy.astype(case.x.dtype, copy=False).tobytes() if sizes["dy"] and case.dy is not None else b""
         return [head, c_case.packed(case), case.x.tobytes(), dy]
 

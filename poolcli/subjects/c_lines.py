@@ -13,7 +13,6 @@ block of its function did. A line is unreached if that holds for all its instruc
 
 import os
 import re
-import subprocess
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
@@ -21,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from poolcli.subjects.compiling import Build
-from poolcli.subjects.subject import Unreached
+from poolcli.subjects.subject import LinesUnknown, Unreached
 
 _TRACER = "__sanitizer_cov_trace_pc"
 _FUNCTION = re.compile(r"([0-9a-f]+) <(.+)>:")
@@ -38,9 +37,9 @@ class _Instruction(NamedTuple):
 
 def unreached(build: Build, blocks: Collection[int]) -> list[Unreached]:
     """For the sources, and the headers in their folders. `blocks` are distances from the tracer, as in trace.h."""
-    functions, tracer = _functions(_disassembly(build))
-    if tracer is None or not blocks:
-        return []
+    functions, tracer = _functions(build.c.run_tool("objdump", "-dl", "--no-show-raw-insn", build.program))
+    if tracer is None:
+        raise LinesUnknown("GNU objdump for this machine is missing, or found no symbols")
     ran = {tracer + block for block in blocks}
     may_have_run: dict[tuple[str, int], bool] = defaultdict(bool)
     for function in functions:
@@ -50,25 +49,13 @@ def unreached(build: Build, blocks: Collection[int]) -> list[Unreached]:
 
     lines = defaultdict(set)
     names = {file: _users_name(file, build.sources) for file in {file for file, _ in may_have_run}}
+    if not any(names.values()):
+        raise LinesUnknown("the debug information names none of your files")
     reached = {(names[file], number) for (file, number), is_possible in may_have_run.items() if is_possible}
     for file, number in may_have_run:
         if (name := names[file]) and number and (name, number) not in reached:
             lines[name].add(number)
     return [Unreached(name, sorted(numbers)) for name, numbers in sorted(lines.items())]
-
-
-def _disassembly(build: Build) -> str:
-    """Nothing where binutils is missing. A cross compiler knows the objdump for its machine."""
-
-    def output(*command: str) -> str:
-        english = os.environ | {"LC_ALL": "C"}
-        return os.fsdecode(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=english).stdout)
-
-    try:
-        objdump = output(*build.c.command, *build.c.flags, "-print-prog-name=objdump").strip()
-        return output(objdump, "-dl", "--no-show-raw-insn", build.program)
-    except OSError:
-        return ""
 
 
 def _functions(disassembly: str) -> tuple[list[list[_Instruction]], int | None]:

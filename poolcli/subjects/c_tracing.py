@@ -1,7 +1,11 @@
-"""A second build of someone's C, which tells what it did on a case. It steers the search, and is never judged."""
+"""A second build of someone's C, which tells what it did on a case. It steers the search, and is never judged.
+
+It also repeats every call of the judged build, so that a line which it never ran is one that no case reached. All its
+work is done in one background thread, in order, while the case is being judged.
+"""
 
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,10 +14,10 @@ import numpy as np
 from poolcli.casefiles.case import Case
 from poolcli.errors import PoolError
 from poolcli.subjects import c_lines
-from poolcli.subjects.c_calls import STRAYED, calls_of, positions_of
+from poolcli.subjects.c_calls import STRAYED, Call, Position, calls_of, positions_of
 from poolcli.subjects.compiling import Build
 from poolcli.subjects.settings import Settings
-from poolcli.subjects.subject import Trace, Unreached
+from poolcli.subjects.subject import LinesUnknown, Trace, Unreached
 from poolcli.subjects.worker import Failed, Worker
 
 
@@ -25,48 +29,35 @@ class TracedBuild:
         environment = {"POOLCLI_BLOCKS": str(self._blocks), "OMP_NUM_THREADS": "1"}
         self._worker = Worker(settings.runner, [build.program], lambda failure: failure.detail, None, environment)
         self._thread = ThreadPoolExecutor(1)
-        self._is_usable: Future[bool] | None = None
-        self._has_traced = False
+        self._is_usable = self._thread.submit(self._prepare)
+        self._repeating: Future[None] | None = None
+        self._missed_lines = False
 
-    def begin(self) -> Future[bool]:
-        """Starts building in the background, unless that has been done."""
-        self._is_usable = self._is_usable or self._thread.submit(self._prepare)
-        return self._is_usable
+    def repeat(self, calls: Sequence[tuple[Call, list[Position]]], have_failed: bool) -> None:
+        """Starts to mark the blocks of these calls. If they `have_failed`, the last one crashed or hung."""
+        if self._repeating:  # Cases can be large, so they must not pile up.
+            self._repeating.result()
+        self._repeating = self._thread.submit(self._mark, calls, have_failed)
 
     def trace(self, case: Case, results: Collection[str]) -> Trace | None:
-        if not self.begin().result():
-            return None
-        edges, comparisons = set[int](), set[tuple[int, int, int]]()
-        self._has_traced = True
-        try:
-            if not self._worker.is_running:
-                self._worker.start()
-            for call in calls_of(case, results):
-                request = call.request(positions_of(case)[:1], self._settings.align)
-                reply = self._worker.call(call.function, request, self._settings.seconds)
-                kind, status, _, edge_count, *numbers = struct.unpack(f"<{len(reply) // 8}q", reply)
-                if kind == STRAYED:
-                    self._worker.kill()
-                    return None
-                edges.update(numbers[:edge_count])
-                compared = numbers[edge_count:]
-                comparisons.update(zip(compared[0::3], compared[1::3], compared[2::3], strict=True))
-                if status and call.is_judged and call.result == "y":
-                    break
-        except (Failed, PoolError):
-            return None
-        return Trace(frozenset(edges), frozenset(comparisons))
+        return self._thread.submit(self._trace, case, results).result()
 
     def unreached(self) -> list[Unreached]:
-        if not self._has_traced:
-            return []
+        if self._repeating:
+            self._repeating.result()
+        if not self._is_usable.result():
+            raise LinesUnknown("your code cannot be built or loaded with -O0 -fsanitize-coverage")
+        if self._missed_lines:
+            raise LinesUnknown("the build with -O0 -fsanitize-coverage crashed or ran out of time on a case")
         marks = np.fromfile(self._blocks, np.uint8)
         blocks = set((np.flatnonzero(marks) - len(marks) // 2).tolist())
         return c_lines.unreached(self._build, blocks)
 
     def close(self) -> None:
+        self._missed_lines = True  # This ends the marking.
         self._build.cancel()
-        self._thread.shutdown()
+        self._worker.interrupt()
+        self._thread.shutdown(cancel_futures=True)
         self._worker.kill()
 
     def _prepare(self) -> bool:
@@ -79,3 +70,38 @@ class TracedBuild:
         except PoolError:
             return False
         return True
+
+    def _mark(self, calls: Sequence[tuple[Call, list[Position]]], have_failed: bool) -> None:
+        for number, (call, positions) in enumerate(calls, 1):
+            if not self._missed_lines and self._call(call, positions, wants_trace=False) is None:
+                self._missed_lines |= not (have_failed and number == len(calls))
+
+    def _trace(self, case: Case, results: Collection[str]) -> Trace | None:
+        edges, comparisons = set[int](), set[tuple[int, int, int]]()
+        for call in calls_of(case, results):
+            if (reply := self._call(call, positions_of(case)[:1], wants_trace=True)) is None:
+                return None
+            status, _, edge_count, *numbers = reply
+            edges.update(numbers[:edge_count])
+            compared = numbers[edge_count:]
+            comparisons.update(zip(compared[0::3], compared[1::3], compared[2::3], strict=True))
+            if status and call.is_judged and call.result == "y":
+                break
+        return Trace(frozenset(edges), frozenset(comparisons))
+
+    def _call(self, call: Call, positions: list[Position], wants_trace: bool) -> list[int] | None:
+        """The numbers of the reply, or None if the function did not return."""
+        if not self._is_usable.result():
+            return None
+        try:
+            if not self._worker.is_running:
+                self._worker.start()
+            request = call.request(positions, self._settings.align, wants_trace)
+            reply = self._worker.call(call.function, request, self._settings.seconds)
+        except (Failed, PoolError):
+            return None
+        kind, *numbers = struct.unpack(f"<{len(reply) // 8}q", reply)
+        if kind == STRAYED:
+            self._worker.kill()
+            return None
+        return numbers

@@ -1,72 +1,162 @@
-"""Recognises what sanitizers, valgrind and Oclgrind print when they find a fault.
+"""Collects the reports of sanitizers, valgrind and Oclgrind.
 
-They often let the program go on and end well, so their text is the only sign.
+They often let the program go on and end well, and what they print depends on their options. So each child process gets
+variables that send every checker's reports to a folder of its own, in the form that the checker has for programs:
+
+    sanitizer.PID   a sanitizer's log, where each report has a one-line summary
+    valgrind.PID    valgrind's XML, where each report is an <error> element
+    oclgrind        Oclgrind's log, which holds nothing but reports
+
+The variables are those that users set too. Ours are added after theirs, so their suppressions and checks still hold.
 """
 
+import contextlib
+import os
 import re
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
 
 from poolcli.subjects.subject import Answer, crashed
 
+SANITIZER_VARIABLES = tuple(f"{name}_OPTIONS" for name in ("ASAN", "HWASAN", "LSAN", "MSAN", "TSAN", "UBSAN"))
+VARIABLES = (*SANITIZER_VARIABLES, "VALGRIND_OPTS")
 
-@dataclass(frozen=True)
-class _Checker:
-    name: str
-    words: tuple[str, ...]  # Each report has one of these, which are quicker to look for than a pattern.
-    start: re.Pattern[str]  # It matches the start of a report, and its group `what` says what is wrong.
-    place: re.Pattern[str]  # Its first match in a report names the code that is at fault.
-    place_tells_fault: bool = False  # The place is one expression, so the words, which quote values, are not needed.
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    return re.compile(text, re.MULTILINE)
-
-
-_NOT_THE_CHECKERS_FRAME = r"(?!.*(?:sanitizer|interceptor|vg_?replace|vgpreload|operator new|\b(?:[mc]|re)alloc\b))"
-_CHECKERS = (
-    _Checker(
-        "UndefinedBehaviorSanitizer",
-        (": runtime error: ",),
-        _pattern(r"^.*?(?::\d+|<unknown>): runtime error: (?P<what>.+)"),
-        _pattern(r"(\S+): runtime error: "),
-        place_tells_fault=True,
-    ),
-    _Checker(
-        "a sanitizer",
-        ("Sanitizer: ",),
-        _pattern(r"(?:ERROR|WARNING): (?P<what>\w+Sanitizer: .+?)(?: on | \(|:|$)"),
-        _pattern(rf"^ +#\d+ {_NOT_THE_CHECKERS_FRAME}(?:0x\w+ +)?(?:in )?(\S+)"),
-    ),
-    _Checker(
-        "valgrind",
-        ("== ",),
-        # Memory that is only possibly lost is usually a thread's, and a signal is told by the exit status.
-        _pattern(
-            r"^==\d+== +(?!Process terminating|.*(?:possibly lost|still reachable))"
-            r"(?P<what>definitely lost: [1-9].*|\S.*(?=\n==\d+== +at 0x))"
-        ),
-        _pattern(rf"^==\d+== +(?:at|by) 0x\w+: {_NOT_THE_CHECKERS_FRAME}(\S+)"),
-    ),
-    _Checker(
-        "Oclgrind",
-        ("\tKernel: ", "Oclgrind", "OCLGRIND"),
-        _pattern(r"^(?P<what>\S.*(?=\n\tKernel: )|Oclgrind - OpenCL runtime error.*|OCLGRIND FATAL ERROR.*)"),
-        _pattern(r"^\tKernel: +(\S+)"),
+_SANITIZER_OPTIONS = (
+    *("print_summary=1", "report_error_type=1", "print_stacktrace=1", "print_legend=0", "color=never"),
+    'stack_trace_format="    #%n %f at %L"',
+)
+# The exit status tells of a fault even if the user has sent the XML elsewhere. Memory that is only possibly lost is
+# usually a thread's.
+_VALGRIND_OPTIONS = (
+    "--memcheck:errors-for-leak-kinds=definite",
+    *(
+        f"--{tool}:{flag}"
+        for tool in ("memcheck", "helgrind", "drd")
+        for flag in ("xml=yes", "xml-file=%q{POOLCLI_LOGS}/valgrind.%p", "error-exitcode=1")
     ),
 )
-_NUMBERS = re.compile(r"\(.*?\)|0x\w+|\d[\d,]*")
+_HARMLESS_LEAKS = ("Leak_PossiblyLost", "Leak_StillReachable")
+# Clang's minimal runtime and Oclgrind's check of API calls have no log, no exit status and no options. Each writes
+# these words to standard error in one piece.
+_WITHOUT_A_LOG = re.compile(r"ubsan: [a-z]+-[a-z-]+|Oclgrind - OpenCL runtime error")
+
+_KEPT_BYTES = 4000
+_SUMMARY = re.compile(r"^SUMMARY: (\w+): (\D\S*)?", re.MULTILINE)
+_FRAME = re.compile(r"^ +#\d+ (.+)", re.MULTILINE)
+_CHECKERS_OWN_FRAME = re.compile(r"sanitizer|interceptor|__[amt]san_|vg_?replace|vgpreload|operator new|^\w+alloc\b")
 
 
-def report_start(output: str) -> int | None:
-    """Where the first report in a program's output starts."""
-    suspects = (checker for checker in _CHECKERS if any(word in output for word in checker.words))
-    return min((match.start() for checker in suspects if (match := checker.start.search(output))), default=None)
+class Report(NamedTuple):
+    checker: str
+    what: str
+    origin: Hashable  # It is equal for two reports of one fault.
+    text: str
+
+    def as_crash(self, function: str) -> Answer:
+        return crashed(f"{function} was reported by {self.checker}: {self.what}", self.origin, self.text)
 
 
-def reported(function: str, report: str) -> Answer:
-    """The crash that a report stands for. The text begins at a `report_start`."""
-    matches = [(match, checker) for checker in _CHECKERS if (match := checker.start.search(report))]
-    match, checker = min(matches, key=lambda pair: pair[0].start())
-    place = found[1] if (found := checker.place.search(report)) else ""
-    kind = "" if checker.place_tells_fault else " ".join(_NUMBERS.sub("", match["what"]).split())
-    return crashed(f"{function} was reported by {checker.name}: {match['what']}", (checker.name, kind, place), report)
+class Logs:
+    """The folder of one child process, which its own children share."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="poolcli-logs-", ignore_cleanup_errors=True)
+        self._path = Path(self._folder.name)
+        # Oclgrind would empty a plain file for each new context.
+        os.mkfifo(self._path / "oclgrind")
+        self._oclgrind = os.open(self._path / "oclgrind", os.O_RDONLY | os.O_NONBLOCK)
+
+    def environment(self, given: Mapping[str, str]) -> dict[str, str]:
+        extended = {name: self._extended(name, given.get(name, "")) for name in VARIABLES}
+        oclgrind = {"OCLGRIND_LOG": str(self._path / "oclgrind"), "OCLGRIND_MAX_ERRORS": "1"}
+        return {**given, **extended, **oclgrind, "POOLCLI_LOGS": str(self._path)}
+
+    def command(self, given: Sequence[str]) -> list[str]:
+        """A command such as `env UBSAN_OPTIONS=verbosity=1 ./pool` would drop our options, unless it gets them too."""
+        words = (word.partition("=") for word in given)
+        return [
+            f"{name}={self._extended(name, value)}" if equals and name in VARIABLES else name + equals + value
+            for name, equals, value in words
+        ]
+
+    def first_report(self, output: str) -> Report | None:
+        """`output` is what the child printed."""
+        return next(self._reports(output), None)
+
+    def forget_valgrinds_reports(self) -> None:
+        for path in self._path.glob("valgrind.*"):
+            os.truncate(path, 0)
+
+    def close(self) -> None:
+        os.close(self._oclgrind)
+        self._folder.cleanup()
+
+    def _extended(self, variable: str, value: str) -> str:
+        if variable == "VALGRIND_OPTS":
+            return " ".join([value, *_VALGRIND_OPTIONS])
+        return ":".join([value, *_SANITIZER_OPTIONS, f'log_path="{self._path / "sanitizer"}"'])
+
+    def _reports(self, output: str) -> Iterator[Report]:
+        for name in sorted(os.listdir(self._path)):
+            if name.startswith("sanitizer"):
+                yield from _of_sanitizer((self._path / name).read_text(errors="replace"), output)
+            elif name.startswith("valgrind"):
+                yield from _of_valgrind((self._path / name).read_bytes())
+        with contextlib.suppress(BlockingIOError):
+            if text := os.read(self._oclgrind, _KEPT_BYTES).decode(errors="replace").strip():
+                yield _of_oclgrind(text)
+
+
+def printed_report(chunk: str) -> Report | None:
+    """A report in a piece of a child's output, from a checker that has nowhere else to put it."""
+    if match := _WITHOUT_A_LOG.search(chunk):
+        return Report("a checker", match[0], match[0], chunk[match.start() :][:_KEPT_BYTES].strip())
+    return None
+
+
+def _of_sanitizer(log: str, output: str) -> Iterator[Report]:
+    """A log without a summary has only warnings."""
+    if not (summary := _SUMMARY.search(log)):
+        return
+    # Beside GCC's AddressSanitizer, its UndefinedBehaviorSanitizer logs the summary alone, and prints the rest.
+    text = log if _FRAME.search(log) else f"{output}\n{log}"
+    checker, kind = summary[1], summary[2] or "detected memory leaks"  # A leak's summary starts with its size.
+    yield Report(checker, kind, (kind, _users_frame(_FRAME.findall(text))), _shortened(text))
+
+
+def _of_valgrind(xml: bytes) -> Iterator[Report]:
+    """The document has no end while valgrind runs, so each error is parsed apart."""
+    for found in re.finditer(rb"<error>.*?</error>", xml, re.DOTALL):
+        error = ElementTree.fromstring(found[0].decode(errors="replace"))
+        if (kind := error.findtext("kind")) in _HARMLESS_LEAKS:
+            continue
+        lines = []
+        for part in error.iter():
+            if part.tag in ("what", "auxwhat", "text"):
+                lines.append(part.text or "")
+            elif part.tag == "stack":
+                lines += [f"    #{number} {_valgrind_frame(frame)}" for number, frame in enumerate(part)]
+        text = "\n".join(lines)
+        yield Report("valgrind", lines[0], (kind, _users_frame(_FRAME.findall(text))), _shortened(text))
+
+
+def _valgrind_frame(frame: ElementTree.Element) -> str:
+    function, file, line = (frame.findtext(name) for name in ("fn", "file", "line"))
+    return f"{function or '?'} at {f'{file}:{line}' if file else frame.findtext('obj')}"
+
+
+def _of_oclgrind(text: str) -> Report:
+    """Its first line says what is wrong, with addresses and sizes. The second names the kernel."""
+    what, *rest = text.splitlines()
+    return Report("Oclgrind", what, (re.sub(r"0x\w+|\d+", "", what), *rest[:1]), text)
+
+
+def _users_frame(frames: Sequence[str]) -> str:
+    return next((frame for frame in frames if not _CHECKERS_OWN_FRAME.search(frame)), "")
+
+
+def _shortened(text: str) -> str:
+    return text.strip()[:_KEPT_BYTES]

@@ -8,15 +8,15 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
 
+from poolcli.core.spelling import option
+from poolcli.errors import PoolError
 from poolcli.subjects import checkers
 from poolcli.subjects.subject import Answer, crashed
 
-_KEPT_BYTES = 4000  # This much is kept of the output's head, of its tail, and of a checker's report.
-_OVERLAP_BYTES = 500  # The start of a report may be split between two reads.
+_KEPT_BYTES = 4000  # This much is kept of the output's head, and of its tail.
 # A child's own children can hold its pipes open after it has died, so it is looked at this often.
 _GLANCE_SECONDS = 0.02
 # It holds the groups that it is told of, and kills them when its input ends: also if poolcli is killed outright.
@@ -26,39 +26,46 @@ _telling = threading.Lock()  # Compilers are started from several threads.
 
 
 class Output:
-    """The head and the tail of what a child printed, and the first report of a checker, wherever that came."""
+    """The head and the tail of what a child printed, and the first report among all of it."""
 
     def __init__(self, head_bytes: int = _KEPT_BYTES) -> None:
-        self._head = self._tail = self._report = ""
+        self._head = self._tail = b""
         self._size, self._head_bytes = 0, head_bytes
+        self.report: checkers.Report | None = None
 
     def add(self, chunk: bytes) -> None:
-        text = chunk.decode("latin-1")  # One character for each byte, since a chunk may end within a character.
-        if self._report:
-            self._report = (self._report + text)[:_KEPT_BYTES]
-        else:
-            recent = (self._head + self._tail)[-_OVERLAP_BYTES:] + text
-            if (start := checkers.report_start(recent)) is not None:
-                self._report = recent[start:][:_KEPT_BYTES]
+        self.report = self.report or checkers.printed_report(chunk.decode(errors="replace"))
         room = self._head_bytes - len(self._head)
-        self._head, self._tail = self._head + text[:room], (self._tail + text[room:])[-_KEPT_BYTES:]
-        self._size += len(text)
-
-    @property
-    def report(self) -> str:
-        return _decoded(self._report)
+        self._head, self._tail = self._head + chunk[:room], (self._tail + chunk[room:])[-_KEPT_BYTES:]
+        self._size += len(chunk)
 
     def __str__(self) -> str:
         skipped = self._size - len(self._head) - len(self._tail)
         gap = f"\n[... {skipped} bytes left out ...]\n" if skipped else ""
-        return _decoded(self._head + gap + self._tail)
+        return (self._head + gap.encode() + self._tail).decode(errors="replace").strip()
 
 
 class Child:
-    def __init__(self, command: Sequence[str], **settings: Any) -> None:
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    def __init__(
+        self, command: Sequence[str], variables: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
+    ) -> None:
+        """`variables` are added to its environment."""
         _tell_watchdog()  # It starts at its first word, and a child must not run unwatched meanwhile.
-        self._process = subprocess.Popen(command, bufsize=0, start_new_session=True, **streams, **settings)
+        self.logs = checkers.Logs()
+        try:
+            self._process = subprocess.Popen(
+                self.logs.command(command),
+                env=self.logs.environment({**os.environ, **(variables or {})}),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+        except OSError:
+            self.logs.close()
+            raise
         _alive.add(self._process.pid)
         _tell_watchdog()
         assert self._process.stdout is not None
@@ -104,29 +111,35 @@ class Child:
             self._process.wait(max(deadline - time.monotonic(), 0))
         return self._process.returncode
 
-    def end(self) -> None:
-        """Kills it, with all that it started."""
+    def kill(self) -> None:
+        """With all that it started."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
+
+    def end(self) -> None:
+        """Kills it, and takes in the last of its output."""
+        self.kill()
         self._process.wait()
         _alive.discard(self._process.pid)
         _tell_watchdog()
         self.collect()
         self._printing.close()
+        self.read_logs()
+        self.logs.close()
+
+    def read_logs(self) -> None:
+        """Makes a checker's logged report that of the output."""
+        self.output.report = self.output.report or self.logs.first_report(str(self.output))
 
     def crash(self, function: str = "") -> Answer:
         """Why it ended. `function` is the one that was running, unless the child is a whole program."""
         if self.output.report:
-            return checkers.reported(function or "the program", self.output.report)
+            return self.output.report.as_crash(function or "the program")
         status = self._process.returncode
         ending = f"exit status {status}" if status >= 0 else f"signal {-status} ({signal.strsignal(-status)})"
         headline = f"{function} ended with {ending}" if function else ending
         return crashed(headline, (function, "ended", status), str(self.output))
-
-
-def _decoded(text: str) -> str:
-    return text.encode("latin-1").decode(errors="replace").strip()
 
 
 def _tell_watchdog() -> None:
@@ -154,8 +167,13 @@ def _watchdog(owner: int) -> tuple[int, subprocess.Popen[bytes]]:
 
 def pipe() -> tuple[int, int]:
     """A pipe whose ends do not take the numbers of the standard streams, even if poolcli's own are closed."""
-    import fcntl  # Windows lacks it, and can still test function objects.
-
+    try:
+        import fcntl
+    except ImportError:
+        raise PoolError(
+            "Windows cannot run your code in a process of its own; "
+            f"use WSL, or test a Python function with {option('in_process', True)}"
+        ) from None
     ends = os.pipe()
     reading, writing = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends)
     for end in ends:

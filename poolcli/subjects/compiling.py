@@ -2,31 +2,41 @@
 
 import glob
 import os
+import re
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from threading import Event
 
 from poolcli.casefiles import c_case
 from poolcli.errors import PoolError
+from poolcli.subjects.c_calls import FUNCTIONS
 from poolcli.subjects.children import Child, Output
 
 CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
-LINKED_SUFFIXES = (".o", ".a", ".so", ".dylib")
 VARIABLES = ("CC", "CFLAGS", "CXX", "CXXFLAGS")
 
+_SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _MESSAGE_BYTES = 2**20  # A compiler's errors are shown whole, within reason.
 _HOST = str(Path(__file__).with_name("host.c"))
 _HOST_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-w", "-fno-lto")
 _PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-include")
-_TRACE_FLAGS = ("-O0", "-g", "-w", "-fno-lto", "-fsanitize-coverage=trace-pc,trace-cmp")
-_NOT_FOR_TRACING = ("-fsanitize", "--coverage", "-coverage", "-fprofile", "-ftest-coverage", "-fcoverage")
+# With GCC's DWARF 5, objdump gives the lines of a header to the file that includes it.
+_TRACE_FLAGS = ("-O0", "-gdwarf-4", "-w", "-fno-lto", "-fsanitize-coverage=trace-pc,trace-cmp")
+# Other instrumentation, and what changes or strips the names of the source files.
+_NOT_FOR_TRACING = re.compile(
+    r"-(fsanitize|-?coverage|fprofile|ftest-coverage|fcoverage|f(file|debug)-(prefix-map|compilation-dir)=|g[^c]).*"
+    r"|-s|-Wl,(-s|-S|--strip-all|--strip-debug)"
+)
+_IS_MACOS = sys.platform == "darwin"
 # These start the program in host.c, and on macOS let the optional functions be missing.
-_LINK_FLAGS = ["-Wl,-e,___wrap_main,-undefined,dynamic_lookup"] if sys.platform == "darwin" else ["-Wl,--wrap=main"]
+_LINK_FLAGS = ["-Wl,-e,___wrap_main,-undefined,dynamic_lookup"] if _IS_MACOS else ["-Wl,--wrap=main"]
 
 
 def source_files(patterns: Sequence[str]) -> list[str]:
@@ -57,6 +67,35 @@ class Compiler:
         except ValueError as error:
             raise PoolError(f"cannot run the C compiler: {error}; check CC and CFLAGS") from None
 
+    @cached_property
+    def is_clang(self) -> bool:
+        """Its name does not tell: `cc` may be either, and on macOS `gcc` is Clang."""
+        return "__clang__" in self._ask("-dM", "-E", "-x", "c", os.devnull)
+
+    def has_library(self, name: str) -> bool:
+        return any(os.path.isabs(self._ask(f"-print-file-name=lib{name}{suffix}")) for suffix in (".so", ".a"))
+
+    def run_tool(self, name: str, *arguments: str) -> str:
+        """What a program of binutils prints. A cross compiler knows the one for its machine."""
+        return _printed_by([self._ask(f"-print-prog-name={name}") or name, *arguments])
+
+    def _ask(self, *question: str) -> str:
+        return _printed_by([*self.command, *self.flags, *question])
+
+
+def _printed_by(command: Sequence[str]) -> str:
+    """Nothing if the program is missing."""
+    try:
+        ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=os.environ | {"LC_ALL": "C"})
+    except OSError:
+        return ""
+    return os.fsdecode(ended.stdout).strip()
+
+
+def is_compiled(file: str) -> bool:
+    """Whether it is an object file, an archive or a shared library."""
+    return file.endswith((".o", ".a")) or bool(_SHARED_LIBRARY.search(file))
+
 
 class Build:
     """One worker, built in a folder of its own. Without sources it is a worker that opens a shared library.
@@ -76,7 +115,7 @@ class Build:
         objects, commands = [str(self.folder / "host.o")], [self._host_command()]
         for source in self.sources:
             path = f"./{source}" if source[0] in "-@" else source
-            if source.endswith(LINKED_SUFFIXES):
+            if is_compiled(source):
                 objects.append(os.path.abspath(path))
                 continue
             target = str(self.folder / "objects" / f"{Path(source).stem}.o")
@@ -100,22 +139,16 @@ class Build:
 
     def _compiler(self, is_cpp: bool) -> Compiler:
         compiler = Compiler.from_environment(is_cpp)
-        flags = [flag for flag in compiler.flags if not (self._traced and flag.startswith(_NOT_FOR_TRACING))]
-        # Each step gets all the flags, and Clang would warn of those that are for another step.
-        quiet = ["-Qunused-arguments"] if self._is_clang(compiler) else []
-        return Compiler(compiler.command, (*flags, *quiet))
-
-    @staticmethod
-    def _is_clang(compiler: Compiler) -> bool:
-        programs = (os.path.realpath(shutil.which(word) or word) for word in compiler.command)
-        return sys.platform == "darwin" or any("clang" in os.path.basename(program) for program in programs)
+        flags = (flag for flag in compiler.flags if not (self._traced and _NOT_FOR_TRACING.fullmatch(flag)))
+        return Compiler(compiler.command, tuple(flags))
 
     def _compile_command(self, source: str, target: str) -> list[str]:
         compiler = self.cpp if source.endswith(CPP_SUFFIXES) else self.c
-        command = [*compiler.command, f"-I{c_case.HEADER.parent}", "-c", source, *compiler.flags, *self._flags]
+        command = [*_start_of(compiler), f"-I{c_case.HEADER.parent}", "-c", source, *compiler.flags, *self._flags]
+        command.append("-fno-sanitize-recover=all")  # A sanitizer then ends the worker, whatever its options are.
         if self._traced:
             command += _TRACE_FLAGS
-            if self._is_clang(compiler):  # It would leave out the blocks that it can infer from others.
+            if compiler.is_clang:  # It would leave out the blocks that it can infer from others.
                 command.append("-fsanitize-coverage=no-prune")
         return [*command, "-o", target]
 
@@ -134,23 +167,41 @@ class Build:
         if not self.sources:
             flags.append("-DHOST_LOADS_LIBRARY")
         source = [f"-I{c_case.HEADER.parent}", "-c", "-x", "c", _HOST]
-        return [*self.c.command, *source, *flags, *_HOST_FLAGS, "-o", str(self.folder / "host.o")]
+        return [*_start_of(self.c), *source, *flags, *_HOST_FLAGS, "-o", str(self.folder / "host.o")]
 
     def _link_command(self, objects: Sequence[str]) -> list[str]:
         compiler, flags, libraries = self.c, list(self.c.flags), ["-lm"] if self.sources else ["-ldl"]
-        if any(source.endswith(CPP_SUFFIXES) for source in self.sources):
+        has_cpp = any(source.endswith(CPP_SUFFIXES) for source in self.sources)
+        # A compiled file does not say whether it was C++.
+        if has_cpp or (any(map(is_compiled, self.sources)) and self.cpp.has_library("stdc++")):
             compiler = self.cpp
             if compiler.flags != self.c.flags:
                 flags += compiler.flags
             if not os.environ.get("CXX"):
                 libraries.insert(0, "-lstdc++")
-        return [*compiler.command, *objects, *flags, *_LINK_FLAGS, *libraries, "-o", self.program]
+        return [*_start_of(compiler), *self._linked(objects), *flags, *_LINK_FLAGS, *libraries, "-o", self.program]
+
+    def _linked(self, files: Sequence[str]) -> list[str]:
+        """The files, with the flags that let them come in any order.
+
+        The host refers to the functions of poolcli.h weakly, since some are optional. For a weak reference a linker
+        takes no member from an archive, and may drop a shared library.
+        """
+        words, archives = list(files), [file for file in files if file.endswith(".a")]
+        if not _IS_MACOS and any(map(is_compiled, self.sources)):
+            words = ["-Wl,--no-as-needed,--start-group", *words, "-Wl,--end-group"]
+        symbols = self.c.run_tool("nm", "-P", "-g", *archives) if archives else ""
+        for name in re.findall(rf"^(_?(?:{'|'.join(FUNCTIONS.values())})) [TWi]", symbols, re.MULTILINE):
+            words = ["-u", name, *words]
+        for library in filter(_SHARED_LIBRARY.search, files):
+            words += ["-Xlinker", "-rpath", "-Xlinker", os.path.dirname(library)]
+        return words
 
     def _execute(self, command: Sequence[str]) -> None:
         if self._cancelled.is_set():
             raise PoolError("the build was cancelled")
         try:
-            child = Child(command, env=os.environ | {"TMPDIR": str(self.folder)})
+            child = Child(command, {"TMPDIR": str(self.folder)})
         except OSError as error:
             raise PoolError(
                 f"cannot run the C compiler {command[0]}: {error.strerror}; install gcc or clang, or check CC"
@@ -163,3 +214,8 @@ class Build:
             child.end()
         if status != 0:
             raise PoolError(f"{command[0]} failed:\n{child.output}")
+
+
+def _start_of(compiler: Compiler) -> list[str]:
+    """Each step gets all the flags, and Clang would warn of those that are for another step."""
+    return [*compiler.command, "-Qunused-arguments"] if compiler.is_clang else list(compiler.command)

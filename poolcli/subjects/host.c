@@ -34,7 +34,7 @@ enum { CANARY = 0xA5 };
 typedef struct { int64_t offset, poison; } Placement;
 /* The fields of the case follow it, then x, and then dy. */
 typedef struct {
-    int64_t function, alignment, bytes[BUFFERS], element_bytes[BUFFERS], placement_count;
+    int64_t function, alignment, bytes[BUFFERS], element_bytes[BUFFERS], wants_trace, placement_count;
     Placement placements[MOST_PLACEMENTS];
 } Request;
 
@@ -271,6 +271,9 @@ static void serve(void *const functions[]) {
     begin_reply();
     add_number(RETURNED);
     size_t first_result = 0;
+#ifdef HOST_TRACES
+    wants_trace = request.wants_trace;
+#endif
     for (int p = 0; p < request.placement_count; p++) {
         int64_t duration;
         const int status = call(functions[request.function], &request, c, inputs, request.placements[p], &duration);

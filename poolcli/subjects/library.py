@@ -17,7 +17,7 @@ from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
 from poolcli.subjects.c_calls import FUNCTIONS, STRAYED, Call, Position, calls_of, positions_of
 from poolcli.subjects.c_tracing import TracedBuild
-from poolcli.subjects.compiling import Build
+from poolcli.subjects.compiling import Build, is_compiled
 from poolcli.subjects.settings import Settings
 from poolcli.subjects.subject import (
     UNSUPPORTED_STATUS,
@@ -50,11 +50,9 @@ def opened_library(
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="poolcli-c-")))
         tracing = None
-        if sources:
+        if settings.traced and not all(map(is_compiled, sources)):
             tracing = TracedBuild(Build(folder / "traced", sources, flags, traced=True), settings)
             stack.callback(tracing.close)
-            if settings.traced:
-                tracing.begin()
         build = Build(folder / "judged", sources, flags)
         build.run()
         stack.callback(build.keep_coverage_data)
@@ -75,10 +73,11 @@ class Library:
     def __init__(
         self, command: list[str], files: Sequence[str], settings: Settings, replay: Replay, tracing: TracedBuild | None
     ) -> None:
-        self.files, self.replay = files, replay
+        self.files, self.replay, self.requested = files, replay, settings.requested
         self._command, self._settings, self._tracing = command, settings, tracing
         self._worker = Worker(settings.runner, command, self._refusal)
-        self._has_crashed, self._parting_report = False, ""
+        self._has_crashed = False
+        self._failure_at_exit: Answer | None = None
         self._results = self._start()
         self.has_backward = "dx" in self._results and settings.backward is not False
 
@@ -92,30 +91,22 @@ class Library:
     def answer(self, case: Case) -> Answer:
         if not self._worker.is_running:
             self._start()
-        positions, returned = positions_of(case), dict[str, list[_Returned]]()
-        for call in calls_of(case, self._results):
-            try:
-                results = self._call(call, positions if call.is_judged else positions[:1])
-            except Failed as failure:
-                self._has_crashed = True
-                return replace(failure.answer, tensors=_gathered(returned).tensors)
-            if call.is_judged and results:
-                returned[call.result] = results
-            elif call.is_judged and call.result == "y":
-                return Answer(trouble="unsupported")
-        is_whole = case.dy is None or "dx" in returned
-        return _gathered(returned) if is_whole else replace(_gathered(returned), trouble="unsupported")
+        made: list[tuple[Call, list[Position]]] = []
+        answer = self._answer(case, made)
+        has_failed = answer.trouble in ("crashed", "timed_out")
+        self._has_crashed |= has_failed
+        if self._tracing:
+            self._tracing.repeat(made, has_failed)
+        return answer
 
     def restart(self) -> None:
-        if self._worker.is_running:
-            self._worker.stop()
-            self._parting_report = self._parting_report or self._worker.output.report
+        self._failure_at_exit = self._worker.stop() or self._failure_at_exit
 
     def finish(self) -> None:
-        """A report that came only as a worker ended belongs to no case, but the run must not pass."""
+        """A failure that came only as a worker ended belongs to no case, but the run must not pass."""
         self.restart()
-        if self._parting_report and not self._has_crashed:
-            raise PoolError(f"a checker reported this as the code ended; mend it:\n{self._parting_report}")
+        if self._failure_at_exit and not self._has_crashed:
+            raise PoolError(f"this happened after the last case; fix it:\n{self._failure_at_exit.detail}")
 
     def trace(self, case: Case) -> Trace | None:
         return self._tracing.trace(case, self._results) if self._tracing else None
@@ -126,15 +117,28 @@ class Library:
     def _start(self) -> list[str]:
         """Gives the results that it has functions for."""
         present = _TRIPLE.unpack(self._worker.start())
-        if report := self._worker.output.report:
-            self._worker.kill()
-            raise PoolError(f"a checker reported this as the code was loaded; mend it:\n{report}")
         return [name for name, is_there in zip(FUNCTIONS, present, strict=True) if is_there]
 
     def _refusal(self, failure: Answer) -> str:
         cause = str(self._worker.output).removeprefix(f"{self._command[-1]}: ") or failure.headline
         mend = f"it must be whole, and built for this machine or for the emulator that {option('run_with')} names"
         return f"cannot load {', '.join(self.files)}: {cause}; {mend}"
+
+    def _answer(self, case: Case, made: list[tuple[Call, list[Position]]]) -> Answer:
+        """Adds each call to `made`."""
+        positions, returned = positions_of(case), dict[str, list[_Returned]]()
+        for call in calls_of(case, self._results):
+            made.append((call, positions if call.is_judged else positions[:1]))
+            try:
+                results = self._call(*made[-1])
+            except Failed as failure:
+                return replace(failure.answer, tensors=_gathered(returned).tensors)
+            if call.is_judged and results:
+                returned[call.result] = results
+            elif call.is_judged and call.result == "y":
+                return Answer(trouble="unsupported")
+        is_whole = case.dy is None or "dx" in returned
+        return _gathered(returned) if is_whole else replace(_gathered(returned), trouble="unsupported")
 
     def _call(self, call: Call, positions: list[Position]) -> list[_Returned]:
         worker, function, plan = self._worker, call.function, call.case.plan
@@ -143,7 +147,8 @@ class Library:
             worker.kill()
             number, offset, wrote = _TRIPLE.unpack_from(reply, _NUMBER.size)
             buffer, size = list(call.sizes.items())[number]
-            raise Failed(strayed(function, buffer, size, offset, bool(wrote), worker.output.report))
+            report = worker.output.report
+            raise Failed(strayed(function, buffer, size, offset, bool(wrote), report.text if report else ""))
         worker.raise_if_reported(function)
 
         shape, dtype = RESULTS[call.result].shape(plan), RESULTS[call.result].dtype(plan)

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from poolcli.core import notation
 from poolcli.core.spelling import on_command_line, option, path_word, quote
 from poolcli.errors import PoolError
-from poolcli.subjects import compiling, runtimes
+from poolcli.subjects import checkers, compiling, runtimes
 from poolcli.subjects.buffers import TENSORS
 from poolcli.subjects.library import opened_library
 from poolcli.subjects.loading import Loader, Names, load_runtime
@@ -24,10 +24,7 @@ from poolcli.subjects.subject import Replay, Subject
 
 Path: TypeAlias = str | os.PathLike[str]
 # These change what a checker reports, or which kernel runs, so a replay needs them too.
-_CHECKER_VARIABLES = (
-    *("ASAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS", "VALGRIND_OPTS"),
-    *("QEMU_CPU", "QEMU_LD_PREFIX"),
-)
+_CHECKER_VARIABLES = (*checkers.VARIABLES, "QEMU_CPU", "QEMU_LD_PREFIX")
 
 
 @contextlib.contextmanager
@@ -82,6 +79,7 @@ def opened(
         raise PoolError(f"{option('include')} and {option('define')} are for source files; add {option('c')}")
     settings = Settings(
         backward=None if has_function or backward is None else notation.flag("backward", backward),
+        requested=("dx",) if backward else (),
         tensors=notation.choice("tensors", tensors or "numpy", TENSORS),
         tensor_device=tensor_device,
         timeout=_timeout(timeout),
@@ -142,6 +140,8 @@ def _runtime(runtime: runtimes.Runtime, settings: Settings, in_process: bool) ->
     replay = _replay(["--runtime", runtime.spec], settings)
     # A runtime copies its input, and has no lines of the user's.
     settings = replace(settings, views=False, traced=False)
+    if runtime.indices:
+        settings = replace(settings, requested=(*settings.requested, "indices"))
     subject = _started(partial(load_runtime, runtime), settings, has_backward, [], replay, in_process)
     subject.runtime = runtime
     return subject
@@ -208,6 +208,9 @@ def _alignment(align: int | None) -> int:
 
 def _runner(run_with: str | Sequence[str] | None) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(run_with) if isinstance(run_with, str) else _listed(run_with or ()))
+        words = tuple(shlex.split(run_with) if isinstance(run_with, str) else _listed(run_with or ()))
     except ValueError as error:
         raise PoolError(f"cannot read {option('run_with')}: {str(error).lower()}; check its quotes") from None
+    if "--log" in words and "oclgrind" in map(os.path.basename, words):
+        raise PoolError("poolcli reads Oclgrind's log, which is its only sign of a fault; drop --log")
+    return words

@@ -39,6 +39,10 @@ class Program:
         return self.settings.backward is not False
 
     @property
+    def requested(self) -> Sequence[str]:
+        return self.settings.requested
+
+    @property
     def files(self) -> list[str]:
         return [word for word in self.command if os.path.isfile(word)]
 

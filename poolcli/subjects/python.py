@@ -18,7 +18,7 @@ from poolcli.subjects.python_tracing import LineCoverage, Observed
 from poolcli.subjects.runtimes import Runtime
 from poolcli.subjects.settings import Settings
 from poolcli.subjects.sharing import Witness, printing_to_standard_error
-from poolcli.subjects.subject import Answer, Replay, Trace, Unreached
+from poolcli.subjects.subject import Answer, LinesUnknown, Replay, Trace, Unreached
 from poolcli.subjects.worker import Failed, Worker
 
 # The worker sees the modules that this process sees. Without -u, what a function printed before it died would be lost.
@@ -37,6 +37,7 @@ class PythonSubject(ABC):
 
     def __init__(self, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None) -> None:
         self.has_backward, self.files, self.replay = has_backward, files, replay
+        self.requested = settings.requested
         self._settings, self._coverage = settings, LineCoverage()
         self._last_traced: tuple[Case, Trace | None] | None = None
 
@@ -76,7 +77,9 @@ class InWorker(PythonSubject):
         super().__init__(settings, has_backward, files, replay)
         greeting = pickle.dumps((loader, replace(settings, timeout=settings.seconds), on_command_line.get()))
         command = [sys.executable, "-u", "-c", _START, *map(os.path.abspath, sys.path)]
-        self._worker = Worker(settings.runner, command, lambda failure: f"the subject's {failure.detail}", greeting)
+        self._worker = Worker(
+            settings.runner, command, lambda failure: f"the subject's {failure.detail}", greeting, is_interpreted=True
+        )
         self._has_lost_lines = False
         self._start()
 
@@ -89,7 +92,9 @@ class InWorker(PythonSubject):
         self.restart()
 
     def unreached(self) -> list[Unreached]:
-        return [] if self._has_lost_lines else super().unreached()
+        if self._has_lost_lines and not self.runtime:
+            raise LinesUnknown("the worker died, and took the lines of that call with it")
+        return super().unreached()
 
     def _start(self) -> None:
         error: PoolError | None = pickle.loads(self._worker.start())

@@ -163,7 +163,9 @@ def _examined(code: CodeType) -> _Code:
     base = zlib.crc32(os.fsencode(os.path.basename(code.co_filename))) >> 1
     lines = frozenset(line for _, _, line in code.co_lines() if line and line != code.co_firstlineno)
     place = base + code.co_firstlineno
-    comparisons = frozenset((place, number, number) for number in _integers(code.co_consts))
+    # From Python 3.14 on, an integer up to 255 is part of an instruction, and not among the constants.
+    small = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_SMALL_INT"]
+    comparisons = frozenset((place, number, number) for number in _integers([*code.co_consts, *small]))
     return _Code(code.co_filename, base, lines, comparisons, set())
 
 

@@ -11,6 +11,7 @@ class Settings:
     """The keywords of `opening.opened` that outlast the opening, once they have been checked."""
 
     backward: bool | None = None
+    requested: tuple[str, ...] = ()  # The optional results that the user asked for by name.
     tensors: str = "numpy"
     tensor_device: str | None = None
     timeout: float | None = None

@@ -42,6 +42,10 @@ class Unreached(NamedTuple):
     lines: list[int]
 
 
+class LinesUnknown(Exception):
+    """Says why a subject with source code cannot tell which of its lines ran."""
+
+
 @dataclass(frozen=True)
 class Replay:
     """How a command line names a subject, with all that its behaviour depends on."""
@@ -61,6 +65,10 @@ class Subject(Protocol):
     @property
     def has_backward(self) -> bool:
         """Whether it may give a gradient. It can still decline each one."""
+
+    @property
+    def requested(self) -> Sequence[str]:
+        """The optional results that the user asked for by name, and that a run must therefore test."""
 
     @property
     def stateless(self) -> bool:
@@ -91,7 +99,7 @@ class Subject(Protocol):
         """Feedback that steers a search. None if the subject gives none, or if it crashed or hung on this case."""
 
     def unreached(self) -> list[Unreached]:
-        """The lines of its source that no traced call ran."""
+        """The lines of its source that no case ran, if it was opened for tracing. May raise LinesUnknown."""
 
 
 def crashed(headline: str, origin: Hashable, *more: str) -> Answer:

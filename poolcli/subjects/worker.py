@@ -16,7 +16,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 from poolcli.core.spelling import option
 from poolcli.errors import PoolError
-from poolcli.subjects import checkers
 from poolcli.subjects.children import Child, Output, pipe
 from poolcli.subjects.subject import Answer, timed_out
 
@@ -37,7 +36,8 @@ class Failed(Exception):
 class Worker:
     """`refusal` words the error for a worker that ends before it has loaded the code.
 
-    `greeting` is a frame that each new worker gets first.
+    `greeting` is a frame that each new worker gets first. A worker that `is_interpreted` may start with reports from
+    valgrind, which finds fault with Python itself.
     """
 
     def __init__(
@@ -47,9 +47,10 @@ class Worker:
         refusal: Callable[[Answer], str],
         greeting: bytes | None = None,
         environment: Mapping[str, str] | None = None,
+        is_interpreted: bool = False,
     ) -> None:
         self._runner, self._command, self._refusal = runner, command, refusal
-        self._greeting, self._environment = greeting, environment or {}
+        self._greeting, self._environment, self._is_interpreted = greeting, environment or {}, is_interpreted
         self._child: Child | None = None
         self.output = Output()  # What it printed during the last call, or as it loaded or ended.
 
@@ -62,7 +63,7 @@ class Worker:
         (its_input, self._requests), (self._replies, its_output) = pipe(), pipe()
         command = [*self._runner, *self._command, str(its_input), str(its_output)]
         try:
-            self._child = Child(command, pass_fds=(its_input, its_output), env=os.environ | dict(self._environment))
+            self._child = Child(command, self._environment, pass_fds=(its_input, its_output))
         except OSError as error:
             self._close_pipes()
             raise PoolError(self._cannot_run(error)) from None
@@ -71,9 +72,17 @@ class Worker:
             os.close(its_output)
         os.set_blocking(self._requests, False)
         try:
-            return self._exchange("loading", None if self._greeting is None else [self._greeting], _LOAD_SECONDS)
+            reply = self._exchange("loading", None if self._greeting is None else [self._greeting], _LOAD_SECONDS)
+            if self._is_interpreted:
+                self._child.logs.forget_valgrinds_reports()
+            self.raise_if_reported("loading")
         except Failed as failure:
+            if report := self.output.report:  # A checker may not repeat it in a call.
+                raise PoolError(
+                    f"{report.checker} reported this as the code was loaded; fix it or suppress it:\n{report.text}"
+                ) from None
             raise PoolError(self._refusal(failure.answer)) from None
+        return reply
 
     def call(self, function: str, request: Sequence[bytes], seconds: float, grace: float = 0) -> memoryview:
         """Sends the parts of one frame to a running worker, and gives its reply.
@@ -86,20 +95,29 @@ class Worker:
 
     def raise_if_reported(self, function: str) -> None:
         """Checkers tell of each fault only once, so it takes a new worker for the next case to show it too."""
+        if self._child:
+            self._child.read_logs()
         if self.output.report:
             self.kill()
-            raise Failed(checkers.reported(function, self.output.report))
+            raise Failed(self.output.report.as_crash(function))
 
-    def stop(self) -> None:
-        """Lets it end by itself, so that it writes out its files and its coverage data."""
+    def stop(self) -> Answer | None:
+        """Lets it end by itself, so that it writes out its files and its coverage data. Gives what went wrong then."""
+        if not (child := self._child):
+            return None
+        self._child = None
+        self.output = child.output = Output()
+        self._close_pipes()
+        try:
+            status = child.wait(_EXIT_SECONDS)
+        finally:
+            child.end()
+        return child.crash("the code") if status or child.output.report else None
+
+    def interrupt(self) -> None:
+        """Makes a call that another thread is waiting for fail at once."""
         if child := self._child:
-            self._child = None
-            self.output = child.output = Output()
-            self._close_pipes()
-            try:
-                child.wait(_EXIT_SECONDS)
-            finally:
-                child.end()
+            child.kill()
 
     def kill(self) -> None:
         if child := self._child:

@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,21 @@ int pool_forward(const poolcli_case *c, const void *x, void *y) {
     copy(y, x, *count * WIDTH);
     delete count;
     return 0;
+}
+"""
+GLUE = """
+#include "poolcli.h"
+void copy(void *to, const void *from, int count);
+int pool_forward(const poolcli_case *c, const void *x, void *y) {
+    copy(y, x, c->batch * c->channels * c->input[0]);
+    return 0;
+}
+"""
+CPP_COPIER = """
+extern "C" void copy(float *to, const float *from, int count) {
+    int *at = new int(0);
+    for (; *at < count; ++*at) to[*at] = from[*at];
+    delete at;
 }
 """
 BENCH = ("bench", "2,8,50", "--repeat", 2, "--json", "--device", "numpy")
@@ -86,6 +102,46 @@ def test_a_flag_keeps_its_argument_at_every_step_and_the_replay_has_all(x, monke
     ]
     counts = subprocess.check_output(["gcov", "--stdout", "copy.gcda"], text=True)
     assert re.search(r" 2: +\d+: +memcpy\(out, in, n\)", counts)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "libcopy.a",
+        "libglue.a libcopier.a",
+        pytest.param("libcopier.a glue.c", marks=pytest.mark.slow),
+        pytest.param("glue.c libcopier.so.1", marks=pytest.mark.slow),
+        "lib/libcopy.so",
+    ],
+)
+def test_archives_and_shared_libraries_in_any_order_and_either_language(x, monkeypatch, files):
+    write({"glue.c": GLUE, "copier.cpp": CPP_COPIER, "poolcli.h": invoked("header").out, "lib/README": ""})
+    builds = {
+        "libcopy.a": f"cc -I. -c {shlex.quote(COPY)} && ar rcs libcopy.a copy.o",
+        "libglue.a": "cc -c glue.c && ar rcs libglue.a glue.o",
+        "libcopier.a": "c++ -c copier.cpp && ar rcs libcopier.a copier.o",
+        "libcopier.so.1": "c++ -shared -fPIC -Wl,-soname,libcopier.so.1 copier.cpp -o libcopier.so.1",
+        "lib/libcopy.so": f"cc -I. -shared -fPIC -Wl,-soname,libcopy.so {shlex.quote(COPY)} -o lib/libcopy.so",
+    }
+    for name in files.split():
+        subprocess.run(builds.get(name, "true"), shell=True, check=True)
+    monkeypatch.setenv("CC", "cc -Wl,--as-needed")  # as on Ubuntu
+    backward = ["--backward"] if "libcopy." in files else []
+    assert invoked(*BENCH, "--c", *files.split(), "--kind", "avg", "-k", "1,", *backward).json["verdict"] == "pass"
+
+
+def test_gcc_gets_no_flag_of_clangs_on_macos(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setenv("CC", "gcc")
+    with opened(c=COPY) as subject:
+        assert_copies(subject.answer(given := case()), given)
+
+
+@pytest.mark.parametrize("subject", [{"c": COPY}, {"subject": "math:sin"}, {"program": ["true"]}])
+def test_windows_gets_one_message(subject):
+    script = f"import sys, poolcli; sys.modules['fcntl'] = None; poolcli.fuzz(count=1, **{subject})"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ended.stderr.splitlines()[-1].startswith("poolcli.errors.PoolError: Windows cannot run your code in a")
 
 
 def test_a_compiler_error_is_shown_whole(x):

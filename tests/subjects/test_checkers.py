@@ -1,11 +1,14 @@
 """What a sanitizer, valgrind or Oclgrind reports fails the case; and subjects run under emulators."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from poolcli import Pool, PoolError
-from poolcli.subjects.children import Output
 from poolcli.subjects.opening import opened
-from tests.subjects.kernels import assert_copies, case, copying
+from tests.subjects.kernels import COPY, assert_copies, case, copying
+from tests.support.command import ROOT
 
 SANITIZED = {"CFLAGS": "-O1 -g -fsanitize=address,undefined"}
 
@@ -19,7 +22,7 @@ def sanitized(request):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("overflows", "signed integer overflow"),
+        ("overflows", "signed-integer-overflow"),
         ("leaks", "detected memory leaks"),
         ("recurses", "stack-overflow"),
     ],
@@ -46,25 +49,63 @@ def test_a_report_at_exit_does_not_pass():
         assert plant("overflows-at-exit").answer(case()).trouble is None
 
 
-def test_a_report_is_found_in_a_flood_even_if_it_is_split():
-    output = Output()
-    for chunk in (b"x\n" * 9000 + b"k.c:3:5: runtime e", b"rror: division by zero\n", b"y\n" * 9000):
-        output.add(chunk)
-    assert output.report.startswith("k.c:3:5: runtime error: division by zero") and "runtime" not in str(output)
+@pytest.mark.parametrize(
+    ("compiler", "flags", "options"),
+    [
+        ("cc", "-fsanitize=undefined", "color=always:log_path=/dev/null:print_summary=0:exitcode=0"),
+        pytest.param("cc", "-fsanitize=address,undefined", "color=always", marks=pytest.mark.slow),
+        pytest.param("clang", "-fsanitize=undefined", "color=always", marks=pytest.mark.emulated),
+        pytest.param("clang", "-fsanitize=undefined -fsanitize-minimal-runtime", "", marks=pytest.mark.emulated),
+    ],
+)
+@pytest.mark.parametrize("way", ["source", "object", "program"])
+def test_a_report_counts_however_it_is_printed(x, monkeypatch, compiler, flags, options, way):
+    for name, value in {"CC": compiler, "CFLAGS": flags, "UBSAN_OPTIONS": options, "COPY_FAULT": "overflows"}.items():
+        monkeypatch.setenv(name, value)
+    build = [compiler, *flags.split(), f"-I{ROOT}/poolcli/casefiles"]
+    if way == "source":
+        subject = {"c": COPY}
+    elif way == "object":
+        subprocess.run([*build, "-c", COPY], check=True)
+        subject = {"c": "copy.o", "run_with": ["env", f"UBSAN_OPTIONS={options}"]}
+    else:
+        Path("main.c").write_text("int main(int count, char **words) { count += 2147483647; return 0; }")
+        subprocess.run([*build, "main.c"], check=True)
+        subject = {"program": ["sh", "-c", "./a.out; exit 77"]}
+    with opened(**subject) as code:
+        answer = code.answer(case())
+    assert answer.trouble == "crashed" and "overflow" in answer.headline
 
 
-def test_a_programs_report_counts_though_it_ends_well():
-    with opened(program=["sh", "-c", "echo 'k.c:3:5: runtime error: shift by 40'; exit 77"]) as program:
-        assert program.answer(case()).headline == "the program was reported by UndefinedBehaviorSanitizer: shift by 40"
+def test_what_only_looks_like_a_report_is_none():
+    with opened(program=["sh", "-c", "echo 'k.c:3:5: runtime error: shift by 40' >&2; exit 77"]) as program:
+        assert program.answer(case()).trouble == "unsupported"
+
+
+def test_the_minimal_runtimes_line_is_found_in_a_flood():
+    flood = "yes | head -n 9000"
+    with opened(program=["sh", "-c", f"{flood}; echo 'ubsan: divrem-overflow' >&2; {flood}; exit 77"]) as program:
+        assert program.answer(case()).headline.endswith("ubsan: divrem-overflow")
 
 
 @pytest.mark.emulated
-def test_valgrind():
-    with copying(run_with="valgrind", timeout=60) as plant:
+@pytest.mark.parametrize("flags", ["", "--time-stamp=yes --error-exitcode=1", "-q --log-file=/dev/null"])
+def test_valgrind(flags):
+    with copying({"CFLAGS": "-g"}, run_with=f"valgrind {flags}", timeout=60) as plant:
         assert_copies(plant("keeps").answer(given := case(backward=True)), given)
-        assert "valgrind: Invalid read of size 1" in plant("overruns-heap").answer(given).headline
+        overrun = plant("overruns-heap").answer(given)
+        assert "valgrind: Invalid read of size 1" in overrun.headline and "pool_forward at copy.c:" in overrun.detail
         assert "definitely lost" in plant("leaks").answer(given).headline
         assert plant("reads-after").answer(given).headline == "pool_forward read past the end of x"
+
+
+@pytest.mark.emulated
+def test_valgrinds_exit_status_counts_where_its_log_goes_elsewhere():
+    with (
+        pytest.raises(PoolError, match="ended with exit status 1"),
+        copying(run_with="valgrind --xml-file=/dev/null", timeout=60) as plant,
+    ):
+        plant("overruns-heap").answer(case())
 
 
 @pytest.mark.emulated

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from poolcli import PoolError
 from poolcli.subjects.opening import opened
 from tests.subjects.kernels import assert_copies, case
 from tests.support.command import ROOT
@@ -21,6 +22,14 @@ def forward(x, case):
     extra, ahead = map(int, case.name.split())
     copy(x.queue, (x.size + extra,), (1,), x.data, case.out.data, np.int32(ahead))
     return case.out
+"""
+SECOND_CONTEXT = """
+import os
+def quietly(x, case):
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    y = forward(x, case).get()
+    pyopencl.Context(x.queue.context.devices)
+    return y
 """
 
 
@@ -42,6 +51,18 @@ def test_oclgrind_reports_a_read_that_changes_nothing(x):
         assert_copies(subject.answer(given := case(name="0 0")), given)
         first, second = (subject.answer(case((1, 1, n), name="0 1")) for n in (5, 9))
     assert "Oclgrind: Invalid read of size 4" in first.headline and first.origin == second.origin
+
+
+@pytest.mark.emulated
+def test_oclgrinds_report_outlasts_its_context_and_a_closed_standard_error(x):
+    Path("kernel.py").write_text(OPENCL + SECOND_CONTEXT)
+    with opened("kernel.py:quietly", tensors="opencl", run_with="oclgrind", timeout=60) as subject:
+        assert "Oclgrind: Invalid read of size 4" in subject.answer(case(name="0 1")).headline
+
+
+def test_oclgrinds_log_cannot_be_sent_elsewhere():
+    with pytest.raises(PoolError, match="drop --log"), opened("kernel.py:forward", run_with="oclgrind --log mine.txt"):
+        pass
 
 
 def test_the_opencl_example_in_the_docs_passes():

@@ -8,6 +8,7 @@ import sys
 import traceback
 import xml.etree.ElementTree as ET
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 from poolcli import PoolError
 from poolcli.subjects import python
 from poolcli.subjects.opening import opened
+from poolcli.subjects.runtimes import OpenCV
 from tests.subjects.kernels import assert_copies, case
 from tests.support.command import COMMAND, environment, poolcli
 
@@ -241,3 +243,9 @@ def test_a_runtime_runs_in_a_worker():
         assert_copies(subject.answer(given := case()), given)
         assert (subject.runtime.name, subject.replay.flags) == ("onnx-reference", ("--runtime", "onnx-reference"))
         assert (subject.has_backward, subject.trace(given)) == (False, None)
+
+
+def test_an_opencv_that_converts_types_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", SimpleNamespace(__version__="4.10.0"))
+    with pytest.raises(PoolError, match=r"4\.10\.0 is older than 5\.1; try `pip install --upgrade opencv"):
+        OpenCV().load()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import poolcli
 from poolcli.subjects.opening import opened
 from tests.subjects.kernels import assert_copies, case
 
@@ -30,6 +31,29 @@ int pool_forward(const poolcli_case *c, const void *x, void *y) {
     if (c->input[0] == 7)
         *(volatile int *)0 = sum;
     return 0;
+}
+"""
+HEADER = (
+    "\n" * 200
+    + """
+static int helper(int n) {
+    if (n == 12345)
+        return 7;  // never
+    return 0;
+}
+"""
+)
+WITH_HEADER = """
+#include "poolcli.h"
+#include "helper.h"
+int pool_forward(const poolcli_case *c, const void *x, void *y) {
+    if (c->input[0] == 6 && (uintptr_t)x % 64)
+        *(float *)y = 1;
+    if (c->input[0] == 7)
+        *(volatile int *)0 = 1;
+    if (c->input[0] == 8)
+        return 1;  // never
+    return helper(c->batch);
 }
 """
 PYTHON = """
@@ -83,7 +107,20 @@ def test_code_that_cannot_be_traced_is_still_tested(x):
     )
     with opened(c="pool.c", traced=True) as subject:
         assert_copies(subject.answer(given := case()), given)
-        assert (subject.trace(given), subject.unreached()) == (None, [])
+        assert subject.trace(given) is None
+    assert "not listed, because your code cannot be built" in str(poolcli.fuzz(c="pool.c", count=1))
+
+
+@pytest.mark.parametrize("flags", ["", pytest.param("-ffile-prefix-map={here}=. -s", marks=pytest.mark.slow)])
+def test_no_line_that_a_case_ran_is_listed_and_a_headers_lines_are_its_own(x, monkeypatch, flags):
+    monkeypatch.setenv("CFLAGS", flags.format(here=Path.cwd()))
+    Path("pool.c").write_text(WITH_HEADER)
+    Path("helper.h").write_text(HEADER)
+    with opened(c="pool.c", traced=True) as subject:
+        subject.trace(case())
+        troubles = [subject.answer(case((1, 1, n))).trouble for n in (5, 6, 7)]
+        assert troubles == [None, None, "crashed"]
+        assert subject.unreached() == [("helper.h", marked(HEADER)), ("pool.c", marked(WITH_HEADER))]
 
 
 @pytest.mark.parametrize("in_process", [pytest.param(False, marks=pytest.mark.slow), True])
@@ -92,7 +129,7 @@ def test_python_gives_edges_constants_and_unreached_lines(x, in_process):
     with opened("pool.py:forward", traced=True, in_process=in_process) as subject:
         subject.answer(first := case())
         assert subject.trace(first).edges != subject.trace(case()).edges  # The first trace came with its answer.
-        assert 1024 in {a for _, a, _ in subject.trace(case()).comparisons}
+        assert {7, 1024} <= {a for _, a, _ in subject.trace(case()).comparisons}
         assert subject.trace(case((1, 1, 7))) is None
         assert subject.unreached() == [("pool.py", [*marked(PYTHON), 11])]
         subject.answer(case((1, 1, 50_001)))  # Line 11 runs after tracing has stopped.

@@ -10,6 +10,7 @@ from poolcli.casefiles.fixtures import Fixture
 from poolcli.cli.shared import junit, output
 from poolcli.core.spelling import counted
 from poolcli.fuzzing.golden import Replayed
+from poolcli.fuzzing.requested import untested_line
 from poolcli.judging.verdicts import Verdict
 
 _SHOWN_CASES = 20
@@ -33,6 +34,7 @@ class Summary:
     replay_line: Callable[[Fixture], str]
     min_passed: int
     by_path: bool = True  # False names each file without its folder
+    untested: Sequence[str] = ()  # what the user asked for by name, and no case was judged on
 
     @property
     def totals(self) -> dict[str, int]:
@@ -43,7 +45,7 @@ class Summary:
         totals = self.totals
         if totals["failed"] or totals["passed"] + totals["inconclusive"] < self.min_passed:
             return "fail"
-        return "inconclusive" if totals["inconclusive"] else "pass"
+        return "inconclusive" if totals["inconclusive"] or self.untested else "pass"
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -55,6 +57,7 @@ class Summary:
                 for each in self._in("failed")
             ],
             "doubts": [self._entry(each) | {"reason": each.reason} for each in self._in("inconclusive")],
+            "untested": list(self.untested),
             "cautions": [f"{each.fixture.id}: {text}" for each in self.results for text in each.statements],
         }
 
@@ -74,6 +77,8 @@ class Summary:
         lines += notes
         if self.verdict == "fail" and not totals["failed"]:
             lines.append(f"FAIL: fewer than {counted(self.min_passed, 'case')} passed")
+        elif self.verdict == "inconclusive" and self.untested:
+            lines.append(untested_line(self.untested))
         tally = ", ".join(f"{totals[state]} {state}" for state in states)
         output.say(*lines, f"{tally} on {tested}" if tested else tally)
 
@@ -82,6 +87,8 @@ class Summary:
         for each in self.results:
             suite, name = _group(each.fixture.path), each.fixture.id
             yield junit.TestResult(suite, name, problems.get(each.state), each.message, each.seconds)
+        if self.verdict == "inconclusive" and self.untested:
+            yield junit.TestResult("golden", "requested", "error", untested_line(self.untested))
 
     def _in(self, state: str) -> list[Replayed]:
         return [each for each in self.results if each.state == state]

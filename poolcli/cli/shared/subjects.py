@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from poolcli.subjects.subject import Subject
 
 WAYS = "--python FILE:NAME, --c FILE.c, --lib FILE.so, --runtime NAME or -- COMMAND"
-_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".s", ".o", ".a")
+_BUILT_FILE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|c\+\+|s|o|a|dylib|so(\.\d+)*)", re.IGNORECASE)
 _subject = functools.partial(option, section="Your code")
 
 
@@ -39,7 +40,7 @@ def _with_flag_for_each_source(words: list[str]) -> Iterator[str]:
     """A shell turns `--c src/*.c` into `--c src/a.c src/b.c`."""
     follows_source = False
     for before, word in zip(["", *words], words, strict=False):
-        is_another = follows_source and not word.startswith("-") and word.lower().endswith(_SOURCE_SUFFIXES)
+        is_another = follows_source and bool(_BUILT_FILE.fullmatch(word))
         if is_another:
             yield "--c"
         yield word

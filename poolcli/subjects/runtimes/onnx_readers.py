@@ -143,7 +143,11 @@ class OpenCV(OnnxReader):
 
     def _imported(self) -> Any:
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-        return importlib.import_module("cv2")
+        library = importlib.import_module("cv2")
+        # Earlier versions give float32 for other types, which would be blamed on their pooling.
+        if [int(part) for part in library.__version__.split(".")[:2]] < [5, 1]:
+            raise ImportError(f"version {library.__version__} is older than 5.1")
+        return library
 
     def _run(self, model: bytes | str, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
         net = self._library.dnn.readNetFromONNX(np.frombuffer(model, np.uint8) if isinstance(model, bytes) else model)
