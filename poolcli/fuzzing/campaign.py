@@ -70,6 +70,7 @@ class Campaign:
         stops_early = self.fail_fast and not self.known  # whether a failure is known shows only at the end
         search = Search(subject, space, self.tolerance, self.count, stops_early, progress, report_first)
         search.run()
+        untraced = subject.untraced
         triage = Triage(
             subject,
             search.survey.space,
@@ -105,6 +106,7 @@ class Campaign:
             untested=search.requested.untested,
             cut_short=search.cut_short,
             unreached=unreached,
+            untraced=untraced,
             lines_unknown=lines_unknown,
             cautions=search.statements,
             min_passed=self.min_passed,

@@ -32,6 +32,7 @@ class FuzzReport:
     untested: list[str]  # what the user asked for by name, and no case was judged on
     cut_short: str | None  # why the run ended before it had all its cases
     unreached: list[Unreached]
+    untraced: int  # the large cases that `unreached` leaves out
     lines_unknown: str | None  # why `unreached` could not be worked out
     cautions: list[str]  # what was compared, where that was not everything
     min_passed: int
@@ -112,6 +113,7 @@ class FuzzReport:
             "pins": self.pins,
             "untested": self.untested,
             "unreached": [each._asdict() for each in self.unreached],
+            "untraced": self.untraced,
             "lines_unknown": self.lines_unknown,
             "failure": findings[0] | {"outcome": self.findings[0].result.kind} if findings else None,
             "explanations": findings[0]["explanations"] if findings else [],
@@ -130,6 +132,8 @@ class FuzzReport:
         yield from self.coverage.lines()
         for file, lines in self.unreached:
             yield f"Never ran: {file}, {'line' if len(lines) == 1 else 'lines'} {_ranges(lines)}"
+        if self.unreached and self.untraced:
+            yield f"  This list leaves out {counted(self.untraced, 'large case')} in which nothing failed."
         if self.lines_unknown:
             yield f"The lines that never ran are not listed, because {self.lines_unknown}."
         yield from (f"Compared: {statement}." for statement in self.cautions)

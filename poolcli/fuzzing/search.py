@@ -158,6 +158,8 @@ class Search:
         self.coverage.add(blueprint, outcome.kind, list(outcome.tensors))
         if outcome.kind == "passed" or outcome.failed:
             self.requested.tested(blueprint.factors, outcome.tensors)
+        if outcome.failed:  # so that none of its lines is said never to have run
+            self._subject.trace(case)
         self._partly_judged += bool(outcome.kind == "passed" and outcome.report and outcome.report.unjudged)
         self._pace(blueprint, sum(answer.seconds.values()))
         self._progress(1)

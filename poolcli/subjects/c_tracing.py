@@ -1,13 +1,16 @@
 """A second build of someone's C, which tells what it did on a case. It steers the search, and is never judged.
 
-It also repeats every call of the judged build, so that a line which it never ran is one that no case reached. All its
-work is done in one background thread, in order, while the case is being judged.
+It also repeats the calls of the judged build, to learn which lines they run. That is about twenty times as slow, so a
+large case is repeated only if it crashed, or if its trace is asked for. All this work is done in one background thread,
+in order, while the case is being judged.
 """
 
+import math
 import struct
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +23,24 @@ from poolcli.subjects.settings import Settings
 from poolcli.subjects.subject import LinesUnknown, Trace, Unreached
 from poolcli.subjects.worker import Failed, Worker
 
+_MOST_REPEATED_WORK = 2**16  # cells and taps, which take a few milliseconds
+
+PlacedCall: TypeAlias = tuple[Call, list[Position]]
+
+
+class Answered(NamedTuple):
+    """The calls that the judged build made for a case."""
+
+    case: Case
+    calls: Sequence[PlacedCall]
+    has_crashed: bool  # or hung, in the last call
+    is_declined: bool
+
+    @property
+    def work(self) -> int:
+        plan = self.case.plan
+        return self.case.x.size + math.prod(plan.output_shape) * plan.taps
+
 
 class TracedBuild:
     def __init__(self, build: Build, settings: Settings) -> None:
@@ -31,15 +52,24 @@ class TracedBuild:
         self._thread = ThreadPoolExecutor(1)
         self._is_usable = self._thread.submit(self._prepare)
         self._repeating: Future[None] | None = None
-        self._missed_lines = False
+        self._last: Answered | None = None
+        self._is_last_repeated = self._missed_lines = False
+        self.untraced = 0  # cases that were not repeated
 
-    def repeat(self, calls: Sequence[tuple[Call, list[Position]]], have_failed: bool) -> None:
-        """Starts to mark the blocks of these calls. If they `have_failed`, the last one crashed or hung."""
-        if self._repeating:  # Cases can be large, so they must not pile up.
-            self._repeating.result()
-        self._repeating = self._thread.submit(self._mark, calls, have_failed)
+    def follow(self, answered: Answered) -> None:
+        """Takes each case that the judged build has answered."""
+        self._last = answered
+        self._is_last_repeated = False
+        self.untraced += 1
+        if answered.has_crashed or answered.is_declined or answered.work <= _MOST_REPEATED_WORK:
+            self._repeat(answered)
 
     def trace(self, case: Case, results: Collection[str]) -> Trace | None:
+        if self._last and self._last.case is case:
+            if not self._is_last_repeated:
+                self._repeat(self._last)
+            if self._last.has_crashed:
+                return None
         return self._thread.submit(self._trace, case, results).result()
 
     def unreached(self) -> list[Unreached]:
@@ -71,10 +101,17 @@ class TracedBuild:
             return False
         return True
 
-    def _mark(self, calls: Sequence[tuple[Call, list[Position]]], have_failed: bool) -> None:
-        for number, (call, positions) in enumerate(calls, 1):
+    def _repeat(self, answered: Answered) -> None:
+        if self._repeating:  # Cases can be large, so they must not pile up.
+            self._repeating.result()
+        self._repeating = self._thread.submit(self._mark, answered)
+        self._is_last_repeated = True
+        self.untraced -= 1
+
+    def _mark(self, answered: Answered) -> None:
+        for number, (call, positions) in enumerate(answered.calls, 1):
             if not self._missed_lines and self._call(call, positions, wants_trace=False) is None:
-                self._missed_lines |= not (have_failed and number == len(calls))
+                self._missed_lines |= not (answered.has_crashed and number == len(answered.calls))
 
     def _trace(self, case: Case, results: Collection[str]) -> Trace | None:
         edges, comparisons = set[int](), set[tuple[int, int, int]]()

@@ -16,7 +16,7 @@ from poolcli.core.spelling import option
 from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
 from poolcli.subjects.c_calls import FUNCTIONS, STRAYED, Call, Position, calls_of, positions_of
-from poolcli.subjects.c_tracing import TracedBuild
+from poolcli.subjects.c_tracing import Answered, PlacedCall, TracedBuild
 from poolcli.subjects.compiling import Build, is_compiled
 from poolcli.subjects.settings import Settings
 from poolcli.subjects.subject import (
@@ -91,12 +91,12 @@ class Library:
     def answer(self, case: Case) -> Answer:
         if not self._worker.is_running:
             self._start()
-        made: list[tuple[Call, list[Position]]] = []
+        made: list[PlacedCall] = []
         answer = self._answer(case, made)
-        has_failed = answer.trouble in ("crashed", "timed_out")
-        self._has_crashed |= has_failed
+        has_crashed = answer.trouble in ("crashed", "timed_out")
+        self._has_crashed |= has_crashed
         if self._tracing:
-            self._tracing.repeat(made, has_failed)
+            self._tracing.follow(Answered(case, made, has_crashed, is_declined=not answer.tensors))
         return answer
 
     def restart(self) -> None:
@@ -114,6 +114,10 @@ class Library:
     def unreached(self) -> list[Unreached]:
         return self._tracing.unreached() if self._tracing else []
 
+    @property
+    def untraced(self) -> int:
+        return self._tracing.untraced if self._tracing else 0
+
     def _start(self) -> list[str]:
         """Gives the results that it has functions for."""
         present = _TRIPLE.unpack(self._worker.start())
@@ -124,7 +128,7 @@ class Library:
         mend = f"it must be whole, and built for this machine or for the emulator that {option('run_with')} names"
         return f"cannot load {', '.join(self.files)}: {cause}; {mend}"
 
-    def _answer(self, case: Case, made: list[tuple[Call, list[Position]]]) -> Answer:
+    def _answer(self, case: Case, made: list[PlacedCall]) -> Answer:
         """Adds each call to `made`."""
         positions, returned = positions_of(case), dict[str, list[_Returned]]()
         for call in calls_of(case, self._results):

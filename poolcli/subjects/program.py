@@ -32,6 +32,7 @@ class Program:
     settings: Settings
     replay: Replay
     stateless = True
+    untraced = 0
     runtime = None
 
     @property

@@ -33,6 +33,7 @@ class PythonSubject(ABC):
     """With `settings.traced`, every call is traced as it is answered, so a trace needs no second call."""
 
     stateless = False
+    untraced = 0
     runtime: Runtime | None = None
 
     def __init__(self, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None) -> None:

@@ -99,7 +99,11 @@ class Subject(Protocol):
         """Feedback that steers a search. None if the subject gives none, or if it crashed or hung on this case."""
 
     def unreached(self) -> list[Unreached]:
-        """The lines of its source that no case ran, if it was opened for tracing. May raise LinesUnknown."""
+        """The lines of its source that no traced case ran. May raise LinesUnknown."""
+
+    @property
+    def untraced(self) -> int:
+        """How many of its answers `unreached` leaves out: large cases, whose traces were not asked for."""
 
 
 def crashed(headline: str, origin: Hashable, *more: str) -> Answer:

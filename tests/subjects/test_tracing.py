@@ -56,6 +56,17 @@ int pool_forward(const poolcli_case *c, const void *x, void *y) {
     return helper(c->batch);
 }
 """
+LARGE = """
+#include <string.h>
+#include "poolcli.h"
+int pool_forward(const poolcli_case *c, const void *x, void *y) {
+    if (c->input[0] < 1000)
+        return 1;  // never
+    memcpy(y, x, 4 * c->input[0]);
+    *(float *)y += 1;
+    return 0;
+}
+"""
 PYTHON = """
 def forward(x, case):
     if x.shape[1] > 1024:
@@ -121,6 +132,16 @@ def test_no_line_that_a_case_ran_is_listed_and_a_headers_lines_are_its_own(x, mo
         troubles = [subject.answer(case((1, 1, n))).trouble for n in (5, 6, 7)]
         assert troubles == [None, None, "crashed"]
         assert subject.unreached() == [("helper.h", marked(HEADER)), ("pool.c", marked(WITH_HEADER))]
+
+
+def test_a_large_case_is_traced_if_it_fails_and_counted_if_not(x):
+    Path("pool.c").write_text(LARGE)
+    pins = {"kind": "sum", "kernel": [1], "stride": 1, "padding": 0, "dtype": "float32", "layout": "nchw", "count": 1}
+    report = poolcli.fuzz(c="pool.c", shape=(1, 1, 10**5), dialect="mxnet", shrink_time=0, **pins)
+    assert (report.verdict, report.unreached, report.untraced) == ("fail", [("pool.c", marked(LARGE))], 0)
+    with opened(c="pool.c", traced=True) as subject:
+        subject.answer(case((1, 1, 10**5)))
+        assert subject.untraced == 1
 
 
 @pytest.mark.parametrize("in_process", [pytest.param(False, marks=pytest.mark.slow), True])
