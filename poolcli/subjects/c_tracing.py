@@ -5,7 +5,6 @@ large case is repeated only if it crashed, or if its trace is asked for. All thi
 in order, while the case is being judged.
 """
 
-import math
 import struct
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -36,11 +35,6 @@ class Answered(NamedTuple):
     has_crashed: bool  # or hung, in the last call
     is_declined: bool
 
-    @property
-    def work(self) -> int:
-        plan = self.case.plan
-        return self.case.x.size + math.prod(plan.output_shape) * plan.taps
-
 
 class TracedBuild:
     def __init__(self, build: Build, settings: Settings) -> None:
@@ -61,7 +55,7 @@ class TracedBuild:
         self._last = answered
         self._is_last_repeated = False
         self.untraced += 1
-        if answered.has_crashed or answered.is_declined or answered.work <= _MOST_REPEATED_WORK:
+        if answered.has_crashed or answered.is_declined or answered.case.work <= _MOST_REPEATED_WORK:
             self._repeat(answered)
 
     def trace(self, case: Case, results: Collection[str]) -> Trace | None:
