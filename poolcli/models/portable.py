@@ -5,12 +5,9 @@ padding, a Pad node takes that over. Kernel 3, stride 2 and padding 1 in ceil mo
 by 1:1 and an AveragePool with pads of 0:1 that it leaves out. This holds at every size of the input.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-
-import numpy as np
 
 from poolcli.core.dtypes import DType, Shape
 from poolcli.core.options import rounds_up
@@ -20,12 +17,11 @@ from poolcli.errors import PoolError
 from poolcli.pool import Pool, edited
 from poolcli.request.resolve import resolve
 from poolcli.translation import steps
-from poolcli.translation.corrections import search_start
-from poolcli.translation.search import one_plane, simplest
+from poolcli.translation.corrections import corrections, search_start
+from poolcli.translation.pairing import paired
+from poolcli.translation.search import simplest
 from poolcli.translation.steps import Call, Crop, Fill, Multiply, Pad, Step
 from poolcli.translation.target import Target
-
-_MAX_VERIFIED = 2**22  # Beyond this many taps a rewriting is not run.
 
 
 def float_meaning(op: Pool, dtype: DType) -> Pool:
@@ -43,9 +39,9 @@ def portable_steps(op: Pool, shape: Shape, dtype: DType, every_size: bool) -> tu
     meant = float_meaning(op, dtype)
     plan = resolve(meant, shape, dtype)
     found = _in_floor_mode(op, plan, every_size)
-    if found is None and not every_size:
-        found = _searched(meant, plan)
-    return tuple(found) if found and _gives_the_same(found, Call(meant, plan)) else None
+    if found is None or not _is_exact(found, plan):
+        found = None if every_size else _searched(meant, plan)
+    return tuple(found) if found else None
 
 
 def _in_floor_mode(op: Pool, plan: Plan, every_size: bool) -> list[Step] | None:
@@ -105,19 +101,18 @@ def _searched(op: Pool, plan: Plan) -> list[Step] | None:
     return found if is_same_operator and len(others) == len(found) - 1 else None
 
 
-def _gives_the_same(found: Sequence[Step], source: Call) -> bool:
-    """Runs both on one plane of the reference."""
-    plan = source.plan
-    if math.prod(axis.out * axis.kernel + axis.size for axis in plan.axes) > _MAX_VERIFIED:
-        return True
-    plane = [_on_one_plane(step) for step in (source, *found)]
-    assert isinstance(plane[0], Call)
-    x = np.random.default_rng(0).integers(1, 100, plane[0].plan.input_shape).astype(plan.element.dtype)
-    own, other = (steps.forward(side, x).astype(np.float64) for side in (plane[:1], plane[1:]))
-    # A quantised pool that becomes one unpadded window takes another code path, which may round a tie otherwise.
-    slack = {"rtol": 16 * plan.element.roundoff, "atol": 1 if plan.requantises else 0}
-    return own.shape == other.shape and np.allclose(own, other, slack["rtol"], slack["atol"], equal_nan=True)
-
-
-def _on_one_plane(step: Step) -> Step:
-    return replace(step, plan=one_plane(step.plan, step.plan.axes)) if isinstance(step, Call) else step
+def _is_exact(found: Sequence[Step], source: Plan) -> bool:
+    """Compares the cells and divisors of the windows axis by axis, as the search does, so any size is quick."""
+    (call,) = steps.calls_of(found)
+    pad = found[0] if isinstance(found[0], Pad) else None
+    added = pad.sides[len(source.leading) :] if pad else [(0, 0)] * len(source.axes)
+    fill = pad.value if pad else None
+    pairings = [paired(*each) for each in zip(source.axes, call.plan.axes, added, strict=False)]
+    try:
+        if call.plan.output_shape != source.output_shape or not all(pair.same_cells for pair in pairings):
+            return False
+    except PoolError:  # There is too much padding to compare.
+        return False
+    missing = corrections(source, call.plan, pairings, fill)
+    # A window that holds only the Pad's cells has their value already.
+    return missing is not None and all(isinstance(step, Fill) and step.value == fill for step in missing)
