@@ -99,7 +99,7 @@ def test_the_fixture_example(x):
 
 
 def test_the_tables_are_those_that_make_docs_writes():
-    assert len(tables.BLOCK.findall(DIALECTS_PAGE)) == 4
+    assert len(tables.BLOCK.findall(DIALECTS_PAGE)) == 5
     assert [page.name for page in PAGES if tables.regenerated(page.read_text()) != page.read_text()] == []
 
 

@@ -1,4 +1,4 @@
-"""Tests on a request that several dialects share: as limits for `strict`, or as the situations of exceptions."""
+"""Tests on a request that several dialects share: for their limits, exceptions and known differences."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,27 @@ from poolcli.core.notation import NAMED_PADDINGS
 from poolcli.core.options import Options
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.tasks import Task
-from poolcli.core.window_counts import SAME_PADDINGS, overshoot
+from poolcli.core.window_counts import SAME_PADDINGS
+
+
+def last_start(axis: Axis) -> int:
+    """The place of the last window's first tap in the input."""
+    return (axis.out - 1) * axis.stride - axis.lo
+
+
+def has_empty_window(axis: Axis) -> bool:
+    if not axis.may_have_empty_windows:
+        return False
+    if not all(axis.cells_under(range(end, end + 1)) for end in (0, axis.out - 1)):
+        return True
+    # The dilation steps over the input. The windows' offsets repeat, and only `size` of them meet a cell.
+    starts = (number * axis.stride - axis.lo for number in range(min(axis.out, axis.size + 1)))
+    return any(start % axis.dilation >= axis.size for start in starts)
+
+
+def has_distant_window(axis: Axis) -> bool:
+    """Whether there is a gap between some window and the input."""
+    return axis.lo > axis.span or last_start(axis) > axis.size
 
 
 @dataclass(frozen=True)
@@ -56,6 +76,27 @@ class Request:
     def tiled(self) -> bool:
         return self.every(lambda axis: axis.stride == axis.kernel)
 
+    @property
+    def backward(self) -> bool:
+        return self.task == "backward"
+
+    @property
+    def has_empty_windows(self) -> bool:
+        return self.some(has_empty_window)
+
+    @property
+    def divides_by_zero(self) -> bool:
+        """Whether it is an average in which some window counts no tap."""
+        if self.kind != "avg" or self.op.divisor is not None:
+            return False
+        if self.plan.rules.divisor == "padded":
+            return self.some(lambda axis: last_start(axis) >= axis.size + axis.hi)
+        return self.plan.rules.divisor == "real" and self.has_empty_windows
+
+    def some(self, test: Callable[[Axis], bool]) -> bool:
+        """Whether any axis of a pool with a kernel passes."""
+        return self.op.kernel is not None and any(map(test, self.plan.axes))
+
     def every(self, test: Callable[[Axis], bool]) -> bool:
         """Whether all axes pass; global and adaptive windows are not the user's numbers, so they do."""
         return self.op.kernel is None or all(map(test, self.plan.axes))
@@ -81,6 +122,13 @@ def kinds(*names: str) -> Condition:
     return Condition(f"the kinds {', '.join(names)}", lambda r: r.kind in names)
 
 
+def overflows_int32(request: Request) -> bool:
+    """Whether the sum of an integer average, with half its divisor for rounding, can pass 32 bits."""
+    plan = request.plan
+    largest_code = max(-plan.element.lowest, plan.element.largest)
+    return plan.requantises and plan.taps * largest_code + plan.taps // 2 >= 2**31
+
+
 FLOATS = Condition("floats", lambda r: r.floats)
 FLOOR = Condition("floor mode", lambda r: not r.op.ceil_mode)
 EVEN = Condition("equal padding on both sides", lambda r: r.every(lambda a: a.lo == a.hi))
@@ -103,11 +151,6 @@ FORWARD = Condition("forward pooling", lambda r: r.task not in ("backward", "mas
 KERNEL_FITS = Condition("a kernel within the padded input", lambda r: r.every(lambda a: a.span <= a.size + a.lo + a.hi))
 FIRST_LAYOUT = Condition("channels-first", lambda r: not r.plan.trailing)
 LAST_LAYOUT = Condition("channels-last", lambda r: bool(r.plan.trailing))
-NO_NEGATIVE_PADDING = Condition(
-    "named padding whose last window reaches the end of the input",
-    lambda r: not r.named_padding or r.every(lambda a: a.lo + overshoot(a) >= 0),
-)
-NO_EMPTY_WINDOWS = Condition("windows that hold a cell", lambda r: r.every(lambda a: not a.may_have_empty_windows))
 
 # What a framework that lacks an option accepts.
 WITHOUT = {

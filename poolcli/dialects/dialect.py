@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from poolcli.core.rules import CHOICES, EXTREMES, RULES, Rules
 from poolcli.dialects.calls import NativeCall, Parameters, in_poolcli_words
 from poolcli.dialects.conditions import WITHOUT, Condition, Request
+from poolcli.dialects.known_differences import KnownDifference
 
 _FOR_EXTREMES = [name for name in CHOICES if RULES[name].kinds == EXTREMES]
 _FOR_INTEGERS = [name for name in CHOICES if RULES[name].types == "integers"]
@@ -44,7 +45,7 @@ class Dialect:
     integer_averages: Whether it averages integers.
     clamps_to_finite: Whether it clamps floats to their finite range where no clamp is given.
     unshown: The rules that it has no way to show.
-    trusted: Outside these conditions it accepts a request but departs from its rules. Translations stay inside them.
+    known_differences: Where it takes a request but departs from its rules.
     other_last_windows: The choices of `last-window` that a second ceil mode of its own makes.
     unsteady: The choices of each rule that vary with its code path.
     """
@@ -63,7 +64,7 @@ class Dialect:
     integer_averages: bool = False
     clamps_to_finite: bool = False
     unshown: tuple[str, ...] = ()
-    trusted: tuple[Condition, ...] = ()
+    known_differences: tuple[KnownDifference, ...] = ()
     other_last_windows: tuple[Literal["drop", "keep"], ...] = ()
     unsteady: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -71,6 +72,12 @@ class Dialect:
     def all_limits(self) -> tuple[Condition, ...]:
         """Its own, and the refusal of each quantising option that it lacks."""
         return (*self.limits, *(limit for option, limit in WITHOUT.items() if option not in self.options))
+
+    def accepts(self, request: Request) -> bool:
+        return all(limit.holds(request) for limit in self.all_limits)
+
+    def differences_in(self, request: Request) -> list[KnownDifference]:
+        return [each for each in self.known_differences if each.affects(request)]
 
     def rules_for(self, request: Request) -> Rules:
         """The row, then the framework's flag, then its exceptions; the user's own rules have the last word."""

@@ -4,6 +4,7 @@ from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.dialect import Dialect
+from poolcli.dialects.known_differences import KnownDifference
 
 
 def _call(p: Parameters) -> NativeCall:
@@ -11,6 +12,13 @@ def _call(p: Parameters) -> NativeCall:
     numbers = {"window_shape": tuple(p.kernel), "strides": tuple(p.stride), "padding": padding}
     return NativeCall.of(f"{p.kind}_pool", **numbers, count_include_pad=p.counts_padding)
 
+
+_KNOWN_DIFFERENCES = (
+    KnownDifference(
+        "JAX narrows 64-bit arrays to 32 bits, unless it is set up otherwise.",
+        lambda r: r.plan.element.size == 8,
+    ),
+)
 
 FLAX = Dialect(
     "flax",
@@ -24,10 +32,7 @@ FLAX = Dialect(
         *(c.WITH_KERNEL, c.LAST_LAYOUT, c.FLOOR, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR),
     ),
     options=frozenset({"count_include_pad"}),
-    trusted=(
-        # JAX narrows these to 32 bits, unless it is set up otherwise.
-        c.other_types("float64", "int64", "uint64"),
-    ),
+    known_differences=_KNOWN_DIFFERENCES,
     call=_call,
     names={
         "kind": "`max_pool`, `min_pool`, `avg_pool`",

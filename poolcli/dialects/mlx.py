@@ -3,13 +3,24 @@
 from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
-from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+from poolcli.dialects.known_differences import KnownDifference
 
 
 def _call(p: Parameters) -> NativeCall:
     return NativeCall.of(f"{p.kind.title()}Pool{p.dims}d", kernel_size=p.kernel, stride=p.stride, padding=p.lo)
 
+
+_KNOWN_DIFFERENCES = (
+    KnownDifference(
+        "MLX narrows float64 arrays to float32 as it takes them.",
+        lambda r: r.dtype == "float64",
+    ),
+    KnownDifference(
+        "MLX pads with -inf cast to the type, which for integers may be 0 or another number that wins.",
+        lambda r: r.padded and not r.floats,
+    ),
+)
 
 MLX = Dialect(
     "mlx",
@@ -22,14 +33,9 @@ MLX = Dialect(
     limits=(
         c.kinds("max", "avg"),
         *(c.WITH_KERNEL, c.LAST_LAYOUT, c.EVEN, c.NO_NAMED_PADDING, c.FLOOR, c.UNDILATED),
-        *(c.NO_INDICES, c.NO_DIVISOR, c.COUNTS_PADDING),
+        *(c.BATCHED, c.NO_INDICES, c.NO_DIVISOR, c.COUNTS_PADDING),
     ),
-    trusted=(
-        # It has float64 only on the CPU, and narrows such arrays as it takes them.
-        c.other_types("float64"),
-        # The padding is -inf cast to the type, which for integers may be 0.
-        Condition("floats where there is padding", lambda r: r.floats or not r.padded),
-    ),
+    known_differences=_KNOWN_DIFFERENCES,
     call=_call,
     names={"kind": "`MaxPool2d`, `AvgPool2d`", "kernel": "`kernel_size`", "stride": "`stride`", "padding": "`padding`"},
 )

@@ -5,6 +5,7 @@ from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+from poolcli.dialects.known_differences import KnownDifference
 
 
 def _call(p: Parameters) -> NativeCall:
@@ -15,6 +16,13 @@ def _call(p: Parameters) -> NativeCall:
     return NativeCall.of("Pooling", **numbers, count_include_pad=p.counts_padding, **shared)
 
 
+_KNOWN_DIFFERENCES = (
+    KnownDifference(
+        "MXNet gives NaN for a 3-D average whose divisor is 0.",
+        lambda r: r.dims == 3 and r.divides_by_zero,
+    ),
+)
+
 MXNET = Dialect(
     "mxnet",
     Rules(last_window="keep", start="finite", divisor="padded", lp="signed"),
@@ -23,10 +31,11 @@ MXNET = Dialect(
         c.kinds("max", "avg", "sum", "lp"),
         Condition("the powers 1, 2 and 3", lambda r: r.plan.power in (1, 2, 3)),
         c.KERNEL_FITS,
-        *(c.BATCHED, c.EVEN, c.UNDILATED, c.NO_INDICES, c.NO_ADAPTIVE, c.NO_DIVISOR, c.FLOATS),
+        *(c.BATCHED, c.EVEN, c.UNDILATED, c.NO_INDICES, c.NO_ADAPTIVE, c.NO_DIVISOR),
+        c.types("float64", "float32", "float16"),
     ),
     options=frozenset({"ceil_mode", "count_include_pad", "power", "global_pool", "layout"}),
-    trusted=(c.types("float64", "float32", "float16"),),
+    known_differences=_KNOWN_DIFFERENCES,
     call=_call,
     names={
         "kind": "`pool_type`",

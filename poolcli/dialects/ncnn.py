@@ -1,10 +1,12 @@
 """ncnn."""
 
 from poolcli.core.rules import Rules
+from poolcli.core.window_counts import overshoot
 from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters, as_integer
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
+from poolcli.dialects.known_differences import KnownDifference
 
 
 def _call(p: Parameters) -> NativeCall:
@@ -24,18 +26,42 @@ def _call(p: Parameters) -> NativeCall:
     )
 
 
+_KNOWN_DIFFERENCES = (
+    KnownDifference(
+        "Under `same`, when one axis needs padding and another needs less than none, ncnn pads by a negative amount, "
+        "and can corrupt its heap.",
+        lambda r: r.named_padding and r.padded and r.some(lambda a: a.lo + overshoot(a) < 0),
+    ),
+    KnownDifference(
+        "ncnn's 3-D `same-lower` puts the odd cell on the wrong side in depth.",
+        lambda r: r.op.padding == "same-lower" and r.dims == 3 and r.plan.axes[0].lo != r.plan.axes[0].hi,
+    ),
+    KnownDifference(
+        "Where the kernel exceeds the padded input, ncnn gives a window in floor mode, and two in ceil mode.",
+        lambda r: not c.KERNEL_FITS.holds(r),
+    ),
+    KnownDifference(
+        "ncnn's global pooling drops the pooled axes. Here they stay, with size 1.",
+        lambda r: r.op.global_pool,
+    ),
+    KnownDifference(
+        "ncnn pools 16-bit floats only as a storage option of the whole network, and not on every CPU.",
+        lambda r: r.plan.element.size == 2,
+    ),
+)
+
 NCNN = Dialect(
     "ncnn",
     Rules(last_window="keep", start="finite", nan="open", divisor="real", empty="nan"),
     exceptions=(Except(Condition("same", lambda r: r.named_padding), {"divisor": "kernel"}),),
     flag_divisors=("real", "kernel"),
     unshown=("ties", "index", "lp"),
-    limits=(c.kinds("max", "avg"), c.FIRST_LAYOUT, c.FORWARD, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR),
-    trusted=(
-        c.types("float32"),
-        c.NO_NEGATIVE_PADDING,
-        Condition("same-lower in 1-D and 2-D", lambda r: r.dims < 3 or c.NO_SAME_LOWER.holds(r)),
+    limits=(
+        c.kinds("max", "avg"),
+        c.types("float32", "float16", "bfloat16"),
+        *(c.FIRST_LAYOUT, c.FORWARD, c.UNDILATED, c.NO_INDICES, c.NO_DIVISOR),
     ),
+    known_differences=_KNOWN_DIFFERENCES,
     options=frozenset({"ceil_mode", "count_include_pad", "global_pool", "output_size"}),
     call=_call,
     names={

@@ -5,7 +5,8 @@ from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters, as_integer
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect, Except
-from poolcli.dialects.onnx_hazards import other_readings
+from poolcli.dialects.known_differences import KnownDifference
+from poolcli.dialects.onnx_hazards import HAZARDS
 
 AUTO_PADS: dict[object, str] = {"same": "SAME_UPPER", "same-lower": "SAME_LOWER", "valid": "VALID"}
 _COUNTS_QUANTISED_PADDING = Condition(
@@ -33,6 +34,31 @@ def _call(p: Parameters) -> NativeCall:
     )
 
 
+_KNOWN_DIFFERENCES = (
+    *HAZARDS,
+    KnownDifference(
+        "ONNX does not specify NaN. A max over NaN is not judged, and a window of -inf may give the lowest finite "
+        "number, unless you give `--rule nan=...`. onnxruntime gives that number in a 1-D or global max."
+    ),
+    KnownDifference(
+        "`onnx.reference` shifts the windows of an average that overhangs the padding.",
+        lambda r: r.kind == "avg" and r.some(lambda a: a.overhangs),
+    ),
+    KnownDifference(
+        "onnxruntime's CPU provider cannot pool bfloat16.",
+        lambda r: r.dtype == "bfloat16",
+    ),
+    KnownDifference(
+        "onnxruntime's CPU provider has no global max of float64.",
+        lambda r: (r.kind, r.dtype) == ("max", "float64") and r.op.global_pool,
+    ),
+    KnownDifference(
+        "An average or lp pool of float64 is valid ONNX, but onnxruntime's CPU provider cannot run it.",
+        lambda r: r.kind != "max" and r.dtype == "float64",
+        avoided=False,
+    ),
+)
+
 ONNX = Dialect(
     "onnx",
     Rules(divisor="real", index="tensor", scaling="dequantise", round="half-even"),
@@ -52,14 +78,7 @@ ONNX = Dialect(
         Condition("floats for global max", lambda r: r.floats or not (r.op.global_pool and r.kind == "max")),
         Condition("dilation 1 in integer averages", lambda r: not r.plan.requantises or c.UNDILATED.holds(r)),
     ),
-    trusted=(
-        c.other_types("bfloat16"),
-        Condition("float64 max with a kernel", lambda r: (r.kind, r.dtype) != ("max", "float64") or bool(r.op.kernel)),
-        Condition("nodes that all runtimes read alike", lambda r: not any(other_readings(r.op, r.plan))),
-        c.KERNEL_FITS,
-        # onnx.reference shifts the windows of an average that overhangs by more than one cell.
-        Condition("averages that do not overhang", lambda r: r.kind != "avg" or r.every(lambda a: not a.overhangs)),
-    ),
+    known_differences=_KNOWN_DIFFERENCES,
     options=frozenset(
         {
             "dilation",

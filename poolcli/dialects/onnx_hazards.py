@@ -1,30 +1,19 @@
 """The points on which runtimes read an ONNX pooling node differently.
 
-Each has a function that gives the plan of the other reading, or None where the node's result does not rest on the
+Most have a function that gives the plan of the other reading, or None where the node's result does not rest on the
 point. A kernel of 2 and a stride of 2 in ceil mode, with count_include_pad, are harmless on 4 cells. On 3 cells the
 last window overhangs, and the other reading divides it by 2 where the onnx dialect divides it by 1.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 from poolcli.core.options import Options, rounds_up
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.rules import Rules
 from poolcli.core.window_counts import SAME_PADDINGS, same_axis, window_count
-
-
-@dataclass(frozen=True)
-class HazardDefinition:
-    cause: str
-    summary: str
-    other_reading: Callable[[Options, Plan], Plan | None]
-
-
-def other_readings(op: Options, plan: Plan) -> Iterator[tuple[HazardDefinition, Plan]]:
-    for hazard in HAZARDS if op.kernel is not None else ():
-        if (other := hazard.other_reading(op, plan)) is not None:
-            yield hazard, other
+from poolcli.dialects import conditions as c
+from poolcli.dialects.known_differences import KnownDifference
 
 
 def _with_axes(plan: Plan, lay: Callable[[Axis], Axis]) -> Plan | None:
@@ -79,53 +68,54 @@ def _negative_same(op: Options, plan: Plan) -> Plan | None:
     return other if other and (can_fail or any(axis.lo < 0 for axis in other.axes)) else None
 
 
-def _has_empty_window(axis: Axis) -> bool:
-    if not axis.may_have_empty_windows:
-        return False
-    if not all(axis.cells_under(range(end, end + 1)) for end in (0, axis.out - 1)):
-        return True
-    # The dilation steps over the input. The windows' offsets repeat, and only `size` of them meet a cell.
-    starts = (number * axis.stride - axis.lo for number in range(min(axis.out, axis.size + 1)))
-    return any(start % axis.dilation >= axis.size for start in starts)
-
-
 def _empty_window(op: Options, plan: Plan) -> Plan | None:
     counts_cells = plan.kind == "max" or (plan.kind == "avg" and plan.rules.divisor == "real")
-    if not (counts_cells and any(map(_has_empty_window, plan.axes))):
+    if not (counts_cells and any(map(c.has_empty_window, plan.axes))):
         return None
     return replace(plan, rules=replace(plan.rules, start="finite", empty="nan"))
 
 
+KERNEL_OVER_INPUT = KnownDifference(
+    "the kernel is larger than the padded input, so there may be one window, or none",
+    lambda r: not c.KERNEL_FITS.holds(r),
+    cause="kernel-over-input",
+)
 HAZARDS = (
-    HazardDefinition(
+    KnownDifference.of_reading(
         "divisor=kernel",
         "under count_include_pad the last window overhangs the padding, and the overhang may count in the divisor",
         _counted_overhang,
     ),
-    HazardDefinition(
+    KnownDifference.of_reading(
         "lp=scaled",
         "in ceil mode the last window overhangs the padding, and its sum may be scaled up to a whole window",
         _scaled_overhang,
     ),
-    HazardDefinition(
+    KnownDifference.of_reading(
         "last-window=keep",
         "in ceil mode the last window starts past the input, and only since opset 22 is it sure to be dropped",
         _kept_window,
     ),
-    HazardDefinition(
+    KnownDifference.of_reading(
         "ceil-under-named-padding",
         "ceil_mode is set under auto_pad, where the specification ignores it, and it would add a window",
         _ceil_under_name,
     ),
-    HazardDefinition(
+    KnownDifference.of_reading(
         "same-without-dilation",
         "SAME meets a dilation, and the pads may be those of the plain kernel instead of the dilated one",
         _undilated_same,
     ),
-    HazardDefinition(
+    KnownDifference.of_reading(
         "negative-padding",
         "SAME with a stride above the kernel needs less than no padding, which may shift the windows or fail",
         _negative_same,
     ),
-    HazardDefinition("empty-window", "a window holds no cell, and the specification gives it no value", _empty_window),
+    KnownDifference.of_reading(
+        "empty-window", "a window holds no cell, and the specification gives it no value", _empty_window
+    ),
+    KnownDifference(
+        "the pads are as large as the kernel", lambda r: not c.SMALL_PADDING.holds(r), cause="large-padding"
+    ),
+    KERNEL_OVER_INPUT,
 )

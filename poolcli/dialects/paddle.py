@@ -5,6 +5,7 @@ from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+from poolcli.dialects.known_differences import KnownDifference
 
 
 def _call(p: Parameters) -> NativeCall:
@@ -16,6 +17,40 @@ def _call(p: Parameters) -> NativeCall:
     return NativeCall.of(name, norm_type=p.power, kernel_size=p.kernel, stride=p.stride, padding=padding, **flags)
 
 
+_KNOWN_DIFFERENCES = (
+    KnownDifference(
+        "Paddle starts a float64 max from float32's lowest number.",
+        lambda r: (r.kind, r.dtype) == ("max", "float64"),
+    ),
+    KnownDifference(
+        "Paddle computes a float64 lp pool, and the gradient of a float64 average, with the precision of float32.",
+        lambda r: r.dtype == "float64" and (r.kind == "lp" or (r.kind == "avg" and r.backward)),
+    ),
+    KnownDifference(
+        "Paddle's float16 max gives an empty window -inf.",
+        lambda r: (r.kind, r.dtype) == ("max", "float16") and r.has_empty_windows,
+    ),
+    KnownDifference(
+        "Paddle can give 0 for an empty average whose window lies away from the input.",
+        lambda r: r.divides_by_zero and r.some(c.has_distant_window),
+    ),
+    KnownDifference(
+        "Paddle's `divisor_override` is wrong on windows that reach outside the input.",
+        lambda r: r.op.divisor is not None and (r.padded or r.some(lambda a: a.overhangs)),
+    ),
+    KnownDifference(
+        "Paddle counts uneven padding as twice the leading side.",
+        lambda r: bool(r.op.count_include_pad) and not c.EVEN.holds(r),
+    ),
+    KnownDifference("With `return_mask`, Paddle adds the gradient of a window without a winner at index -1."),
+    KnownDifference(
+        "Paddle applies ceil mode under `same`.",
+        lambda r: r.op.ceil_mode and r.named_padding,
+    ),
+    KnownDifference("Paddle's `return_mask` ignores `same`."),
+    KnownDifference("Paddle gives a window where the kernel exceeds the padded input."),
+)
+
 PADDLE = Dialect(
     "paddle",
     Rules(last_window="keep", start="finite", nan="open", divisor="real", lp="plain", empty="nan"),
@@ -23,7 +58,12 @@ PADDLE = Dialect(
     always_batched=True,
     limits=(
         c.kinds("max", "avg", "lp"),
-        *(c.FLOATS, c.BATCHED, c.UNDILATED, c.NO_SAME_LOWER),
+        c.types("float64", "float32", "float16"),
+        Condition(
+            "float16 in averages, and in max with a kernel",
+            lambda r: r.dtype != "float16" or r.kind == "avg" or (r.kind == "max" and r.op.kernel is not None),
+        ),
+        *(c.BATCHED, c.UNDILATED, c.NO_SAME_LOWER),
         Condition("floor mode under valid padding", lambda r: not (r.op.ceil_mode and r.op.padding == "valid")),
         Condition(
             "indices with equal padding on both sides, channels-first",
@@ -36,19 +76,7 @@ PADDLE = Dialect(
             lambda r: not r.plan.trailing or r.kind == "lp" or (r.dims > 1 and (r.kind != "max" or bool(r.op.kernel))),
         ),
     ),
-    trusted=(
-        # A float64 search starts from float32's lowest number.
-        Condition(
-            "float32, float64 sums and float16 max",
-            lambda r: r.dtype in ("float32", "float16" if r.kind == "max" else "float64"),
-        ),
-        Condition(
-            "a fixed divisor on whole windows",
-            lambda r: r.op.divisor is None or (not r.padded and r.every(lambda a: not a.overhangs)),
-        ),
-        Condition("counted padding that is even", lambda r: not r.op.count_include_pad or c.EVEN.holds(r)),
-        Condition("gradients of windows that hold a cell", lambda r: c.FORWARD.holds(r) or c.NO_EMPTY_WINDOWS.holds(r)),
-    ),
+    known_differences=_KNOWN_DIFFERENCES,
     options=frozenset({"ceil_mode", "count_include_pad", "divisor", "power", "output_size", "layout", "indices"}),
     call=_call,
     names={

@@ -5,9 +5,15 @@ from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
 from poolcli.dialects.dialect import Dialect
+from poolcli.dialects.known_differences import KnownDifference
 
 # The kernels take any bounds, but a model and `TfLitePoolParams` can only name an activation.
 NAMED_CLAMP = Condition("a clamp that is a named activation", lambda r: r.op.clamp is None)
+# No request has this, since the dialect takes one scale. Only a model can.
+IGNORED_OUTPUT_SCALE = KnownDifference(
+    "the output has another scale or zero point than the input, which LiteRT's kernels ignore",
+    cause="output-scale-ignored",
+)
 
 
 def _call(p: Parameters) -> NativeCall:
@@ -21,6 +27,19 @@ def _call(p: Parameters) -> NativeCall:
         fused_activation_function=activation,
     )
 
+
+_KNOWN_DIFFERENCES = (
+    IGNORED_OUTPUT_SCALE,
+    KnownDifference(
+        "LiteRT sums an integer average in 32 bits, which wrap in int16 from 256x256 cells.",
+        c.overflows_int32,
+    ),
+    KnownDifference(
+        "LiteRT's kernels take any clamp, but a model can only name an activation.",
+        lambda r: not NAMED_CLAMP.holds(r),
+    ),
+    KnownDifference("LiteRT's XNNPACK path turns NaN into -inf."),
+)
 
 TFLITE = Dialect(
     "tflite",
@@ -37,7 +56,7 @@ TFLITE = Dialect(
         *(c.IN_2D, c.FORWARD, c.WITH_KERNEL, c.BATCHED, c.LAST_LAYOUT, c.FLOOR, c.UNDILATED),
         *(c.NO_INDICES, c.NO_DIVISOR, c.LEAVES_PADDING_OUT),
     ),
-    trusted=(NAMED_CLAMP,),
+    known_differences=_KNOWN_DIFFERENCES,
     options=frozenset({"zero_point", "scale", "activation"}),
     call=_call,
     names={

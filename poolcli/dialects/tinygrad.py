@@ -4,6 +4,7 @@ from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.dialect import Dialect
+from poolcli.dialects.known_differences import KnownDifference
 
 
 def _call(p: Parameters) -> NativeCall:
@@ -12,6 +13,13 @@ def _call(p: Parameters) -> NativeCall:
     return NativeCall.of(f"{p.kind}_pool2d", kernel_size=p.kernel, stride=p.stride, padding=padding, **flags)
 
 
+_KNOWN_DIFFERENCES = (
+    KnownDifference(
+        "In ceil mode tinygrad drops every window that starts past the input, and not only the last one.",
+        lambda r: r.op.ceil_mode and r.some(lambda a: c.last_start(a) >= a.size),
+    ),
+)
+
 TINYGRAD = Dialect(
     "tinygrad",
     Rules(nan="open", ties="split", divisor="padded", empty="nan"),
@@ -19,6 +27,7 @@ TINYGRAD = Dialect(
     unshown=("adaptive", "lp"),
     limits=(c.kinds("max", "avg"), c.WITH_KERNEL, c.FIRST_LAYOUT, c.NO_NAMED_PADDING, c.KERNEL_FITS, c.NO_DIVISOR),
     options=frozenset({"dilation", "ceil_mode", "count_include_pad", "indices"}),
+    known_differences=_KNOWN_DIFFERENCES,
     call=_call,
     names={
         "kind": "`max_pool2d`, `avg_pool2d`",

@@ -1,10 +1,15 @@
 """PyTorch."""
 
+import math
+
+from poolcli.core.plan import Axis
 from poolcli.core.rules import Rules
+from poolcli.core.window_counts import overshoot
 from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition, Request
 from poolcli.dialects.dialect import Dialect, Except
+from poolcli.dialects.known_differences import KnownDifference
 
 # With one channel or one pixel a tensor is channels-last as well, and takes that path.
 _PLANE_BY_PLANE = Condition(
@@ -35,6 +40,72 @@ def _call(p: Parameters) -> NativeCall:
     flags = {"ceil_mode": p.ceil_mode, "count_include_pad": p.counts_padding, "divisor_override": p.op.divisor}
     return NativeCall.of(name, **numbers, padding=p.lo, dilation=p.dilation_if_any, **flags)
 
+
+def _has_own_divisor(r: Request) -> bool:
+    leaves_padding_out = r.padded and r.op.count_include_pad is False
+    return r.plan.requantises and _is_quantised(r) and (leaves_padding_out or r.op.divisor is not None)
+
+
+def _sums_narrowly(r: Request) -> bool:
+    return r.kind == "avg" and r.floats and r.plan.element.size == 2 and r.plan.rules.sums == "narrow"
+
+
+def _overflows_divisor(r: Request) -> bool:
+    divisor = r.op.divisor or math.prod(axis.kernel for axis in r.plan.axes)
+    calls_avg_pool = r.kind == "lp" or (r.kind == "avg" and r.op.kernel is not None)
+    return r.backward and calls_avg_pool and abs(divisor) > r.plan.element.largest
+
+
+def _skips_cells(axis: Axis) -> bool:
+    return overshoot(axis) < 0 or (axis.out > 1 and axis.stride > axis.kernel)
+
+
+_KNOWN_DIFFERENCES = (
+    KnownDifference(
+        "PyTorch's quantised average mixes up the channels when it enlarges a single pixel.",
+        _mixes_channels,
+    ),
+    KnownDifference(
+        "PyTorch's quantised `avg_pool3d` fails without a batch axis.",
+        lambda r: r.plan.requantises and _is_quantised(r) and r.op.kernel is not None and (r.dims, r.rank) == (3, 4),
+    ),
+    KnownDifference(
+        "PyTorch's qnnpack engine ignores `count_include_pad=False` and `divisor_override` in a quantised average.",
+        _has_own_divisor,
+        avoided=False,
+    ),
+    KnownDifference(
+        "PyTorch sums a 3-D adaptive average of 16-bit floats in that type. `check` allows for it.",
+        _sums_narrowly,
+    ),
+    KnownDifference(
+        "PyTorch gives an empty window an index, and sends that window's gradient there.",
+        lambda r: r.backward and r.has_empty_windows,
+    ),
+    KnownDifference(
+        "In float16, PyTorch gives a gradient of 0 where the divisor is above 65,504.",
+        _overflows_divisor,
+    ),
+    KnownDifference(
+        "PyTorch's lp gradient is 0 for `p = 1` on a sum of 0, and not finite at a cell of 0 for a smaller power. "
+        "`check` allows for the former.",
+        lambda r: r.backward and r.kind == "lp" and r.plan.power <= 1,
+    ),
+    KnownDifference(
+        "Under a fractional power, PyTorch gives a NaN gradient to a negative cell even if no window holds it. "
+        "`check` allows for it.",
+        lambda r: r.backward and r.kind == "lp" and r.plan.power % 1 != 0 and r.some(_skips_cells),
+    ),
+    KnownDifference("PyTorch takes an infinite lp power."),
+    KnownDifference(
+        "On channels-last memory, PyTorch's `max_pool3d` can give an index in the wrong slice to a window whose cells "
+        "all hold the lowest value, such as -inf. `fuzz --runtime torch` reports that."
+    ),
+    KnownDifference(
+        "On CUDA and channels-last memory, PyTorch 2.11 was seen to shift the gradient of a 3x3 average with stride 1 "
+        "and padding 1, as if the windows started at the first cell. `check` reports it as `unshifted-padding`."
+    ),
+)
 
 TORCH = Dialect(
     "torch",
@@ -89,17 +160,13 @@ TORCH = Dialect(
             lambda r: r.floats or r.kind != "max" or r.dims > 1 or r.with_indices or _is_quantised(r),
         ),
         Condition(
-            "types other than 16-bit floats in 3-D avg and lp with a kernel",
-            lambda r: r.dims < 3 or r.kind == "max" or r.op.kernel is None or r.plan.element.size != 2,
+            "types other than 16-bit floats in 3-D lp, and in 3-D avg with a kernel",
+            lambda r: (
+                r.dims < 3 or r.kind == "max" or r.plan.element.size != 2 or (r.kind, r.op.kernel) == ("avg", None)
+            ),
         ),
     ),
-    trusted=(
-        Condition("wider floats in 3-D lp", lambda r: (r.kind, r.dims, r.plan.element.size) != ("lp", 3, 2)),
-        Condition("quantised averages that do not enlarge a single pixel", lambda r: not _mixes_channels(r)),
-        Condition("batched 3-D integer averages", lambda r: not r.plan.requantises or (r.dims, r.rank) != (3, 4)),
-        Condition("gradients of windows that hold a cell", lambda r: c.FORWARD.holds(r) or c.NO_EMPTY_WINDOWS.holds(r)),
-        Condition("lp gradients for powers above 1", lambda r: c.FORWARD.holds(r) or r.plan.power > 1),
-    ),
+    known_differences=_KNOWN_DIFFERENCES,
     options=frozenset(
         {
             "dilation",

@@ -14,9 +14,10 @@ from poolcli.core.options import QUANTISING
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.spelling import spell_shape
 from poolcli.core.window_counts import SAME_PADDINGS
-from poolcli.dialects import conditions
+from poolcli.dialects import DIALECTS
 from poolcli.dialects.conditions import Request
-from poolcli.dialects.onnx_hazards import HazardDefinition, other_readings
+from poolcli.dialects.known_differences import KnownDifference, OtherReading
+from poolcli.dialects.onnx_hazards import KERNEL_OVER_INPUT
 from poolcli.errors import PoolError
 from poolcli.models.model import Hazard
 from poolcli.models.portable import portable_steps
@@ -27,11 +28,6 @@ from poolcli.translation.steps import Call
 
 # `make conformance` writes this file from real runtimes.
 OBSERVED = Path(__file__).with_name("observed.json")
-KERNEL_OVER_INPUT = "kernel-over-input"
-_SUMMARIES = {
-    KERNEL_OVER_INPUT: "the kernel is larger than the padded input, so there may be one window, or none",
-    "large-padding": "the pads are as large as the kernel",
-}
 _MAX_EXAMPLE = 2**20  # An example has at most this many cells and taps.
 _MAX_PERIOD = 4096
 
@@ -41,25 +37,27 @@ def hazards_of(
     op: Pool, shape: Shape, dtype: DType, node_op: Pool | None = None, every_size: bool = False
 ) -> tuple[Hazard, ...]:
     """`node_op` is the float pool of a quantised one, if that is what the advice must be for."""
-    causes = causes_at(op, shape, dtype)
-    if not causes:
+    differences = _differences_at(op, shape, dtype)
+    if not differences:
         return ()
     try:
         plan = resolve(op, shape, dtype)
     except PoolError:
-        return (
-            Hazard(KERNEL_OVER_INPUT, f"{_SUMMARIES[KERNEL_OVER_INPUT]}; use a smaller kernel_shape, or more pads"),
-        )
+        return (Hazard.of(KERNEL_OVER_INPUT, "use a smaller kernel_shape, or more pads"),)
     steps = portable_steps(node_op or op, shape, TYPES["float32"].dtype if node_op else dtype, every_size)
     advice = "; then ".join(map(str, steps)) if steps else None
-    found = [_explained(definition, op, plan, other) for definition, other in other_readings(op, plan)]
-    found += [Hazard(cause, _SUMMARIES[cause]) for cause in causes if cause in _SUMMARIES]
+    found = (_explained(each, op, plan) for each in differences)
     return tuple(_with_runtimes(replace(hazard, mend=advice), sort_of(op, plan)) for hazard in found)
 
 
-@lru_cache(maxsize=2**16)
 def causes_at(op: Pool, shape: Shape, dtype: DType) -> tuple[str, ...]:
     """The causes alone, which is quick."""
+    return tuple(each.cause for each in _differences_at(op, shape, dtype) if each.cause)
+
+
+@lru_cache(maxsize=2**16)
+def _differences_at(op: Pool, shape: Shape, dtype: DType) -> tuple[KnownDifference, ...]:
+    """The known differences that are hazards of this node."""
     try:
         plan = resolve(op, shape, dtype)
     except PoolError:
@@ -70,14 +68,7 @@ def causes_at(op: Pool, shape: Shape, dtype: DType) -> tuple[str, ...]:
         if all(axis.span <= size + axis.lo + axis.hi for axis, size in zip(sliding_axes(op), sizes, strict=True)):
             raise
         return (KERNEL_OVER_INPUT,)
-    if op.dialect != "onnx":
-        return ()
-    causes, request = [definition.cause for definition, _ in other_readings(op, plan)], Request(op, plan, "forward")
-    if not conditions.SMALL_PADDING.holds(request):
-        causes.append("large-padding")
-    if not conditions.KERNEL_FITS.holds(request):
-        causes.append(KERNEL_OVER_INPUT)
-    return tuple(causes)
+    return tuple(each for each in DIALECTS[op.dialect].differences_in(Request(op, plan, "forward")) if each.cause)
 
 
 @lru_cache(maxsize=1024)
@@ -125,12 +116,14 @@ def _line(op: Pool, axis: Axis) -> Pool:
     return edited(op, layout="channels-first", **numbers)
 
 
-def _explained(definition: HazardDefinition, op: Pool, plan: Plan, other: Plan) -> Hazard:
-    summary = definition.summary
+def _explained(difference: KnownDifference, op: Pool, plan: Plan) -> Hazard:
+    hazard, reading = Hazard.of(difference), difference.other_reading
+    if reading is None or (other := reading(op, plan)) is None:
+        return hazard
     if plan.output_shape != other.output_shape:
-        summary += f" (the output is {spell_shape(plan.output_shape)} or {spell_shape(other.output_shape)})"
-    hazard = Hazard(definition.cause, summary)
-    for x, own, others in _examples(definition, op, plan):
+        shapes = f"{spell_shape(plan.output_shape)} or {spell_shape(other.output_shape)}"
+        hazard = replace(hazard, summary=f"{hazard.summary} (the output is {shapes})")
+    for x, own, others in _examples(reading, op, plan):
         if own != others:
             return replace(hazard, x=x, answers=(own, others))
         if hazard.x is None:
@@ -139,7 +132,7 @@ def _explained(definition: HazardDefinition, op: Pool, plan: Plan, other: Plan) 
     return hazard
 
 
-def _examples(definition: HazardDefinition, op: Pool, plan: Plan) -> Iterator[tuple[str, str, str]]:
+def _examples(reading: OtherReading, op: Pool, plan: Plan) -> Iterator[tuple[str, str, str]]:
     """Short lines that have the hazard, the shortest first, each with both answers."""
     for spare, axis in ((spare, axis) for spare in range(3) for axis in plan.axes):
         line, size = edited(_line(op, axis), **dict.fromkeys(QUANTISING)), shrunk_size(axis, spare)
@@ -147,7 +140,7 @@ def _examples(definition: HazardDefinition, op: Pool, plan: Plan) -> Iterator[tu
             own = resolve(line, (1, 1, size), TYPES["float32"].dtype)
         except PoolError:
             continue
-        if size + own.axes[0].out * own.taps <= _MAX_EXAMPLE and (other := definition.other_reading(line, own)):
+        if size + own.axes[0].out * own.taps <= _MAX_EXAMPLE and (other := reading(line, own)):
             x = np.arange(1, size + 1, dtype=np.float32).reshape(own.input_shape)
             first, second = (shown(Call(line, each).forward(x)) if each.axes[0].out else "[]" for each in (own, other))
             yield shown(x), first, second

@@ -10,6 +10,7 @@ from poolcli.core import dtypes
 from poolcli.core.dtypes import DType, Shape
 from poolcli.core.spelling import option, quote
 from poolcli.core.window_counts import overshoot
+from poolcli.dialects.known_differences import KnownDifference
 from poolcli.errors import PoolError
 from poolcli.pool import Pool, edited
 from poolcli.request.resolve import resolve
@@ -35,6 +36,11 @@ class Hazard:
     mend: str | None = None
     runtimes: tuple[str, ...] = ()
     sizes: "tuple[SizesOfAxis, ...]" = ()
+
+    @classmethod
+    def of(cls, difference: KnownDifference, advice: str = "") -> "Hazard":
+        assert difference.cause is not None
+        return cls(difference.cause, f"{difference.text}; {advice}" if advice else difference.text)
 
 
 @dataclass(frozen=True)

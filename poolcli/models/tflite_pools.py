@@ -10,6 +10,7 @@ import numpy as np
 
 from poolcli.casefiles.tflite_extra import ACTIVATIONS, IDENTIFIER, schema
 from poolcli.core.dtypes import TYPES, Shape
+from poolcli.dialects.tflite import IGNORED_OUTPUT_SCALE
 from poolcli.errors import PoolError
 from poolcli.models import activations
 from poolcli.models.model import FoundPool, GivenShape, Hazard, Model, PadBefore, Sizes
@@ -20,11 +21,7 @@ _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() 
 _DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 _POOLS = {"MAX_POOL_2D": "max", "AVERAGE_POOL_2D": "avg"}
 _REDUCTIONS = {"REDUCE_MAX": "max", "MEAN": "avg"}
-_IGNORED_SCALE = Hazard(
-    "output-scale-ignored",
-    "its output has another scale or zero point than its input, which LiteRT's kernels ignore; give both the same",
-    runtimes=("litert",),
-)
+_IGNORED_SCALE = replace(Hazard.of(IGNORED_OUTPUT_SCALE, "give both the same"), runtimes=("litert",))
 
 
 class TfliteModel(Model):
@@ -172,4 +169,7 @@ def _text(name: bytes | None) -> str:
 
 
 def _name(graph: Any, index: int) -> str:
-    return _text(graph.tensors[index].name) or f"#{index}"
+    """Names are optional and may repeat, and then only the index tells a tensor."""
+    name = graph.tensors[index].name
+    is_unique = sum(tensor.name == name for tensor in graph.tensors) == 1
+    return _text(name) if name and is_unique else f"#{index}"

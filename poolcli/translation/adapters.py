@@ -32,7 +32,8 @@ class Adapter:
 def adapters(plan: Plan, elements: Sequence[ElementType]) -> Iterator[Adapter]:
     """The plan as it is comes first."""
     for element, shaped in itertools.product(elements, _shaped(plan)):
-        for adapter in _laid_out(shaped):
+        laid = list(_laid_out(shaped))
+        for adapter in (*laid, *filter(None, map(_unbatched, laid))):
             yield adapter if element == plan.element else _widened(adapter, element)
 
 
@@ -70,3 +71,12 @@ def _laid_out(adapter: Adapter) -> Iterator[Adapter]:
     if (moved := in_other_layout(plan)) != plan:
         enter, leave = (Transpose.to(each.layout, plan) for each in (moved, plan))
         yield adapter.within(moved, enter, leave)
+
+
+def _unbatched(adapter: Adapter) -> Adapter | None:
+    """With the batch and the channels as one axis, for a target that gets a higher rank wrong."""
+    plan = adapter.plan
+    if plan.trailing or len(plan.leading) < 2:
+        return None
+    planes = replace(plan, leading=(plan.planes,))
+    return adapter.within(planes, Reshape(planes.input_shape), Reshape(plan.output_shape))

@@ -83,6 +83,10 @@ def _proposals(axis: Axis, border: Border, mode: WindowMode) -> Iterator[Candida
     if border in ("padded", "fitted"):
         lo, hi = axis.lo, needed if border == "fitted" else max(needed, 0)
         yield Candidate(_counted(replace(axis, size=axis.size + lo + hi, lo=0, hi=0), mode), (lo, hi))
+        if axis.out == 1 and border == "padded":
+            # Some targets need an input that is larger than the kernel. The stride steps over the spare cell.
+            roomy = replace(axis, size=axis.size + lo + hi + 1, stride=max(axis.stride, 2), lo=0, hi=0)
+            yield Candidate(_counted(roomy, mode), (lo, hi + 1))
     elif mode.padding:
         yield Candidate(same_axis(axis, mode.padding))
     elif axis.lo >= 0:

@@ -116,10 +116,8 @@ class _Search:
 
     def _computes(self, plan: Plan, settings: Settings) -> bool:
         """Whether the target has this kind of pooling for tensors of this rank, layout and type."""
-        tiny = one_plane(plan, [UNPOOLED] * len(plan.axes))
-        return bool(
-            self.target.sliding(tiny, tiny.axes, WindowMode(), settings) or any(self.target.whole(tiny, settings))
-        )
+        tiny, target = _one_plane(plan, [UNPOOLED] * len(plan.axes)), self.target.ideal
+        return bool(target.sliding(tiny, tiny.axes, WindowMode(), settings) or any(target.whole(tiny, settings)))
 
     def _calls(self, plan: Plan, border: Border, settings: Settings) -> Iterator[tuple[Call, Sequence[Candidate]]]:
         """Calls with a kernel come first if the source has one, and else global and adaptive ones do."""
@@ -135,7 +133,7 @@ class _Search:
             """Most limits concern one axis; trying each alone keeps the combinations few."""
             cube = [candidate.axis] * len(plan.axes)
             too_large = candidate.axis.out ** len(cube) > 2**30  # the cube could be refused for that alone
-            return too_large or bool(self.target.sliding(one_plane(plan, cube), cube, mode, settings))
+            return too_large or bool(self.target.ideal.sliding(_one_plane(plan, cube), cube, mode, settings))
 
         for mode in self.target.modes(self.op) if border in ("bare", "cropped") else [WindowMode()]:
             by_axis = [geometry.candidates(axis, plan.axes, border, mode) for axis in plan.axes]
@@ -186,7 +184,7 @@ class _Search:
         return [0, losing] if forward and plan.rules.pad != "ignore" else [losing]
 
 
-def one_plane(plan: Plan, axes: Sequence[Axis]) -> Plan:
+def _one_plane(plan: Plan, axes: Sequence[Axis]) -> Plan:
     return replace(plan, leading=(1,) * len(plan.leading), axes=tuple(axes), trailing=(1,) * len(plan.trailing))
 
 

@@ -29,6 +29,7 @@ Settings = dict[str, Any]
 class Target:
     name: str
     task: Task = "forward"
+    avoids_differences: bool = True
 
     @classmethod
     def named(cls, name: object, backward: bool = False) -> "Target":
@@ -37,6 +38,11 @@ class Target:
     @property
     def dialect(self) -> Dialect:
         return DIALECTS[self.name]
+
+    @property
+    def ideal(self) -> "Target":
+        """The framework as it would be without its known differences."""
+        return replace(self, avoids_differences=False)
 
     def call(self, seen: Plan, settings: Settings) -> Call | None:
         """The call on this plan's input, if the framework takes it and is not known to get it wrong."""
@@ -118,5 +124,8 @@ def _call(target: Target, shape: Shape, element: str, **options: Any) -> Call | 
         and dialect.rules_for(Request(op, in_other_layout(plan), target.task)) != plan.rules
     ):
         return None
-    limits = (*dialect.all_limits, *dialect.trusted)
-    return Call(op, plan) if all(limit.holds(request) for limit in limits) else None
+    if not dialect.accepts(request):
+        return None
+    if target.avoids_differences and any(each.avoided for each in dialect.differences_in(request)):
+        return None
+    return Call(op, plan)

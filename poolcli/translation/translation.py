@@ -1,7 +1,7 @@
 """The answer to "what do I write in that framework?"."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike, fspath
@@ -13,6 +13,9 @@ from poolcli.casefiles import sealing
 from poolcli.casefiles.fixtures import op_fields
 from poolcli.core.dtypes import Array, DType, Shape
 from poolcli.core.spelling import on_command_line, option, spell_shape
+from poolcli.dialects import DIALECTS
+from poolcli.dialects.conditions import Request
+from poolcli.dialects.known_differences import KnownDifference
 from poolcli.errors import PoolError
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
@@ -71,6 +74,16 @@ class Translation:
                 return found
         return []
 
+    @cached_property
+    def cautions(self) -> list[str]:
+        """Known differences of either side that the verdict, which is about the dialects, does not show."""
+        source = self.source.op.dialect
+        of_source = (
+            f"{each} The source is taken as the {source} dialect has it."
+            for each in self._known_differences([self.source])
+        )
+        return [*self._target_cautions, *of_source]
+
     @property
     def reason(self) -> str | None:
         """Why there is no translation."""
@@ -114,13 +127,15 @@ class Translation:
             "steps": steps.as_json(self.steps),
             "reason": self.reason,
             "nearest": steps.as_json(self.nearest),
+            "cautions": self.cautions,
             "differences": [difference.as_json() for difference in self.differences],
         }
 
     def brief(self) -> str:
         """One line, which leaves the layout to the model's converter."""
         shown = (str(step) for step in self.steps if steps.extra_steps(self.steps) or isinstance(step, Call))
-        return f"{self.verdict}: {self.reason or '; then '.join(shown)}"
+        line = f"{self.verdict}: {self.reason or '; then '.join(shown)}"
+        return line + "".join(f" (Caution: {caution})" for caution in self._target_cautions)
 
     def __str__(self) -> str:
         lines = [f"{self.verdict}: {self._heading()}", *_numbered(self.steps)]
@@ -130,17 +145,29 @@ class Translation:
             rounding = ", up to the rounding of sums" if plan.element.is_float and not plan.selects else ""
             lines.append(f"This gives the same {same} on all finite input of this shape{rounding}.")
             lines.append("Another shape may need another translation.")
-            if (self.target.name, plan.element.name, plan.selects) == ("onnx", "float64", False):
-                lines.append("This is valid ONNX, but onnxruntime's CPU provider sums only in float32 and float16.")
         else:
             lines += [f"There is no exact translation: {self.reason}."]
             lines += ["The nearest call:", *_numbered(self.nearest)] if self.nearest else []
+        lines += [f"Caution: {caution}" for caution in self.cautions]
         if self.nearest and not self.differences:
             lines.append("No input was found on which it differs, but it could not be proven exact.")
         if self.differences:
             lines.append("What still differs:" if self.steps else "It differs here:")
             lines += [f"  {line}" for difference in self.differences for line in str(difference).splitlines()]
         return "\n".join(lines)
+
+    @property
+    def _target_cautions(self) -> list[str]:
+        return list(map(str, self._known_differences(self.steps)))
+
+    def _known_differences(self, side: Sequence[Step]) -> list[KnownDifference]:
+        """Those that affect these calls. A request that a framework refuses cannot meet its bugs."""
+        found = []
+        for call in steps.calls_of(side):
+            dialect, request = DIALECTS[call.op.dialect], Request(call.op, call.plan, self.target.task)
+            if dialect.accepts(request):
+                found += dialect.differences_in(request)
+        return list(dict.fromkeys(found))
 
     def _heading(self) -> str:
         op, plan = self.source.op, self.source.plan
@@ -179,14 +206,17 @@ class Translation:
     def _obstacle(self) -> tuple[str, str]:
         """A cause, and its summary."""
         plan, name = self.source.plan, self.target.name
-        if not self.nearest:
+        called = steps.calls_of(self.nearest)[0].plan if self.nearest else None
+        if called and plan.requantises and called.element.is_float:
+            return "dtype", f"{name} has no such average of {plan.element.name}"
+        if called and called.element not in exact_elements(plan):
+            return "dtype", f"{name} does not pool {plan.element.name} this way"
+        in_theory = simplest(self.source.op, plan, self.target.ideal) or ()
+        if in_the_way := [each for each in self._known_differences(in_theory) if each.avoided]:
+            return "known-difference", f"the call would meet a known difference. {in_the_way[0]}".removesuffix(".")
+        if called is None:
             forward = self.target.task == "backward" and nearest(self.source.op, plan, Target(name))
             return "unsupported", f"{name} has no {'gradient for this' if forward else 'pool that takes this input'}"
-        called = steps.calls_of(self.nearest)[0].plan
-        if plan.requantises and called.element.is_float:
-            return "dtype", f"{name} has no such average of {plan.element.name}"
-        if called.element not in exact_elements(plan):
-            return "dtype", f"{name} does not pool {plan.element.name} this way"
         if plan.kind == "lp" and corrections.operation(plan) != corrections.operation(called):
             return "lp", f"{name} has no lp pooling of power {plan.power:g} under lp={plan.rules.lp}"
         pairs = list(zip(plan.axes[::-1], called.axes[::-1], strict=False))

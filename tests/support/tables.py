@@ -12,6 +12,7 @@ from poolcli.core.rules import CHOICES, KINDS, LAYOUTS, RULES
 from poolcli.core.spelling import flags_for
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.dialect import ROW_GROUPS
+from poolcli.dialects.known_differences import KnownDifference
 from poolcli.explaining.causes import CAUSES
 from poolcli.request.resolve import resolve
 from tests.support.command import ROOT
@@ -82,6 +83,27 @@ def limits(_):
         return [dialect, accepted("kind", KINDS), accepted("dims", (1, 2, 3)), layouts, paddings]
 
     return table(["dialect", "`--kind`", "`--dims`", "channels", "`--padding`, besides 0"], map(row, DIALECTS))
+
+
+def differences(_):
+    """Dialects that share a record share its row."""
+    owners = {}
+    for name, dialect in DIALECTS.items():
+        for each in dialect.known_differences:
+            owners.setdefault(each, []).append(name)
+
+    def in_translate(each):
+        if each.affects is KnownDifference.affects:
+            return "-"
+        return "avoids" if each.avoided else "warns"
+
+    lines = [[", ".join(names), str(each), in_translate(each)] for each, names in owners.items()]
+    return table(["dialect", "difference", "`translate`"], lines)
+
+
+def hazards(_):
+    records = (each for dialect in DIALECTS.values() for each in dialect.known_differences if each.cause)
+    return table(["cause", "runtimes differ where..."], [[f"`{each.cause}`", f"{each.text}."] for each in records])
 
 
 def flags(_):

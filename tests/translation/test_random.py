@@ -112,7 +112,7 @@ def test_every_undilated_sliding_pool_has_a_translation(rng, target, count):
 
 def is_trusted(op, shape, dtype=None):
     request = Request(op, resolve(op, shape, dtype), "forward")
-    return all(limit.holds(request) for limit in DIALECTS[op.dialect].trusted)
+    return not any(each.avoided for each in DIALECTS[op.dialect].differences_in(request))
 
 
 @pytest.mark.parametrize("count", EFFORTS)
