@@ -58,7 +58,8 @@ def audit(
     """List the pools of an ONNX or .tflite MODEL, and where runtimes differ on them.
 
     With a runtime or your own code, each pool is also run on it. Exits with 1 if a pool has a hazard or is wrong, else
-    with 2 if one could not be judged, and else with 4 if a run was inconclusive. With --fix, that is of the new model.
+    with 2 if one could not be judged, and else with 4 if a run was inconclusive or there was no pool to run. With
+    --fix, that is of the new model.
     """
     from poolcli.models.audit import audit_of
 
@@ -83,7 +84,7 @@ def _exit_code(found: "Audit") -> int:
         return 1
     if found.problems:
         return 2
-    return 4 if found.with_verdict("inconclusive") else 0
+    return 4 if found.inconclusive else 0
 
 
 def _named(flag: str, noun: str, example: str, parts: tuple[str, str, str]) -> tuple[str, str]:

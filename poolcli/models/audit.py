@@ -28,7 +28,7 @@ from poolcli.translation.target import Target
 from poolcli.translation.translation import Translation
 
 if TYPE_CHECKING:
-    from poolcli.models.running import Runner
+    from poolcli.models.running import Runner, SubjectVerdict
     from poolcli.subjects.runtimes import Runtime
     from poolcli.subjects.subject import Subject
 
@@ -83,7 +83,7 @@ class _Auditor:
     def audit(self, path: Path, fix: Path | None = None) -> Audit:
         model = self._opened(path)
         if fix is None:
-            return Audit(self._nodes(model))
+            return Audit(self._nodes(model), has_subject=self.runner is not None)
         if model.format != "onnx":
             raise PoolError(f"only ONNX models are rewritten; drop {option('fix')}")
         from poolcli.models import fixing, onnx_saving
@@ -99,8 +99,8 @@ class _Auditor:
         for pool, node in zip(model.pools, nodes, strict=True):
             node.fix = rewritten.get(pool.place)
         onnx_saving.save(proto, path, fix)
-        again = replace(self, targets=()).audit(fix)
-        return Audit(nodes, again, str(fix), pinned)
+        # The copy gives the exit code, so it gets every test that was asked for.
+        return Audit(nodes, self.audit(fix), str(fix), pinned, has_subject=self.runner is not None)
 
     def _opened(self, path: Path) -> Model:
         shapes = dict(self.shapes)
@@ -145,6 +145,7 @@ class _Auditor:
         if sweep and (swept := sweep.of(number)):
             node.input_shape = swept.sizes
             node.hazards += swept.hazards
+            node.skipped = swept.skipped
             return swept.examples
         if not is_safe_at_every_size(pool.op, pool.element):
             raise PoolError(_ask_for_shape(model, pool))
@@ -160,15 +161,32 @@ class _Auditor:
             raise PoolError(pool.inexact)
         if not examples:
             raise PoolError(_ask_for_shape(model, pool))
-        if self.runner and activations is not None:
-            node.subject = self.runner.on_activations(pool, activations)
-        if self.runner and (node.subject is None or (node.subject.outcome == "unsupported" and pool.float_op)):
-            node.subject = self.runner.on_generated(pool, examples)
-        if self.targets and pool.shape is None:
+        if self.runner:
+            node.subject = self._run(self.runner, model, pool, examples, activations)
+        if self.targets and self._varies(model, pool):
             raise PoolError(f"a translation is for one size; give {option('shape')} numbers in place of its ranges")
         # A Dequantize, a pool and a Quantize mean what the float pool does, even where fusing them changes that.
         meant = float_meaning(pool.op, pool.element) if pool.float_op else pool.op
         node.translations = self._translations(meant, examples[0], pool.element)
+
+    def _run(
+        self, runner: "Runner", model: Model, pool: FoundPool, examples: Sequence[Shape], activations: Array | None
+    ) -> "SubjectVerdict":
+        if activations is not None:
+            return runner.on_activations(pool, activations)
+        verdict = runner.on_generated(pool, examples)
+        if verdict.verdict != "pass":
+            return verdict
+        if self._varies(model, pool) or not is_fixed(pool.sizes):
+            verdict = verdict.noting(f"it ran only on {' and '.join(map(spell_shape, examples))}")
+        if self.inputs:
+            remark = f"{option('input')} does not reach a pool in a subgraph, which passed only on generated data"
+            return replace(verdict, verdict="inconclusive").noting(remark)
+        return verdict
+
+    def _varies(self, model: Model, pool: FoundPool) -> bool:
+        """Whether its sizes may follow a range. A .tflite model is opened at the largest sizes, which hides that."""
+        return pool.shape is None or any(model.shapes[name] != shape for name, shape in self.shapes.items())
 
     def _padded(self, pool: FoundPool) -> Padded:
         assert pool.pad is not None

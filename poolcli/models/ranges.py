@@ -62,11 +62,15 @@ class _Sighting(NamedTuple):
 
 @dataclass(frozen=True)
 class Swept:
-    """What a pool meets. `examples` are its largest shape, and one with each hazard."""
+    """What a pool meets. `examples` are its largest shape, and one with each hazard.
+
+    skipped: The sizes at which it might have a hazard, but at which its shape was not found.
+    """
 
     sizes: Sizes
     hazards: list[Hazard]
     examples: list[Shape]
+    skipped: list[SizesOfAxis]
 
 
 class Sweep:
@@ -107,7 +111,25 @@ class Sweep:
         ]
         by_axis = zip(largest, *(shape for shapes in met for shape in shapes.values()), strict=True)
         sizes = tuple(f"{min(each)}..{max(each)}" if min(each) < max(each) else each[0] for each in by_axis)
-        return Swept(sizes, hazards, list(dict.fromkeys([largest, *(seen[0].shape for seen in sightings.values())])))
+        examples = list(dict.fromkeys([largest, *(seen[0].shape for seen in sightings.values())]))
+        skipped = [] if is_safe_at_every_size(pool.op, pool.element) else list(self._skipped(met))
+        if not hazards:
+            self._refuse_linked_ranges(skipped)
+        return Swept(sizes, hazards, examples, skipped)
+
+    def _skipped(self, met: Sequence[Mapping[int, Shape]]) -> Iterator[SizesOfAxis]:
+        for variable, shapes in zip(self._variables, met, strict=True):
+            if sizes := tuple(size for size in variable.sizes if size not in shapes):
+                yield from (SizesOfAxis(name, axis, sizes) for name, axis in variable.axes)
+
+    def _refuse_linked_ranges(self, skipped: Sequence[SizesOfAxis]) -> None:
+        """A size that does not fit the largest size of another input may well fit a smaller one."""
+        inputs_by_variable = {frozenset(name for name, _ in variable.axes) for variable in self._variables}
+        if skipped and len(inputs_by_variable) > 1:
+            raise PoolError(
+                f"some sizes of {quote(skipped[0].input)} do not fit the largest sizes of the other inputs; "
+                f"give {option('shape')} numbers in place of its ranges"
+            )
 
     def _sizes_of_axes(self, sightings: Sequence[_Sighting]) -> Iterator[SizesOfAxis]:
         if any(each.variable is None for each in sightings):

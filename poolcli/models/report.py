@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from poolcli.casefiles.fixtures import op_fields
 from poolcli.core.dtypes import Shape
 from poolcli.core.spelling import counted
-from poolcli.models.model import Hazard, PadBefore, Sizes
+from poolcli.models.model import Hazard, PadBefore, Sizes, SizesOfAxis
 from poolcli.models.ranges import spell_sizes
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
@@ -55,6 +55,7 @@ class Node:
     pad: The Pad node that feeds it.
     subject: How the subject did on it.
     fix: What stands in its place in the fixed model.
+    skipped: The sizes within the user's ranges at which it was not judged.
     """
 
     name: str
@@ -71,6 +72,7 @@ class Node:
     pad: Padded | None = None
     subject: "SubjectVerdict | None" = None
     fix: str | None = None
+    skipped: list[SizesOfAxis] = field(default_factory=list)
 
     @property
     def targets(self) -> dict[str, str]:
@@ -93,6 +95,7 @@ class Node:
             "pad": self.pad and self.pad.as_json(),
             "subject": self.subject and self.subject.as_json(),
             "fix": self.fix,
+            "skipped": [asdict(each) for each in self.skipped],
         }
 
     def __str__(self) -> str:
@@ -112,6 +115,9 @@ class Node:
                 yield f"  along one axis, {hazard.x} gives {own} in the onnx dialect, or {other}"
             if hazard.mend and not self.fix:
                 yield f"  to avoid it, and keep the onnx dialect's answer: {hazard.mend}"
+        for each in self.skipped:
+            where = f"axis {each.axis} of {each.input} is {spell_sizes(each.sizes)}"
+            yield f"not judged where {where}, since the model's shapes do not fit together there"
         yield from (f"{name}: {brief}" for name, brief in _briefs(self.translations).items())
         if (pad := self.pad) and pad.op and pad.input_shape:
             together = describe(pad.op, resolve(pad.op, pad.input_shape))
@@ -136,6 +142,16 @@ class Audit:
     fixed: "Audit | None" = None
     fixed_path: str | None = None
     pinned: list[str] = field(default_factory=list)
+    has_subject: bool = False
+
+    @property
+    def inconclusive(self) -> bool:
+        """Whether the subject left a pool undecided, or decided none at all."""
+        return bool(self.with_verdict("inconclusive")) or self._judged_nothing
+
+    @property
+    def _judged_nothing(self) -> bool:
+        return self.has_subject and not (self.with_verdict("pass") or self.with_verdict("fail"))
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -153,6 +169,8 @@ class Audit:
 
     def as_json(self) -> dict[str, Any]:
         found: dict[str, Any] = {"nodes": [node.as_json() for node in self.nodes]}
+        if self.has_subject:
+            found["inconclusive"] = self.inconclusive
         if self.fixed:
             found |= {"fixed": self.fixed.as_json(), "fixed_path": self.fixed_path, "pinned": self.pinned}
         return found
@@ -175,7 +193,7 @@ class Audit:
             words.append(f"{len(self.with_verdict('fail'))} wrong on the subject")
         if unsure := self.with_verdict("inconclusive"):
             words.append(f"{len(unsure)} inconclusive")
-        return ", ".join(words)
+        return ", ".join(words) + ("; inconclusive: the subject was judged on no pool" if self._judged_nothing else "")
 
 
 def spell_dynamic(sizes: Sizes | None, between: str = "x") -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from poolcli.pool import Pool
 from poolcli.subjects.subject import Subject
 
 _MAX_ELEMENTS = 2**28
+_AS_FLOATS = "it declines the quantised pool, so the float32 pool was run"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class SubjectVerdict:
     verdict: "pass", "fail" or "inconclusive". A pool that the subject declines is inconclusive.
     outcome: What came of it, as `fuzz` counts cases: "passed", "wrong", "crashed", "unsupported" and so on.
     data: "activations" if it ran on what reaches the pool, and "generated" otherwise.
+    detail: What went wrong, and whatever the run left out.
     """
 
     verdict: str
@@ -39,12 +41,18 @@ class SubjectVerdict:
     detail: str = ""
     explanations: list[Explanation] = field(default_factory=list)
 
+    def noting(self, remark: str) -> "SubjectVerdict":
+        return replace(self, detail=f"{self.detail}; {remark}" if self.detail else remark)
+
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
 
 
 class Runner:
-    """Equal pools on generated data are run once."""
+    """Equal pools on generated data are run once.
+
+    A subject without quantised pools gets the float node that the model holds, as a runtime would.
+    """
 
     def __init__(self, subject: Subject, tolerance: Tolerance) -> None:
         self._subject, self._tolerance = subject, tolerance
@@ -52,16 +60,19 @@ class Runner:
 
     def on_activations(self, pool: FoundPool, x: Array) -> SubjectVerdict:
         assert pool.op is not None
-        return self._verdict(pool.op, iter([x]), "activations")
+        verdict = self._verdict(pool.op, iter([x]), "activations")
+        if verdict.outcome == "unsupported" and pool.float_op:
+            dequantised = (x.astype(np.float32) - (pool.op.zero_point or 0)) * np.float32(pool.op.scale or 1)
+            return self._verdict(pool.float_op, iter([dequantised]), "activations").noting(_AS_FLOATS)
+        return verdict
 
     def on_generated(self, pool: FoundPool, shapes: Sequence[Shape]) -> SubjectVerdict:
-        """A subject without quantised pools gets the float node that the model holds, as a runtime would."""
         assert pool.op is not None
         if max(map(math.prod, shapes)) > _MAX_ELEMENTS:
             raise PoolError(f"its input has over {_MAX_ELEMENTS} elements; give a smaller {option('shape')} to run it")
         verdict = self._generated(pool.op, tuple(shapes), pool.element)
         if verdict.outcome == "unsupported" and pool.float_op:
-            return self._generated(pool.float_op, tuple(shapes), TYPES["float32"].dtype)
+            return self._generated(pool.float_op, tuple(shapes), TYPES["float32"].dtype).noting(_AS_FLOATS)
         return verdict
 
     def _generated(self, op: Pool, shapes: tuple[Shape, ...], dtype: DType) -> SubjectVerdict:
@@ -86,7 +97,10 @@ class Runner:
         for outcome in by_shape.values():
             if outcome.kind != "passed":
                 return SubjectVerdict("inconclusive", outcome.kind, data, outcome.detail)
-        return SubjectVerdict("pass", "passed", data)
+        cautions = (
+            caution for each in by_shape.values() if each.report is not None for caution in each.report.cautions
+        )
+        return SubjectVerdict("pass", "passed", data, "; ".join(cautions))
 
 
 def _inputs(shape: Shape, dtype: DType) -> Iterator[Array]:

@@ -89,7 +89,7 @@ def test_onnxruntime_fuses_a_qdq_average_and_then_counts_the_overhang(tmp_path, 
         np.testing.assert_array_equal(run_model(name, tmp_path / "fixed.onnx", x)[0, 0], expected)
 
 
-def tflite_model(path, output_scale=0.5, last="MEAN"):
+def tflite_model(path, output_scale=0.5, last="MEAN", rename=lambda name: name):
     """PAD, AVERAGE_POOL_2D and a last operator, on int8 codes with a dynamic height."""
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
@@ -100,7 +100,8 @@ def tflite_model(path, output_scale=0.5, last="MEAN"):
 
     def tensor(name, shape, scale=0.5, numbers=None):
         made = schema.TensorT()
-        made.name, made.shape, made.type = name, shape, schema.TensorType.INT32 if numbers else schema.TensorType.INT8
+        made.name, made.shape = rename(name), shape
+        made.type = schema.TensorType.INT32 if numbers else schema.TensorType.INT8
         if numbers:
             model.buffers.append(schema.BufferT())
             model.buffers[-1].data, made.buffer = np.int32(numbers).view(np.uint8), len(model.buffers) - 1
@@ -149,6 +150,19 @@ def test_a_tflite_model(tmp_path, rng):
     assert [node.input_shape for node in found.nodes] == [(1, 12, 8, 2), (1, 5, 4, 2)]
     assert (found.nodes[0].subject.verdict, found.nodes[0].subject.data) == ("pass", "activations")
     assert "rounds by rules of its own" in found.nodes[1].problem
+
+
+@pytest.mark.parametrize("name", [None, "tensor"], ids=["no names", "one name for all"])
+def test_tflite_tensors_go_by_their_index(tmp_path, rng, name):
+    path = tflite_model(tmp_path / "model.tflite", rename=lambda _: name)
+    found = poolcli.audit(path, runtime="litert", input={"#0": rng.integers(0, 20, (1, 10, 6, 2), np.int8)})
+    assert [node.input_shape for node in found.nodes] == [(1, 12, 8, 2), (1, 5, 4, 2)]
+    assert (found.nodes[0].subject.verdict, found.nodes[0].subject.data) == ("pass", "activations")
+
+
+def test_a_tflite_model_is_not_translated_for_a_range(tmp_path):
+    found = poolcli.audit(tflite_model(tmp_path / "model.tflite"), to="torch", shape={"x": "1,6..10,6,2"})
+    assert "a translation is for one size" in found.nodes[0].problem
 
 
 def test_what_a_tflite_model_may_get_wrong(tmp_path):

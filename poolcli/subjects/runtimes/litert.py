@@ -45,7 +45,9 @@ class LiteRT(Runtime):
         module = self._library.interpreter
         resolver = module.OpResolverType[_RESOLVERS[self.provider or "builtin"]]
         interpreter = module.Interpreter(**model, experimental_op_resolver_type=resolver)
-        places = {tensor["name"]: tensor["index"] for tensor in interpreter.get_tensor_details()}
+        details = interpreter.get_tensor_details()
+        # A tensor without a name of its own goes by its index, as in "#3".
+        places = {name: each["index"] for each in details for name in (f"#{each['index']}", each["name"])}
         for name, tensor in inputs.items():
             interpreter.resize_tensor_input(places[name], tensor.shape)
         interpreter.allocate_tensors()
