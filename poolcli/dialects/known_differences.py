@@ -46,4 +46,4 @@ class KnownDifference:
         return cls(text, affects, cause=cause, other_reading=other_reading)
 
     def __str__(self) -> str:
-        return f"Runtimes differ where {self.text}." if self.cause else self.text
+        return f"Hazard `{self.cause}`: {self.text}." if self.cause else self.text

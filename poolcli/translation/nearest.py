@@ -41,12 +41,16 @@ def _calls(op: Options, plan: Plan, target: Target) -> Iterator[Call]:
     square = [replace(own[-1], size=axis.size, hi=own[-1].lo) for axis in own]
     even = [replace(axis, hi=axis.lo) for axis in dense]
     unpadded = [replace(axis, kernel=min(axis.kernel, axis.size), lo=0, hi=0) for axis in dense]
-    cells = [replace(UNPOOLED, size=axis.size) for axis in own]
+    cells = [replace(UNPOOLED, size=axis.size, out=axis.size) for axis in own]
     for settings in kinds:
         yield from target.whole(plan, settings) if op.kernel is None else ()
         for axes, mode in itertools.product((own, dense, even, square, unpadded), target.modes(op)):
             yield from filter(None, [target.sliding(plan, axes, mode, settings)])
-        yield from filter(None, [target.sliding(plan, cells, WindowMode(), settings)])
+        # The last resort copies each cell. Some targets can do that only with an adaptive pool.
+        if copy := target.sliding(plan, cells, WindowMode(), settings):
+            yield copy
+        else:
+            yield from target.whole(replace(plan, axes=tuple(cells)), settings)
 
 
 def _plain(axis: Axis) -> Axis:

@@ -103,7 +103,7 @@ def differences(_):
 
 def hazards(_):
     records = (each for dialect in DIALECTS.values() for each in dialect.known_differences if each.cause)
-    return table(["cause", "runtimes differ where..."], [[f"`{each.cause}`", f"{each.text}."] for each in records])
+    return table(["cause", "where it occurs"], [[f"`{each.cause}`", each.text] for each in records])
 
 
 def flags(_):

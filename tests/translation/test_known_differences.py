@@ -159,3 +159,8 @@ def test_strict_refuses_a_type_that_the_framework_lacks(dialect, dtype, dims):
     pooled(np.ones(shape, np.float32), op)
     with pytest.raises(PoolError, match=f"{dialect} accepts only"):
         pooled(np.ones(shape, dtypes.named(dtype)), op)
+
+
+def test_a_none_has_a_nearest_call_although_no_kernel_fits(rng):
+    found = check(rng, Pool("lp", [3], 3, dialect="torch"), (2, 2, 8), "jittor", "float32")
+    assert found.verdict == "none" and found.nearest
