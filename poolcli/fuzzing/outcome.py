@@ -19,6 +19,7 @@ from poolcli.tensors.blocks import Source
 
 Kind: TypeAlias = Literal["passed", "wrong", "crashed", "timed_out", "unsupported", "inconclusive"]
 OUTCOMES: tuple[Kind, ...] = get_args(Kind)
+FAILURES: tuple[Kind, ...] = ("wrong", "crashed", "timed_out")
 MAX_TIMEOUTS = 5  # after which a run stops
 
 
@@ -42,7 +43,7 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        return self.kind in ("wrong", "crashed", "timed_out")
+        return self.kind in FAILURES
 
     @property
     def symptom(self) -> Symptom:
