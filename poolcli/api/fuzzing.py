@@ -34,8 +34,6 @@ def fuzz(
     *,
     backward: Callable[..., Any] | str | bool | None = None,
     count: int | None = None,
-    jobs: int | None = None,
-    time: float | None = None,
     fail_fast: bool = False,
     min_passed: int = 1,
     shrink_time: float = 30,
@@ -56,9 +54,6 @@ def fuzz(
         backward: A function of `(x, dy, case)` that gives `dx`, named as `subject` is. By default the gradient is
             tested if there is one, as with torch tensors and autograd. True insists on it, and False leaves it out.
         count: How many cases to run. By default it depends on how much the subject supports.
-        jobs: How many processes run cases. By default one for each core, or one for a subject on a device. A function
-            object always has one. The cases are the same for any number.
-        time: The whole run, with its findings, ends within about so many seconds.
         fail_fast: Stop at the first failure.
         min_passed: Fail if fewer cases pass.
         shrink_time: The most seconds for shrinking each finding.
@@ -85,24 +80,11 @@ def fuzz(
 
     calling, pins = _calling_and_pins(settings)
     space = CaseSpace.of(is_broad=True, backward=backward if isinstance(backward, bool) else None, **pins)
-    campaign = Campaign(
-        space,
-        Tolerance(atol, rtol, any_tie, output_dtype),
-        count=count,
-        jobs=jobs,
-        time=time,
-        fail_fast=fail_fast,
-        min_passed=min_passed,
-        shrink_time=shrink_time,
-        output=None if output is None else Path(output),
-        keep=None if keep is None else Path(keep),
-        known=None if known is None else Path(known),
-    )
+    paths = (None if path is None else Path(path) for path in (output, keep, known))
+    tolerance = Tolerance(atol, rtol, any_tie, output_dtype)
+    campaign = Campaign(space, tolerance, count, fail_fast, min_passed, shrink_time, *paths)
     with opened(subject, backward=backward, traced=True, **calling) as code:
-        report = campaign.run(code)
-    if report.is_interrupted:  # The caller may be a test runner, which must stop too.
-        raise KeyboardInterrupt(f"\n{report}")
-    return report
+        return campaign.run(code)
 
 
 def identify(

@@ -19,7 +19,6 @@ from poolcli.tensors.blocks import Source
 
 Kind: TypeAlias = Literal["passed", "wrong", "crashed", "timed_out", "unsupported", "inconclusive"]
 OUTCOMES: tuple[Kind, ...] = get_args(Kind)
-FAILURES: tuple[Kind, ...] = ("wrong", "crashed", "timed_out")
 MAX_TIMEOUTS = 5  # after which a run stops
 
 
@@ -43,7 +42,7 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        return self.kind in FAILURES
+        return self.kind in ("wrong", "crashed", "timed_out")
 
     @property
     def symptom(self) -> Symptom:

@@ -13,10 +13,9 @@ from functools import partial
 
 import numpy as np
 
-from poolcli.casefiles.case import Case
+from poolcli.casefiles.case import Case, Placement
 from poolcli.core import dtypes
 from poolcli.fuzzing.variants import Failing, Variants
-from poolcli.generation import fields
 from poolcli.generation.factors import Factors, Size
 
 _FEW_ELEMENTS = 32
@@ -128,14 +127,19 @@ def _with_window_number(size: Size, factors: Factors, number: int) -> Iterator[F
 
 
 def _plainer_options(factors: Factors) -> Iterator[Factors]:
-    """One that is the same as `factors` is passed over."""
-    for field in fields.WITHIN_SETTING:
-        values, own = field.values_in(factors), getattr(factors, field.name)
-        if own in values and field not in fields.OF_DATA:  # The data is carried over, and made plainer by itself.
-            for value in values[: values.index(own)][:2]:
-                yield field.ways_to(factors, value)[-1]
+    """Each is the same as `factors` where there is nothing to drop, and is then passed over."""
+    yield factors.changed(backward=False)
+    for name, plain in vars(Placement()).items():
+        yield factors.changed(placement=replace(factors.placement, **{name: plain}))
     for axis in factors.axes:
         yield factors.with_axes([None if other == axis else other for other in factors.axes])
+    yield factors.changed(ceil_mode=False)
+    yield factors.changed(named_padding=None)
+    yield factors.changed(count_include_pad=None)
+    if factors.divisor:
+        yield factors.changed(divisor=3)
+    for code in factors.codes:
+        yield factors.changed(codes=tuple(other for other in factors.codes if other != code))
     for axis in factors.axes:  # one side of an uneven padding
         if len(set(factors.padding[axis])) > 1:
             yield factors.with_window(Size("padding", axis), min(factors.padding[axis]))

@@ -5,7 +5,6 @@ the same, the failure meets its trigger, and its cause gives the wrong values to
 turn out to be a known fault in another form, and then widens that fault's trigger.
 """
 
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,16 +15,15 @@ from poolcli.casefiles.case import Case
 from poolcli.explaining.report import Report
 from poolcli.explaining.verdict import with_causes
 from poolcli.fuzzing.confirm import explain_live, explains
-from poolcli.fuzzing.log import Entry, Log
 from poolcli.fuzzing.outcome import Outcome, Symptom
 from poolcli.fuzzing.shrink import Shrinker
 from poolcli.fuzzing.trigger import Trigger
 from poolcli.fuzzing.trigger_search import trigger_of
 from poolcli.fuzzing.variants import Failing, Variants
-from poolcli.generation.blueprint import SMALL_WORK, Blueprint
+from poolcli.generation.blueprint import Blueprint
 from poolcli.generation.data import NOT_FINITE
 from poolcli.generation.factors import Factors, Setting
-from poolcli.generation.fields import factors_of
+from poolcli.generation.mutation import SMALL_WORK
 from poolcli.generation.space import CaseSpace
 from poolcli.subjects.subject import Subject
 
@@ -38,13 +36,22 @@ _EXPLAINED_WORK = 4 * SMALL_WORK  # up to which causes guide the shrinking
 _SUSPECT_CALLS = 8
 
 
+@dataclass(frozen=True)
+class Failure:
+    """A failed case of the run. Its tensors can be drawn again."""
+
+    number: int
+    blueprint: Blueprint
+    symptom: Symptom
+
+
 @dataclass
 class Fault:
-    original: Entry  # that was shrunk
+    original: Failure  # that was shrunk
     shrunk: Failing
     trigger: Trigger | None  # None if there was no time to find it, or the fault comes and goes
     causes: set[str] = field(default_factory=set)
-    failures: list[Entry] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     other_forms: list[tuple[Symptom, Trigger]] = field(default_factory=list)
     comes_and_goes: bool = False
     checks: int = 0
@@ -63,17 +70,15 @@ class Triage:
     space: CaseSpace
     settings: Collection[Setting]
     run: Callable[[Case], Outcome]
-    log: Log
-    first_outcomes: dict[Symptom, tuple[Entry, Outcome]]
+    history: Sequence[Blueprint]  # every case of the run, by its number
+    first_outcomes: dict[Symptom, tuple[Failure, Outcome]]
     seconds: float  # for each fault
-    end: float = math.inf  # the `time.monotonic()` at which all study ends
     faults: list[Fault] = field(default_factory=list)
 
-    def sorted_out(self, failures: list[Entry], only_one: bool = False) -> list[Fault]:
-        """In the order in which the run met them. After an interruption, another call goes on from there."""
-        sorted_before = {failure.number for fault in self.faults for failure in fault.failures}
-        pending = sorted((each for each in failures if each.number not in sorted_before), key=_plainness)
-        studies, deadline = Counter[object](), self._after(3 * self.seconds)
+    def sorted_out(self, failures: list[Failure], only_one: bool = False) -> list[Fault]:
+        """In the order in which the run met them."""
+        pending, studies = sorted(failures, key=_plainness), Counter[object]()
+        deadline = time.monotonic() + 3 * self.seconds
         while pending := [failure for failure in pending if not self._is_accounted_for(failure)]:
             # Kinds of failure take turns, so that one fault in many forms leaves time for the others.
             failure = min(pending, key=lambda each: studies[_group(each)])
@@ -86,25 +91,21 @@ class Triage:
                 similar[0].failures += [failure, *(each for each in pending if each.symptom == failure.symptom)]
                 pending = [each for each in pending if each.symptom != failure.symptom]
                 continue
-            if time.monotonic() >= self.end:  # not even one more call can be made
-                first, outcome = self.first_outcomes[failure.symptom]
-                self.faults.append(Fault(first, Failing(first.blueprint, outcome), None, failures=[failure]))
-                continue
             studies[_group(failure)] += self._study(failure, self.seconds if has_time else 0)
-        for fault in self.faults if time.monotonic() < self.end else ():
+        for fault in self.faults:
             self._choose_among_causes(fault)
         return sorted(self.faults, key=lambda fault: min(failure.number for failure in fault.failures))
 
     def afresh(self, case: Case) -> Outcome:
         """As in a new process. One that cannot be restarted gets a call on another shape instead."""
         self.subject.restart()
-        if self.subject.replay is None and (other := self.space.admit(_other_shape(factors_of(case)))):
+        if self.subject.replay is None and (other := self.space.admit(_other_shape(Factors.of(case)))):
             self.subject.answer(other.case(case.name))
         return self.run(case)
 
     def accounts_for(self, fault: Fault, case: Case) -> bool:
         """Whether this stored case still fails, and through this fault."""
-        outcome, factors = self.afresh(case), factors_of(case)
+        outcome, factors = self.afresh(case), Factors.of(case)
         blueprint = Blueprint(factors, case.op, case.plan, finite=False)
         if not outcome.failed or fault.trigger is None:
             return outcome.symptom == fault.shrunk.outcome.symptom and case.plan == fault.shrunk.outcome.case.plan
@@ -113,27 +114,24 @@ class Triage:
         has_its_cause = not fault.causes or bool(explains(outcome, fault.causes))
         return fault.may_cause(blueprint, outcome.symptom) and has_its_cause
 
-    def _after(self, seconds: float) -> float:
-        return min(time.monotonic() + seconds, self.end)
-
-    def _is_accounted_for(self, failure: Entry) -> bool:
+    def _is_accounted_for(self, failure: Failure) -> bool:
         for fault in self.faults:
             if fault.may_cause(failure.blueprint, failure.symptom) and not self._has_another_cause(fault, failure):
                 fault.failures.append(failure)
                 return True
         return False
 
-    def _has_another_cause(self, fault: Fault, failure: Entry) -> bool:
+    def _has_another_cause(self, fault: Fault, failure: Failure) -> bool:
         is_checked = fault.causes and fault.checks < _CAUSE_CHECKS and fault.second_looks < _SECOND_LOOKS
-        if not is_checked or time.monotonic() >= self.end or failure.blueprint.work > SMALL_WORK or failure.number % 3:
+        if not is_checked or failure.blueprint.work > SMALL_WORK or failure.number % 3:
             return False
         fault.checks += 1
         outcome = self.run(self._case_of(failure))
         return outcome.kind == "wrong" and not explains(outcome, fault.causes)
 
-    def _study(self, failure: Entry, seconds: float) -> int:
+    def _study(self, failure: Failure, seconds: float) -> int:
         """Adds the failure to a known fault or to a new one, and gives how many studies that took: 0 or 1."""
-        deadline, failing = self._after(seconds), self._reproduced(failure)
+        deadline, failing = time.monotonic() + seconds, self._reproduced(failure)
         needs_calls = failing is None or bool(failing.factors.earlier or failing.factors.interposed)
         for fault in self.faults if needs_calls else ():
             if fault.comes_and_goes if failing is None else fault.trigger and fault.trigger.after_call:
@@ -156,7 +154,9 @@ class Triage:
         if not (known := next((fault for fault in self.faults if _is_covered_by(new, fault)), None)):
             if seconds and shrunk.outcome.kind != "timed_out":
                 is_alike = partial(self._is_only_this, shrunk.outcome, causes)
-                new.trigger = trigger_of(self._variants(shrunk, is_alike, has_state, self._after(seconds)), shrunk)
+                new.trigger = trigger_of(
+                    self._variants(shrunk, is_alike, has_state, time.monotonic() + seconds), shrunk
+                )
             elif needs_calls:
                 new.trigger = Trigger(after_call=True)
             known = next((fault for fault in self.faults if _is_another_form(new, fault)), None)
@@ -169,10 +169,10 @@ class Triage:
             known.trigger = known.trigger.widened(shrunk.blueprint)
         return 1
 
-    def _case_of(self, failure: Entry) -> Case:
+    def _case_of(self, failure: Failure) -> Case:
         return failure.blueprint.case(f"case-{failure.number:04d}")
 
-    def _reproduced(self, failure: Entry) -> Failing | None:
+    def _reproduced(self, failure: Failure) -> Failing | None:
         """In a new process, after the fewest earlier calls that it needs. None if it does not fail again."""
         case, factors = self._case_of(failure), failure.blueprint.factors
         if failure.symptom.kind == "timed_out":  # each try would take as long again
@@ -180,7 +180,7 @@ class Triage:
             return Failing(first.blueprint, outcome)
 
         def after(earlier: Sequence[Factors], interposed: Factors | None = None) -> Failing | None:
-            blueprint = self.space.admit(factors.with_calls(tuple(earlier), interposed))
+            blueprint = self.space.admit(replace(factors, earlier=tuple(earlier), interposed=interposed))
             if blueprint is None:
                 return None
             outcome = self.afresh(blueprint.case_with(case.name, case.x, case.dy))
@@ -195,13 +195,13 @@ class Triage:
                 return (len(found.factors.earlier) > 1 and after(found.factors.earlier[:-1])) or found
         return None
 
-    def _suspect_calls(self, failure: Entry) -> Iterator[list[Factors]]:
+    def _suspect_calls(self, failure: Failure) -> Iterator[list[Factors]]:
         """Its own earlier calls, the last ones, those on the same shape, and the very first."""
-        before, shape = self.log.before(failure), failure.blueprint.plan.input_shape
+        before, shape = self.history[: failure.number], failure.blueprint.plan.input_shape
 
         def calls(blueprints: Sequence[Blueprint]) -> list[Factors]:
             made = (call for each in blueprints for call in (*each.factors.earlier, each.factors))
-            return [call.alone for call in made]
+            return [replace(call, earlier=(), interposed=None) for call in made]
 
         same_shape = [each for each in before if each.plan.input_shape == shape]
         groups = (before[-1:], same_shape[:1], same_shape[-_SUSPECT_CALLS:], before[:1], before[-_SUSPECT_CALLS:])
@@ -263,7 +263,7 @@ class Triage:
             return
         unexplained = replace(fault.shrunk, outcome=self.afresh(fault.shrunk.outcome.case))
         if unexplained.outcome.kind == "wrong":
-            fault.shrunk = self._explained(unexplained, False, witnesses, self._after(self.seconds))
+            fault.shrunk = self._explained(unexplained, False, witnesses, time.monotonic() + self.seconds)
 
 
 def _causes_in(report: Report | None) -> set[str]:
@@ -272,19 +272,19 @@ def _causes_in(report: Report | None) -> set[str]:
     return {each.cause for each in explanations}
 
 
-def _plainness(failure: Entry) -> tuple[bool, int]:
+def _plainness(failure: Failure) -> tuple[bool, int]:
     """A case with NaN or infinity can meet two faults at once, so it waits until the others are known."""
     factors = failure.blueprint.factors
     return factors.data in NOT_FINITE or factors.mixes_data == "all", failure.blueprint.work
 
 
-def _group(failure: Entry) -> object:
+def _group(failure: Failure) -> object:
     factors = failure.blueprint.factors
     return failure.symptom, factors.kind, factors.layout, failure.blueprint.work > SMALL_WORK
 
 
 def _other_shape(factors: Factors) -> Factors:
-    return factors.alone.changed(channels=factors.channels + 1)
+    return replace(factors, channels=factors.channels + 1, earlier=(), interposed=None)
 
 
 def _names(causes: set[str]) -> set[str]:

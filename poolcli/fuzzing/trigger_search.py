@@ -6,17 +6,17 @@ pass, that is `channels>=9` and `channels%8!=0`.
 """
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 
+from poolcli.casefiles.case import VIEWS
 from poolcli.core import dtypes
-from poolcli.fuzzing.trigger import Condition, Product, Trigger
+from poolcli.fuzzing.trigger import CHOICES, Condition, Product, Trigger
 from poolcli.fuzzing.variants import Failing, Variants
-from poolcli.generation import fields
-from poolcli.generation.blueprint import SMALL_WORK
-from poolcli.generation.derived import quantities
-from poolcli.generation.factors import Factors, Size
-from poolcli.generation.fields import Field
-from poolcli.generation.mutation import FAR
+from poolcli.generation import data
+from poolcli.generation.factors import Factors, Setting, Size
+from poolcli.generation.mutation import FAR, SMALL_WORK
+from poolcli.generation.steering import quantities
 
 _MODULI = (2, 4, 8, 16, 32, 64, 3, 5, 6, 7)
 _FRESH_DRAWS = 2  # beside the shrunk case's own data, before a variant counts as passing
@@ -35,11 +35,16 @@ class _Search:
 
     def trigger(self) -> Trigger:
         factors, failing, passing = self._factors, {}, {}
-        for field in fields.FIELDS:
-            if results := self._results_of(field):
-                failing[field.name] = tuple(level for level, fails in results.items() if fails)
-                if not all(results.values()):
-                    passing[field.name] = tuple(level for level, fails in results.items() if not fails)
+        for name, value_of in CHOICES.items():
+            results: dict[Hashable, bool] = {value_of(factors): True}
+            for other in self._others(name):
+                if value_of(other) not in results and (fails := self._fails_with(name, other)) is not None:
+                    results[value_of(other)] = fails
+                if name == "data" and results.get("plain"):
+                    break
+            failing[name] = tuple(value for value, fails in results.items() if fails)
+            if not all(results.values()):
+                passing[name] = tuple(value for value, fails in results.items() if not fails)
         sizes = [*factors.shape_sizes, *factors.window_sizes]
         conditions = tuple(condition for size in sizes for condition in self._conditions_on(size))
         has_axes = factors.dims > 1 and any(each.size.axis for each in conditions)
@@ -51,30 +56,40 @@ class _Search:
             self._product(conditions),
             on_any_axis=bool(has_axes and turned != factors and self._fails([turned], carries_data=False)),
             after_call=bool(factors.earlier or factors.interposed),
-            element=dtypes.TYPES[factors.dtype],
+            element_size=dtypes.TYPES[factors.dtype].size,
         )
 
-    def _results_of(self, field: Field) -> dict[Hashable, bool]:
-        """Whether the shrunk case fails at each level of a field. An option that is left out is no condition."""
-        factors, space = self._factors, self._variants.space
-        if field.level is None or field.level_in(factors) is None:
-            return {}
-        results = {field.level_in(factors): True}
-        is_of_setting = field not in fields.WITHIN_SETTING
-        values = space.values(field.name) if is_of_setting else space.drawn_values(field, factors.setting)
-        if field.name == "divisor":  # its level is part of the setting
-            values = field.values_in(factors)
-        for value in dict.fromkeys(values):
-            level = field.level(value)
-            if level in results or (field.name == "data" and results.get("plain")):
-                continue
-            admitted = filter(None, map(self._variants.admit, field.ways_to(factors, value)))
-            other = next((each.factors for each in admitted if field.level_in(each.factors) == level), None)
-            if other and field in fields.OF_DATA:
-                other = other.changed(mixes_data=None)
-            if other and (fails := self._fails([other], carries_data=field not in fields.OF_DATA)) is not None:
-                results[level] = fails
-        return results
+    def _others(self, name: str) -> Iterator[Factors]:
+        """The shrunk case with each other value of one choice."""
+        factors, placement = self._factors, self._factors.placement
+        if name in Setting._fields:
+            for value in self._variants.space.values(name):
+                yield factors.with_setting(factors.setting._replace(**{name: value}))
+        elif name == "direction" and factors.backward:
+            yield factors.changed(backward=False)
+        elif name == "ceil_mode":
+            yield factors.changed(ceil_mode=not factors.ceil_mode)
+        elif name == "count_include_pad" and factors.count_include_pad is not None:
+            yield factors.changed(count_include_pad=not factors.count_include_pad)
+        elif name == "padding" and factors.named_padding:
+            sides = tuple((axis.lo, axis.hi) for axis in self._shrunk.blueprint.plan.axes)
+            numbered = factors.changed(named_padding=None, padding=sides)
+            yield numbered if self._variants.admit(numbered) else factors.changed(named_padding=None)
+        elif name == "clamp":
+            yield factors.changed(codes=tuple(code for code in factors.codes if code[0] not in ("clamp", "activation")))
+        elif name == "data":
+            patterns = data.patterns_for(factors.kind, self._shrunk.blueprint.plan.element.is_float, finite=False)
+            yield from (factors.changed(data=pattern, mixes_data=None) for pattern in patterns)
+        elif name == "alignment" and placement.offset:
+            yield factors.changed(placement=replace(placement, offset=0))
+        elif name == "view" and placement.view != "dense":
+            yield from (factors.changed(placement=replace(placement, view=view)) for view in VIEWS)
+
+    def _fails_with(self, name: str, other: Factors) -> bool | None:
+        blueprint = self._variants.admit(other)
+        if not blueprint or CHOICES[name](blueprint.factors) != CHOICES[name](other):
+            return None
+        return self._fails([other], carries_data=name != "data")
 
     def _fails(self, ways: Iterable[Factors], carries_data: bool = True) -> bool | None:
         """Whether any of these ways to make one change fails. None if none of them can be run."""
@@ -149,11 +164,8 @@ class _Search:
             ):
                 trials.append((size, blueprint, self._fails([blueprint.factors])))
         sizes = frozenset([highest.size, *(size for size, _, fails in trials if fails)])
-        for own in quantities(factors, self._shrunk.blueprint.plan) if len(sizes) > 1 else ():
-            reached = [
-                any(q.name == own.name and q.value >= own.value for q in quantities(b.factors, b.plan))
-                for _, b, _ in trials
-            ]
+        for own in quantities(self._shrunk.blueprint) if len(sizes) > 1 else ():
+            reached = [any(q.name == own.name and q.value >= own.value for q in quantities(b)) for _, b, _ in trials]
             if len(own.drivers) > 1 and all(t[2] in (None, has) for t, has in zip(trials, reached, strict=True)):
                 return Product(own.name, own.value, sizes)
         return None

@@ -10,8 +10,9 @@ from poolcli.casefiles.case import Case
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, Shape
 from poolcli.fuzzing.outcome import Outcome
-from poolcli.generation.blueprint import SMALL_WORK, Blueprint
+from poolcli.generation.blueprint import Blueprint
 from poolcli.generation.factors import Factors, Setting
+from poolcli.generation.mutation import SMALL_WORK
 from poolcli.generation.space import CaseSpace
 
 
@@ -78,8 +79,7 @@ def _cases(blueprint: Blueprint, like: Failing | None, fresh: int) -> Iterator[C
         if like.factors.kind == blueprint.factors.kind and blueprint.work > SMALL_WORK:
             return
     for number in range(max(fresh, 1 if like and not _carries_over(like.blueprint, blueprint) else 0)):
-        factors = blueprint.factors.alone.changed(seed=blueprint.factors.seed + number)
-        factors = factors.with_calls(blueprint.factors.earlier, blueprint.factors.interposed)
+        factors = replace(blueprint.factors, seed=blueprint.factors.seed + number)
         yield replace(blueprint, factors=factors).case(name)
 
 

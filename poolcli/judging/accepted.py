@@ -128,9 +128,7 @@ def for_gradient(block: GradientBlock, lenient: bool = True, gradients: Array | 
     else:
         expected, roundings = windows.scatter(gradients), 2
     roundings += {"mean": 2, "exp-mean": 16}.get(block.loss or "", 0)
-    bound = accuracy = EXACT
-    if roundings or plan.overlaps:
-        bound, accuracy = map(finite, bounds.backward(windows, gradients, plan.element, roundings))
+    bound, accuracy = map(finite, bounds.backward(windows, gradients, plan.element, roundings))
     unspecified = NOWHERE
     if isinstance(pooled, Sums) and plan.kind == "lp":
         powers_in = plan.element if lenient and plan.rules.powers == "narrow" else plan.element.wide

@@ -87,8 +87,8 @@ def _advice_on_wide_bounds(judge: Judge, plan: Plan, name: str) -> str:
 def _telling(comparison: Comparison, wrong: Array) -> Array:
     """Wrong elements from all over the piece, and those that are most too high, too low, and largest."""
     places = np.flatnonzero(wrong)
+    actual, expected = (np.take(a, places).astype(np.float64) for a in (comparison.actual, comparison.expected))
     with np.errstate(all="ignore"):
-        actual, expected = (np.take(a, places).astype(np.float64) for a in (comparison.actual, comparison.expected))
         error = np.nan_to_num(actual - expected)
     spread = np.linspace(0, len(places) - 1, _SAMPLES).astype(int)
     return np.asarray(places[np.unique([*spread, error.argmax(), error.argmin(), finite(np.abs(expected)).argmax()])])

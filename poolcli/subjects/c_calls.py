@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Collection, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from poolcli.casefiles import c_case
 from poolcli.casefiles.case import Case
@@ -41,18 +41,15 @@ class Call(NamedTuple):
         result_bytes = math.prod(kind.shape(plan)) * kind.dtype(plan).itemsize
         return {"x": self.case.x.nbytes, "dy": dy_bytes, self.result: result_bytes}
 
-    def request(self, positions: list[Position], alignment: int, wants_comparisons: bool = False) -> list[bytes]:
+    def request(self, positions: list[Position], alignment: int, wants_trace: bool = False) -> list[bytes]:
         case, sizes = self.case, self.sizes
         widths = (case.x.itemsize, case.x.itemsize, RESULTS[self.result].dtype(case.plan).itemsize)
         listed = [number for position in positions for number in position]
         listed += [0] * (2 * _MOST_PLACEMENTS - len(listed))
         function = list(FUNCTIONS).index(self.result)
-        head = _REQUEST.pack(function, alignment, *sizes.values(), *widths, wants_comparisons, len(positions), *listed)
+        head = _REQUEST.pack(function, alignment, *sizes.values(), *widths, wants_trace, len(positions), *listed)
         dy = case.dy.astype(case.x.dtype, copy=False).tobytes() if sizes["dy"] and case.dy is not None else b""
         return [head, c_case.packed(case), case.x.tobytes(), dy]
-
-
-PlacedCall: TypeAlias = tuple[Call, list[Position]]
 
 
 def calls_of(case: Case, results: Collection[str], is_judged: bool = True) -> Iterator[Call]:
@@ -60,11 +57,12 @@ def calls_of(case: Case, results: Collection[str], is_judged: bool = True) -> It
     for earlier in case.earlier:
         yield from calls_of(earlier, results, is_judged=False)
     yield Call("y", case, is_judged)
-    for result, is_due in (("indices", case.plan.selects), ("dx", case.dy is not None)):
-        if is_due and result in results:
-            if case.interposed is not None:  # Each function that may leave something for this one is called on it.
-                yield from calls_of(case.interposed, results, is_judged=False)
-            yield Call(result, case, is_judged)
+    if case.plan.selects and "indices" in results:
+        yield Call("indices", case, is_judged)
+    if case.dy is not None and "dx" in results:
+        if case.interposed is not None:
+            yield Call("y", case.interposed, is_judged=False)
+        yield Call("dx", case, is_judged)
 
 
 def positions_of(case: Case) -> list[Position]:

@@ -47,19 +47,15 @@ class Output:
 
 class Child:
     def __init__(
-        self,
-        command: Sequence[str],
-        variables: Mapping[str, str] | None = None,
-        pass_fds: Sequence[int] = (),
-        is_checked: bool = True,
+        self, command: Sequence[str], variables: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
     ) -> None:
-        """`variables` are added to its environment. So are those of the checkers' logs, if it `is_checked`."""
+        """`variables` are added to its environment."""
         _tell_watchdog()  # It starts at its first word, and a child must not run unwatched meanwhile.
-        self.logs, environment = checkers.Logs(), {**os.environ, **(variables or {})}
+        self.logs = checkers.Logs()
         try:
             self._process = subprocess.Popen(
                 self.logs.command(command),
-                env=self.logs.environment(environment) if is_checked else environment,
+                env=self.logs.environment({**os.environ, **(variables or {})}),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -115,14 +111,15 @@ class Child:
             self._process.wait(max(deadline - time.monotonic(), 0))
         return self._process.returncode
 
-    def terminate(self) -> None:
-        self._process.terminate()
-
-    def end(self) -> None:
-        """Kills it, with all that it started."""
+    def kill(self) -> None:
+        """With all that it started."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
+
+    def end(self) -> None:
+        """Kills it, and takes in the last of its output."""
+        self.kill()
         self._process.wait()
         _alive.discard(self._process.pid)
         _tell_watchdog()

@@ -24,7 +24,6 @@ VARIABLES = ("CC", "CFLAGS", "CXX", "CXXFLAGS")
 
 _SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _MESSAGE_BYTES = 2**20  # A compiler's errors are shown whole, within reason.
-_DEFAULT_FLAGS = "-O2 -fstack-protector-strong"  # The second shows an overrun of an array on the stack.
 _HOST = str(Path(__file__).with_name("host.c"))
 _HOST_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-w", "-fno-lto")
 _PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-include")
@@ -59,7 +58,7 @@ class Compiler:
     @classmethod
     def from_environment(cls, is_cpp: bool = False) -> "Compiler":
         """Without CXX, the C compiler takes C++ too, so a cross compiler needs naming only once."""
-        command, flags = os.environ.get("CC") or "cc", os.environ.get("CFLAGS", _DEFAULT_FLAGS)
+        command, flags = os.environ.get("CC") or "cc", os.environ.get("CFLAGS", "-O2")
         if is_cpp:
             command, flags = os.environ.get("CXX") or command, os.environ.get("CXXFLAGS", flags)
         try:
@@ -102,18 +101,10 @@ class Build:
     """One worker, built in a folder of its own. Without sources it is a worker that opens a shared library.
 
     `flags` are the user's -I and -D. A `traced` build reports its blocks and comparisons, and is not optimised, so
-    that these are still the source's own. One that `is_run_directly` has no valgrind to watch its heap, so it does that.
+    that these are still the source's own.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        sources: Sequence[str],
-        flags: Sequence[str],
-        traced: bool = False,
-        is_run_directly: bool = False,
-    ) -> None:
-        self._is_run_directly = is_run_directly
+    def __init__(self, folder: Path, sources: Sequence[str], flags: Sequence[str], traced: bool = False) -> None:
         self.folder, self.sources, self._flags, self._traced = folder, sources, flags, traced
         self.program = str(folder / "worker")
         self.c, self.cpp = self._compiler(is_cpp=False), self._compiler(is_cpp=True)
@@ -173,8 +164,6 @@ class Build:
         # The host is not under test, but MemorySanitizer must see all code that writes memory.
         if not any(flag.startswith("-fsanitize=") and "memory" in flag for flag in flags):
             flags.append("-fno-sanitize=all")
-        if self._is_run_directly and not any(flag.startswith(("-fsanitize=", "-static")) for flag in self.c.flags):
-            flags.append("-DHOST_WATCHES_HEAP")
         if not self.sources:
             flags.append("-DHOST_LOADS_LIBRARY")
         source = [f"-I{c_case.HEADER.parent}", "-c", "-x", "c", _HOST]

@@ -13,7 +13,6 @@
    The dots next to an input hold poison, and those next to an output are checked for writes. Inputs are read-only.
    Every number in a frame is little-endian. */
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,7 +24,7 @@
 #include "poolcli.h"
 
 enum { FORWARD, BACKWARD, INDICES, FUNCTIONS };
-enum { X, DY, RESULT, BUFFERS, HEAP = BUFFERS };
+enum { X, DY, RESULT, BUFFERS };
 enum { GUARD_BYTES = 1 << 24, MARGIN_BYTES = 1024, MOST_PLACEMENTS = 3, AT_END = -1 };
 enum { RETURNED, STRAYED };
 /* An output's margins hold this. It is not the poison, which a loop that runs too far may copy from an input's. */
@@ -35,7 +34,7 @@ enum { CANARY = 0xA5 };
 typedef struct { int64_t offset, poison; } Placement;
 /* The fields of the case follow it, then x, and then dy. */
 typedef struct {
-    int64_t function, alignment, bytes[BUFFERS], element_bytes[BUFFERS], wants_comparisons, placement_count;
+    int64_t function, alignment, bytes[BUFFERS], element_bytes[BUFFERS], wants_trace, placement_count;
     Placement placements[MOST_PLACEMENTS];
 } Request;
 
@@ -142,18 +141,12 @@ static struct { int buffer; char *address; } stray_read;
 static struct sigaction earlier_actions[2];
 
 /* It runs in a signal handler too, so it does not allocate. */
-static void report_access(int buffer, int64_t offset, int64_t size, int wrote) {
-    int64_t frame[] = {5 * sizeof(int64_t), STRAYED, buffer, offset, size, wrote};
+static void report_stray(int buffer, const char *address, int wrote) {
+    int64_t frame[] = {4 * sizeof(int64_t), STRAYED, buffer, address - buffers[buffer].data, wrote};
     swap_if_big_endian(frame, sizeof frame, sizeof *frame);
     write_all((char *)frame, sizeof frame);
     _exit(1);
 }
-
-static void report_stray(int buffer, const char *address, int wrote) {
-    report_access(buffer, address - buffers[buffer].data, buffers[buffer].end - buffers[buffer].data, wrote);
-}
-
-#include "heap.h"
 
 static char *page_of(const char *address) { return (char *)((uintptr_t)address / page * page); }
 
@@ -251,25 +244,22 @@ static int call(void *function, const Request *request, poolcli_case c, char *co
     const pid_t self = getpid();
     const size_t allocated = allocated_bytes();
     const int64_t start = nanoseconds();
-    is_in_call = 1;
     const int status = request->function == BACKWARD
                            ? ((Backward *)function)(&c, buffers[X].data, buffers[DY].data, result->data)
                            : ((Forward *)function)(&c, buffers[X].data, result->data);
-    is_in_call = 0;
     *duration = nanoseconds() - start;
     if (getpid() != self) _exit(0); /* The function forked, and only one of the two may reply. */
 
     if (stray_read.address) report_stray(stray_read.buffer, stray_read.address, 0);
     check_margin(result->end, result->high);
     check_margin(result->low, result->data);
-    check_heap();
     for (int b = 0; b < input_count; b++) protect(&buffers[b], PROT_READ | PROT_WRITE);
     if (allocated_bytes() > allocated) report_leaks();
     return status;
 }
 
 /* The reply has, for each placement: the status, the time, and whether a result follows. One that equals the
-   first result is left out. A traced build replies with one trace of all placements instead. */
+   first result is left out. A traced call replies with its trace instead of its results. */
 static void serve(void *const functions[]) {
     Request request;
     poolcli_case c;
@@ -282,17 +272,16 @@ static void serve(void *const functions[]) {
     add_number(RETURNED);
     size_t first_result = 0;
 #ifdef HOST_TRACES
-    wants_comparisons = request.wants_comparisons;
+    wants_trace = request.wants_trace;
 #endif
     for (int p = 0; p < request.placement_count; p++) {
         int64_t duration;
         const int status = call(functions[request.function], &request, c, inputs, request.placements[p], &duration);
-#ifdef HOST_TRACES
-        previous_block = 0;
-        if (p == request.placement_count - 1) add_trace();
-#else
         add_number(status);
         add_number(duration);
+#ifdef HOST_TRACES
+        add_trace();
+#else
         const size_t bytes = request.bytes[RESULT];
         char *result = buffers[RESULT].data;
         swap_if_big_endian(result, bytes, request.element_bytes[RESULT]);

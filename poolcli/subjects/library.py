@@ -4,9 +4,8 @@ import contextlib
 import os
 import struct
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,14 +15,13 @@ from poolcli.casefiles.case import Case
 from poolcli.core.spelling import option
 from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
-from poolcli.subjects.c_calls import FUNCTIONS, STRAYED, Call, PlacedCall, Position, calls_of, positions_of
-from poolcli.subjects.c_tracing import TracedBuild, Tracer
+from poolcli.subjects.c_calls import FUNCTIONS, STRAYED, Call, Position, calls_of, positions_of
+from poolcli.subjects.c_tracing import Answered, PlacedCall, TracedBuild
 from poolcli.subjects.compiling import Build, is_compiled
 from poolcli.subjects.settings import Settings
 from poolcli.subjects.subject import (
     UNSUPPORTED_STATUS,
     Answer,
-    LinesUnknown,
     Replay,
     Trace,
     Unreached,
@@ -44,12 +42,6 @@ class _Returned(NamedTuple):
     poison: int
 
 
-class _News(NamedTuple):
-    has_crashed: bool = False
-    failure_at_exit: Answer | None = None
-    has_missed_lines: bool = False  # The traced build crashed or hung where the judged one did not.
-
-
 @contextlib.contextmanager
 def opened_library(
     sources: Sequence[str], library: str | None, flags: Sequence[str], settings: Settings, replay: Replay
@@ -61,7 +53,7 @@ def opened_library(
         if settings.traced and not all(map(is_compiled, sources)):
             tracing = TracedBuild(Build(folder / "traced", sources, flags, traced=True), settings)
             stack.callback(tracing.close)
-        build = Build(folder / "judged", sources, flags, is_run_directly=not settings.runner)
+        build = Build(folder / "judged", sources, flags)
         build.run()
         stack.callback(build.keep_coverage_data)
         command = [build.program, os.path.abspath(library)] if library else [build.program]
@@ -77,25 +69,15 @@ def opened_library(
 class Library:
     stateless = False
     runtime = None
-    traces_every_call = False
-    most_jobs = None
-    can_be_copied = True
 
     def __init__(
-        self,
-        command: list[str],
-        files: Sequence[str],
-        settings: Settings,
-        replay: Replay,
-        tracing: TracedBuild | Tracer | None,
+        self, command: list[str], files: Sequence[str], settings: Settings, replay: Replay, tracing: TracedBuild | None
     ) -> None:
         self.files, self.replay, self.requested = files, replay, settings.requested
-        self.timeout = settings.seconds
         self._command, self._settings, self._tracing = command, settings, tracing
         self._worker = Worker(settings.runner, command, self._refusal)
-        self._news = _News()
-        self._last_calls: list[PlacedCall] = []
-        self._has_just_crashed = False
+        self._has_crashed = False
+        self._failure_at_exit: Answer | None = None
         self._results = self._start()
         self.has_backward = "dx" in self._results and settings.backward is not False
 
@@ -109,54 +91,32 @@ class Library:
     def answer(self, case: Case) -> Answer:
         if not self._worker.is_running:
             self._start()
-        self._last_calls = []
-        answer = self._answer(case, self._last_calls)
-        self._has_just_crashed = answer.trouble in ("crashed", "timed_out")
-        self.hear(_News(has_crashed=self._has_just_crashed))
+        made: list[PlacedCall] = []
+        answer = self._answer(case, made)
+        has_crashed = answer.trouble in ("crashed", "timed_out")
+        self._has_crashed |= has_crashed
+        if self._tracing:
+            self._tracing.follow(Answered(case, made, has_crashed, is_declined=not answer.tensors))
         return answer
 
     def restart(self) -> None:
-        self.hear(_News(failure_at_exit=self._worker.stop()))
-        if tracer := self._tracer():
-            tracer.worker.kill()
+        self._failure_at_exit = self._worker.stop() or self._failure_at_exit
 
     def finish(self) -> None:
         """A failure that came only as a worker ended belongs to no case, but the run must not pass."""
         self.restart()
-        if self._news.failure_at_exit and not self._news.has_crashed:
-            raise PoolError(f"this happened after the last case; fix it:\n{self._news.failure_at_exit.detail}")
+        if self._failure_at_exit and not self._has_crashed:
+            raise PoolError(f"this happened after the last case; fix it:\n{self._failure_at_exit.detail}")
 
-    def trace(self, comparisons: bool = False, every_placement: bool = False) -> Trace | None:
-        if (tracer := self._tracer()) is None:
-            return None
-        calls = [(call, positions if every_placement else positions[:1]) for call, positions in self._last_calls]
-        trace = tracer.trace(calls, comparisons)
-        self.hear(_News(has_missed_lines=trace is None and not self._has_just_crashed))
-        return None if self._has_just_crashed else trace
+    def trace(self, case: Case) -> Trace | None:
+        return self._tracing.trace(case, self._results) if self._tracing else None
 
     def unreached(self) -> list[Unreached]:
-        if self._news.has_missed_lines:
-            raise LinesUnknown("the build with -O0 -fsanitize-coverage crashed or ran out of time on a case")
-        return self._tracing.unreached() if isinstance(self._tracing, TracedBuild) else []
+        return self._tracing.unreached() if self._tracing else []
 
-    def copier(self) -> "Callable[[], Library]":
-        tracer = self._tracer()
-        return partial(Library, self._command, self.files, self._settings, self.replay, tracer and tracer.copy())
-
-    def news(self) -> _News | None:
-        news, self._news = self._news, _News()
-        return news if any(news) else None
-
-    def hear(self, news: _News) -> None:
-        own = self._news
-        self._news = _News(
-            own.has_crashed or news.has_crashed,
-            own.failure_at_exit or news.failure_at_exit,
-            own.has_missed_lines or news.has_missed_lines,
-        )
-
-    def _tracer(self) -> Tracer | None:
-        return self._tracing.tracer() if isinstance(self._tracing, TracedBuild) else self._tracing
+    @property
+    def untraced(self) -> int:
+        return self._tracing.untraced if self._tracing else 0
 
     def _start(self) -> list[str]:
         """Gives the results that it has functions for."""
@@ -189,8 +149,8 @@ class Library:
         reply = worker.call(function, call.request(positions, self._settings.align), self._settings.seconds)
         if _NUMBER.unpack_from(reply)[0] == STRAYED:
             worker.kill()
-            _, number, offset, size, wrote = struct.unpack("<5q", reply)
-            buffer = [*call.sizes, "a block of its own"][number]
+            number, offset, wrote = _TRIPLE.unpack_from(reply, _NUMBER.size)
+            buffer, size = list(call.sizes.items())[number]
             report = worker.output.report
             raise Failed(strayed(function, buffer, size, offset, bool(wrote), report.text if report else ""))
         worker.raise_if_reported(function)

@@ -3,9 +3,8 @@
 import errno
 import os
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from poolcli.casefiles.case import Case
@@ -33,9 +32,7 @@ class Program:
     settings: Settings
     replay: Replay
     stateless = True
-    traces_every_call = False
-    most_jobs = None
-    can_be_copied = True
+    untraced = 0
     runtime = None
 
     @property
@@ -45,10 +42,6 @@ class Program:
     @property
     def requested(self) -> Sequence[str]:
         return self.settings.requested
-
-    @property
-    def timeout(self) -> float:
-        return self.settings.seconds
 
     @property
     def files(self) -> list[str]:
@@ -62,20 +55,11 @@ class Program:
     def restart(self) -> None:
         """It has nothing to forget."""
 
-    def trace(self, comparisons: bool = False, every_placement: bool = False) -> Trace | None:
+    def trace(self, case: Case) -> Trace | None:
         return None
 
     def unreached(self) -> list[Unreached]:
         return []
-
-    def copier(self) -> Callable[[], "Program"]:
-        return partial(replace, self)
-
-    def news(self) -> None:
-        """It learns nothing."""
-
-    def hear(self, news: None) -> None:
-        """It learns nothing."""
 
     def _execute(self, folder: str) -> Answer | None:
         """None if the program ended well."""

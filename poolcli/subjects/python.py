@@ -6,10 +6,8 @@ import pickle
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
 
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import on_command_line
@@ -31,44 +29,28 @@ _GRACE_SECONDS = 2
 _OUR_FRAMES = re.compile(r'\n  File ".*/poolcli/subjects/\w+\.py".*(\n  File "<string>".*)?|\n+Extension modules: .*')
 
 
-class _News(NamedTuple):
-    observed: list[Observed]  # with their lines alone
-    has_lost_lines: bool
-
-
 class PythonSubject(ABC):
     """With `settings.traced`, every call is traced as it is answered, so a trace needs no second call."""
 
     stateless = False
-    traces_every_call = True
-    can_be_copied = False
+    untraced = 0
     runtime: Runtime | None = None
 
     def __init__(self, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None) -> None:
         self.has_backward, self.files, self.replay = has_backward, files, replay
-        self.requested, self.timeout = settings.requested, settings.seconds
+        self.requested = settings.requested
         self._settings, self._coverage = settings, LineCoverage()
-        self._last_trace: Trace | None = None
-        self._untold: list[Observed] = []
-        self._has_lost_lines = False
-
-    @property
-    def most_jobs(self) -> int | None:
-        """A device has one memory, however many cores there are."""
-        provider = (self.runtime and self.runtime.provider) or "cpu"
-        is_on_host = (self._settings.tensor_device or provider).lower().startswith("cpu")
-        return None if is_on_host and self._settings.tensors != "opencl" else 1
+        self._last_traced: tuple[Case, Trace | None] | None = None
 
     def answer(self, case: Case) -> Answer:
-        observed = self._observe(case, self._settings.traced)
-        self._coverage.add(observed)
-        self._last_trace = observed.trace
-        if observed.found_lines or observed.run_lines or observed.outermost_lines is not None:
-            self._untold.append(observed._replace(answer=Answer(), trace=None))
-        return observed.answer
+        return self._recorded(case, self._settings.traced).answer
 
-    def trace(self, comparisons: bool = False, every_placement: bool = False) -> Trace | None:
-        return self._last_trace
+    def trace(self, case: Case) -> Trace | None:
+        if self.runtime:
+            return None
+        if self._last_traced and self._last_traced[0] is case:
+            return self._last_traced[1]
+        return self._recorded(case, traced=True).trace
 
     def unreached(self) -> list[Unreached]:
         return self._coverage.unreached()
@@ -82,22 +64,14 @@ class PythonSubject(ABC):
     @abstractmethod
     def _observe(self, case: Case, traced: bool) -> Observed: ...
 
-    def copier(self) -> "Callable[[], PythonSubject]":
-        raise NotImplementedError
-
-    def news(self) -> _News | None:
-        news, self._untold = _News(self._untold, self._has_lost_lines), []
-        return news if news.observed or news.has_lost_lines else None
-
-    def hear(self, news: _News) -> None:
-        self._has_lost_lines |= news.has_lost_lines
-        for observed in news.observed:
-            self._coverage.add(observed)
+    def _recorded(self, case: Case, traced: bool) -> Observed:
+        observed = self._observe(case, traced)
+        self._coverage.add(observed)
+        self._last_traced = (case, observed.trace) if traced else None
+        return observed
 
 
 class InWorker(PythonSubject):
-    can_be_copied = True
-
     def __init__(
         self, loader: Loader, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None
     ) -> None:
@@ -107,11 +81,8 @@ class InWorker(PythonSubject):
         self._worker = Worker(
             settings.runner, command, lambda failure: f"the subject's {failure.detail}", greeting, is_interpreted=True
         )
-        self._copier = partial(InWorker, loader, settings, has_backward, files, replay)
+        self._has_lost_lines = False
         self._start()
-
-    def copier(self) -> "Callable[[], InWorker]":
-        return self._copier
 
     def restart(self) -> None:
         if self._worker.is_running:

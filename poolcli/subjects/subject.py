@@ -1,8 +1,8 @@
 """Someone's code, however it is reached: a case in, tensors out."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import command_line
@@ -33,9 +33,8 @@ class Answer:
 class Trace:
     """What a subject's code did on one case. The numbers are the same in every run."""
 
-    edges: frozenset[int]  # Each names two blocks of C that ran one after the other, or a line of Python.
+    edges: frozenset[int]  # Each names two blocks, or two lines, that ran one after the other.
     comparisons: frozenset[tuple[int, int, int]]  # Each is a place in the code, and the two integers compared there.
-    is_interpreted: bool = False  # It ran so many lines of Python that a large case would take minutes.
 
 
 class Unreached(NamedTuple):
@@ -96,39 +95,15 @@ class Subject(Protocol):
     def restart(self) -> None:
         """Makes it forget all earlier calls, if it has a process of its own."""
 
-    def trace(self, comparisons: bool = False, every_placement: bool = False) -> Trace | None:
-        """What its code did for the last answer. None if the subject cannot tell, or if it crashed or hung.
-
-        C is called with its buffers in several places, and unless asked it traces only the case's own.
-        """
-
-    @property
-    def traces_every_call(self) -> bool:
-        """Whether `unreached` also knows of the answers whose traces were not asked for."""
+    def trace(self, case: Case) -> Trace | None:
+        """Feedback that steers a search. None if the subject gives none, or if it crashed or hung on this case."""
 
     def unreached(self) -> list[Unreached]:
         """The lines of its source that no traced case ran. May raise LinesUnknown."""
 
     @property
-    def timeout(self) -> float:
-        """The seconds that one call may take."""
-
-    @property
-    def most_jobs(self) -> int | None:
-        """How many copies of it run by default, if not one for each core."""
-
-    @property
-    def can_be_copied(self) -> bool:
-        """False if it lives in this process alone."""
-
-    def copier(self) -> "Callable[[], Subject]":
-        """Opens the same code in another process, and can be pickled."""
-
-    def news(self) -> Any:
-        """For a copy: what it has learnt since it was last asked that the original must know, or None."""
-
-    def hear(self, news: Any) -> None:
-        """Takes a copy's news."""
+    def untraced(self) -> int:
+        """How many of its answers `unreached` leaves out: large cases, whose traces were not asked for."""
 
 
 def crashed(headline: str, origin: Hashable, *more: str) -> Answer:

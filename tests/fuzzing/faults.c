@@ -1,6 +1,5 @@
 /* Max and average pooling as PyTorch does them, in float32 and float64. Each macro plants one fault. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "poolcli.h"
@@ -77,11 +76,6 @@ int pool_forward(const poolcli_case *c, const void *x, void *y) {
     if (!memcmp(&last.batch, &c->batch, 8 * sizeof c->batch)) plan.count_include_pad = last.count_include_pad;
     last = plan, c = &plan;
 #endif
-#ifdef OVERRUNS_SCRATCH /* Its row has no room for the padding. */
-    volatile float *row = malloc(sizeof(float) * c->input[1]);
-    for (int column = 0; column < c->input[1] + c->pad_lo[1]; column++) row[column] = 0;
-    free((void *)row);
-#endif
 #ifdef READS_PAST_THE_END
     if (c->kind == POOLCLI_MAX && c->batch >= 3)
         (void)((const volatile char *)x)[(c->dtype ? 8 : 4) * (size_t)c->batch * c->channels * c->input[0] * c->input[1]];
@@ -90,22 +84,8 @@ int pool_forward(const poolcli_case *c, const void *x, void *y) {
     return 0;
 }
 
-#ifdef TRUSTS_INDICES /* It has no indices to give, but backward uses the input that this saw last. */
-static poolcli_case indexed;
-static float indexed_x[4096];
-
-int pool_indices(const poolcli_case *c, const void *x, int64_t *indices) {
-    const size_t bytes = sizeof(float) * c->batch * c->channels * c->input[0] * c->input[1];
-    if (bytes <= sizeof indexed_x) indexed = *c, memcpy(indexed_x, x, bytes);
-    return POOLCLI_UNSUPPORTED;
-}
-#endif
-
 int pool_backward(const poolcli_case *c, const void *x, const void *dy, void *dx) {
     if (!is_supported(c)) return POOLCLI_UNSUPPORTED;
-#ifdef TRUSTS_INDICES
-    if (!memcmp(&indexed, c, sizeof *c)) x = indexed_x;
-#endif
     if (c->batch < 0)
         return 5; /* never runs */
     memset(dx, 0, (c->dtype ? 8 : 4) * (size_t)c->batch * c->channels * c->input[0] * c->input[1]);

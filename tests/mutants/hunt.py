@@ -12,7 +12,7 @@ from pathlib import Path
 
 from poolcli.fuzzing.campaign import Campaign
 from poolcli.fuzzing.outcome import judged
-from poolcli.fuzzing.search import Limits, Search
+from poolcli.fuzzing.search import Search
 from poolcli.generation.space import CaseSpace
 from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.opening import opened
@@ -48,9 +48,9 @@ def hunt(subject, seed):
     nearly all the time. If none of those fails, it gets the run of its own, which its code steers elsewhere.
     """
     with planted(subject, "none"):
-        search = Search(subject, plain_space(seed), Tolerance(), Limits(jobs=os.cpu_count()))
+        search = Search(subject, plain_space(seed), Tolerance())
         search.run()
-        taken = sorted((entry.blueprint for entry in search.log.of("passed")), key=cost)
+        taken = sorted((each for each in search.history if each.factors.setting in search.survey.open), key=cost)
         answered = [(case := each.case("case"), subject.answer(case)) for each in taken]
     missed = []
     for fault in FAULTS:
@@ -58,7 +58,7 @@ def hunt(subject, seed):
             answers = ((case, subject.answer(case), right) for case, right in answered)
             if any(differs(answer, right) and fails(case, answer) for case, answer, right in answers):
                 continue
-            own = Search(subject, plain_space(seed), Tolerance(), Limits(fail_fast=True, jobs=os.cpu_count()))
+            own = Search(subject, plain_space(seed), Tolerance(), fail_fast=True)
             own.run()
             if not own.failures:
                 missed.append(fault)

@@ -242,7 +242,7 @@ def test_a_runtime_runs_in_a_worker():
     with opened(runtime="onnx-reference") as subject:
         assert_copies(subject.answer(given := case()), given)
         assert (subject.runtime.name, subject.replay.flags) == ("onnx-reference", ("--runtime", "onnx-reference"))
-        assert (subject.has_backward, subject.trace()) == (False, None)
+        assert (subject.has_backward, subject.trace(given)) == (False, None)
 
 
 def test_an_opencv_that_converts_types_is_refused(monkeypatch):
