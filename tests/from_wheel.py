@@ -32,7 +32,11 @@ def main():
         subprocess.run([folder / "venv/bin/pip", "install", "--quiet", *folder.glob("*.whl"), *pins], check=True)
         poolcli = folder / "venv/bin/poolcli"
         subprocess.run([poolcli, "golden"], cwd=folder, check=True)
-        subprocess.run([poolcli, "cases", "--format", "c", "--dtype", "bfloat16", "-o", "v.h"], cwd=folder, check=True)
+        subprocess.run(
+            [poolcli, "cases", "--format", "c", "--dialect", "torch", "--dtype", "bfloat16", "-o", "v.h"],
+            cwd=folder,
+            check=True,
+        )
         (folder / "kernel.c").write_text(C_KERNEL)
         fuzzed = subprocess.run([poolcli, "fuzz", "--count", "9", "--c", "kernel.c"], cwd=folder, capture_output=True)
         assert b"9 unsupported" in fuzzed.stdout, fuzzed.stderr
