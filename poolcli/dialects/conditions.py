@@ -129,7 +129,6 @@ def overflows_int32(request: Request) -> bool:
     return plan.requantises and plan.taps * largest_code + plan.taps // 2 >= 2**31
 
 
-FLOATS = Condition("floats", lambda r: r.floats)
 FLOOR = Condition("floor mode", lambda r: not r.op.ceil_mode)
 EVEN = Condition("equal padding on both sides", lambda r: r.every(lambda a: a.lo == a.hi))
 UNDILATED = Condition("dilation 1", lambda r: r.every(lambda a: a.dilation == 1))
