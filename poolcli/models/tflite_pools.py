@@ -1,7 +1,8 @@
 """Finds the pools of a .tflite model. The file holds every tensor's shape."""
 
 import struct
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,8 @@ class TfliteModel(Model):
             if any(buffer.offset + buffer.size > len(content) for buffer in self._model.buffers or ()):
                 raise ValueError
             main = self._model.subgraphs[0]
-            self._inputs = {_name(main, index): main.tensors[index] for index in main.inputs}
+            names = _tensor_names(main)
+            self._inputs = {names[index]: main.tensors[index] for index in main.inputs}
             self.pools = [pool for number in range(len(self._model.subgraphs)) for pool in self._pools(number)]
         except (struct.error, IndexError, ValueError, TypeError, AttributeError, OverflowError):
             raise PoolError(f"{path} is a damaged .tflite model, or is cut short; export it again") from None
@@ -67,14 +69,12 @@ class TfliteModel(Model):
         first = sum(len(each.operators or ()) for each in self._model.subgraphs[:number])
         within = (f"subgraph {_text(graph.name) or number}",) if number else ()
         producers = {index: each for each in graph.operators or () for index in _indices(each.outputs)}
-        pools = []
+        names, pools = _tensor_names(graph), []
         for place, operator in enumerate(graph.operators or (), first):
             op_type = self._op_type(operator)
             if not (op_type in _REDUCTIONS or "POOL" in op_type.upper() or "REDUCE_WINDOW" in op_type):
                 continue
-            inputs, outputs = (
-                [_name(graph, i) for i in _indices(each)] for each in (operator.inputs, operator.outputs)
-            )
+            inputs, outputs = ([names[i] for i in _indices(each)] for each in (operator.inputs, operator.outputs))
             x = graph.tensors[operator.inputs[0]]
             found = FoundPool(
                 outputs[0], op_type, within, place, tuple(inputs), tuple(outputs), _sizes(x), _DTYPES.get(x.type)
@@ -82,7 +82,7 @@ class TfliteModel(Model):
             try:
                 op = self._op(graph, operator, op_type)
                 if op is not None:
-                    pad = self._pad(graph, producers.get(operator.inputs[0]))
+                    pad = self._pad(graph, names, producers.get(operator.inputs[0]))
                     pools.append(_quantised(replace(found, op=op, pad=pad), op, x, graph.tensors[operator.outputs[0]]))
             except PoolError as error:
                 pools.append(replace(found, problem=str(error)))
@@ -117,14 +117,14 @@ class TfliteModel(Model):
             dialect="tflite",
         )
 
-    def _pad(self, graph: Any, operator: Any) -> PadBefore | None:
+    def _pad(self, graph: Any, names: Sequence[str], operator: Any) -> PadBefore | None:
         if operator is None or self._op_type(operator) not in ("PAD", "PADV2"):
             return None
         x, amounts, *fill = _indices(operator.inputs)
         pads = self._constant(graph, amounts)
         values = self._constant(graph, fill[0]) if fill else [(_scale_and_zero_point(graph.tensors[x]) or (1, 0))[1]]
         sides = None if pads is None else tuple(zip(pads[::2], pads[1::2], strict=True))
-        return PadBefore(_name(graph, operator.outputs[0]), _name(graph, x), sides, values[0] if values else None)
+        return PadBefore(names[operator.outputs[0]], names[x], sides, values[0] if values else None)
 
     def _constant(self, graph: Any, index: int) -> list[Any] | None:
         tensor = graph.tensors[index]
@@ -168,8 +168,8 @@ def _text(name: bytes | None) -> str:
     return (name or b"").decode(errors="backslashreplace")
 
 
-def _name(graph: Any, index: int) -> str:
+def _tensor_names(graph: Any) -> list[str]:
     """Names are optional and may repeat, and then only the index tells a tensor."""
-    name = graph.tensors[index].name
-    is_unique = sum(tensor.name == name for tensor in graph.tensors) == 1
-    return _text(name) if name and is_unique else f"#{index}"
+    given = [tensor.name for tensor in graph.tensors or ()]
+    uses = Counter(given)
+    return [_text(name) if name and uses[name] == 1 else f"#{index}" for index, name in enumerate(given)]
