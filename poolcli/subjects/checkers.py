@@ -124,7 +124,9 @@ def _of_sanitizer(log: str, output: str) -> Iterator[Report]:
     # Beside GCC's AddressSanitizer, its UndefinedBehaviorSanitizer logs the summary alone, and prints the rest.
     text = log if _FRAME.search(log) else f"{output}\n{log}"
     checker, kind = summary[1], summary[2] or "detected memory leaks"  # A leak's summary starts with its size.
-    yield Report(checker, kind, (kind, _users_frame(_FRAME.findall(text))), _shortened(text))
+    # The stack starts at a random address, so the instruction at which it runs out differs from run to run.
+    place = "" if kind == "stack-overflow" else _users_frame(_FRAME.findall(text))
+    yield Report(checker, kind, (kind, place), _shortened(text))
 
 
 def _of_valgrind(xml: bytes) -> Iterator[Report]:
