@@ -9,15 +9,35 @@ from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
 
-SEARCH_PATTERNS = ("plain", "negative", "ties", "nearly tied", "huge", "ramps", "NaN", "infinite")
+SEARCH_PATTERNS = (
+    "plain",
+    "negative",
+    "ties",
+    "nearly tied",
+    "huge",
+    "ramps",
+    "late peak",
+    "NaN",
+    "infinite",
+    "positive",
+)
 SUM_PATTERNS = ("plain", "positive", "exact", "huge", "tiny", "NaN", "infinite")
-INTEGER_PATTERNS = ("plain", "halves", "extreme", "negative", "ties", "ramps")
+INTEGER_PATTERNS = ("plain", "halves", "extreme", "negative", "ties", "ramps", "positive")
 NOT_FINITE = ("NaN", "infinite")
+# Each shows faults that no other does, so every path through a kernel should meet it.
+SPECIAL_PATTERNS = ("negative", "ties", "nearly tied", "huge", "tiny", "NaN", "infinite", "halves", "extreme")
 
 
 def patterns_for(kind: str, floats: bool, finite: bool) -> list[str]:
     patterns = (SEARCH_PATTERNS if kind in ("max", "min") else SUM_PATTERNS) if floats else INTEGER_PATTERNS
     return [pattern for pattern in patterns if not (finite and pattern in NOT_FINITE)]
+
+
+def telling_patterns(kind: str, dtype: str) -> tuple[str, ...]:
+    """Those on which one lost or misplaced cell shows, however large the window, as often as each is to be drawn."""
+    if kind in ("max", "min"):
+        return ("plain", "plain", "negative", "ramps", "ties")
+    return ("exact", "exact", "positive", "plain") if dtypes.TYPES[dtype].is_float else ("extreme", "extreme", "plain")
 
 
 def draw_x(rng: np.random.Generator, plan: Plan, pattern: str, others: Sequence[str] = ()) -> Array:
@@ -63,6 +83,11 @@ def _floats(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) ->
 def _searched(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) -> Array:
     """For max. Most planes lie below 0, where a wrong start and a padding of zeros show."""
     element, each = plan.element, _per_plane(shape)
+    if pattern == "ramps":  # the first or the last cell wins, however large the window
+        return _ramps(rng, shape) + (rng.random(each) / 4 - 1)
+    if pattern == "late peak":  # near the end, but before any tail that a vector loop leaves
+        cells = math.prod(shape[1:])
+        return np.roll(np.arange(-cells, 0.0), -min(cells // 8, 1000)).reshape(shape[1:]) - rng.random(each)
     noise, sign = rng.standard_normal(shape), rng.choice([-1, -1, 1], each)
     if pattern == "plain":
         return 3 * noise
@@ -76,8 +101,6 @@ def _searched(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) 
         )
     if pattern == "huge":
         return np.asarray(np.where(rng.random(each) < 0.85, -1, 1) * element.largest * rng.uniform(0.02, 1, shape))
-    if pattern == "ramps":  # the first or the last cell wins, however large the window
-        return _ramps(rng, shape) + rng.random(shape) / 4 - 1
     return np.asarray((np.abs(noise) * 3 + 0.5) * {"negative": -1, "positive": 1}.get(pattern, sign))
 
 
@@ -88,8 +111,13 @@ def _summed(rng: np.random.Generator, plan: Plan, pattern: str, shape: Shape) ->
     if pattern == "huge":  # as large as no right kernel overflows on
         room = (element.wide if plan.kind == "avg" and plan.rules.sums == "wide" else element).largest
         taps = math.prod(axis.kernel for axis in plan.axes) * (1 if plan.kind != "lp" else 2**power)
-        largest = min((room / 4 / taps) ** (1 / power), element.largest / (taps if plan.divisor else 1))
-        return np.asarray(largest * rng.uniform(0.5, 1, shape) * rng.choice([1, -1 if plan.kind != "lp" else 1], each))
+        # Under a fixed divisor a result may be too large for its type. In float16 the sum behind it is still safe.
+        may_overflow = not plan.divisor or room > taps * element.largest
+        largest = min((room / 4 / taps) ** (1 / power), element.largest / (1 if may_overflow else taps))
+        # A running sum loses the small values that follow one huge value.
+        is_huge = (rng.random(each) < 0.6) | (rng.random(shape) < 0.3 / plan.taps)
+        sizes = np.where(is_huge, largest, min(largest, 1))
+        return np.asarray(sizes * rng.uniform(0.5, 1, shape) * rng.choice([1, -1 if plan.kind != "lp" else 1], each))
     if pattern == "tiny":
         return np.asarray(
             rng.uniform(0.5, 1, shape) * max(element.smallest / element.roundoff * 2**6, 1e-20) ** (1 / power)

@@ -1,15 +1,10 @@
-"""A case as plain factors, which drawing, mutation, shrinking and the search for a trigger all change one at a time."""
+"""A case as plain values, one for each field. Drawing, mutation and shrinking all change them one at a time."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
-
-from poolcli.casefiles.case import Case, Placement
-from poolcli.core.notation import NAMED_PADDINGS
-from poolcli.core.options import QUANTISING
+from typing import Any, NamedTuple
 
 WINDOW_NUMBERS = ("kernel", "stride", "dilation", "padding")
-CODE_OPTIONS = (*QUANTISING, "clamp", "activation")
-_PER_AXIS = {"input": 1, "kernel": 1, "stride": 1, "dilation": 1, "padding": (0, 0), "output": 1}  # on an idle axis
+# What an axis has if nothing is pooled along it. Only adaptive windows use `output`.
+IDLE_AXIS = {"input": 1, "kernel": 1, "stride": 1, "dilation": 1, "padding": (0, 0), "output": 1}
 
 
 class Setting(NamedTuple):
@@ -24,7 +19,7 @@ class Setting(NamedTuple):
 
 
 class Size(NamedTuple):
-    """A factor that is a number. Its `axis` is -1, -2 or -3; None means all axes, or that it has none."""
+    """A field that is a number. Its `axis` is -1, -2 or -3; None means all axes, or that it has none."""
 
     name: str
     axis: int | None = None
@@ -37,70 +32,35 @@ class Size(NamedTuple):
         return 0 if self.name == "padding" else 1
 
 
-@dataclass(frozen=True)
 class Factors:
-    kind: str
-    dtype: str
-    layout: str
-    windows: str  # "sliding", "global" or "adaptive"
+    """It has the sizes below, and an attribute for each record in `fields.py`. It is never changed in place."""
+
+    batch: int
+    channels: int
     input: tuple[int, ...]
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
     padding: tuple[tuple[int, int], ...]
-    output: tuple[int, ...]  # only adaptive windows use it
-    batch: int = 1
-    channels: int = 1
-    named_padding: str | None = None  # takes the place of `padding`
-    ceil_mode: bool = False
-    count_include_pad: bool | None = None
-    divisor: int | None = None
-    power: float | None = None
-    codes: tuple[tuple[str, Any], ...] = ()  # zero points, scales and a clamp, as Pool takes them
-    backward: bool = False
-    data: str = "plain"  # a pattern of `data.py`
-    mixes_data: Literal["finite", "all"] | None = None  # the other patterns that some planes have
-    seed: int = 0  # of the data
-    placement: Placement = field(default_factory=Placement)
-    earlier: "tuple[Factors, ...]" = ()
-    interposed: "Factors | None" = None
+    output: tuple[int, ...]
+    seed: int  # of the data
+    earlier: "tuple[Factors, ...]"  # calls that the subject gets first
+    interposed: "Factors | None"  # a call between this case's forward and its other results
 
-    @classmethod
-    def plainest(cls, setting: Setting) -> "Factors":
-        """One cell under a window of one tap."""
-        axes: dict[str, Any] = {name: (idle,) * setting.dims for name, idle in _PER_AXIS.items()}
-        divisor = 3 if setting.divisor else None
-        return cls(setting.kind, setting.dtype, setting.layout, setting.windows, **axes, divisor=divisor)
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.__dict__ = values
 
-    @classmethod
-    def of(cls, case: Case) -> "Factors":
-        op, plan = case.op, case.plan
-        channels = plan.channels * plan.planes_per_sample
-        return cls(
-            plan.kind,
-            plan.element.name,
-            plan.layout,
-            "sliding" if op.kernel else "global" if op.global_pool else "adaptive",
-            input=tuple(axis.size for axis in plan.axes),
-            output=tuple(axis.out for axis in plan.axes),
-            kernel=tuple(axis.kernel for axis in plan.axes),
-            stride=tuple(axis.stride for axis in plan.axes),
-            dilation=tuple(axis.dilation for axis in plan.axes),
-            padding=tuple((axis.lo, axis.hi) for axis in plan.axes),
-            batch=plan.planes * plan.channels // channels,
-            channels=channels,
-            named_padding=str(op.padding) if op.padding in NAMED_PADDINGS else None,
-            ceil_mode=op.ceil_mode,
-            count_include_pad=op.count_include_pad,
-            divisor=op.divisor,
-            power=op.power,
-            codes=tuple((name, getattr(op, name)) for name in CODE_OPTIONS if getattr(op, name) is not None),
-            backward=case.dy is not None,
-            data=case.pattern,
-            placement=case.placement,
-            earlier=tuple(map(cls.of, case.earlier)),
-            interposed=cls.of(case.interposed) if case.interposed else None,
-        )
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"a case has no field {name!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Factors) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(vars(self).items()))
+
+    def __repr__(self) -> str:
+        return f"Factors({vars(self)})"
 
     @property
     def dims(self) -> int:
@@ -112,7 +72,11 @@ class Factors:
 
     @property
     def setting(self) -> Setting:
-        return Setting(self.kind, self.dims, self.dtype, self.layout, self.windows, self.divisor is not None)
+        return Setting(self.kind, len(self.input), self.dtype, self.layout, self.windows, self.divisor is not None)
+
+    @property
+    def slides(self) -> bool:
+        return bool(self.windows == "sliding")
 
     @property
     def shape_sizes(self) -> list[Size]:
@@ -123,6 +87,17 @@ class Factors:
         names = {"sliding": WINDOW_NUMBERS, "global": (), "adaptive": ("output",)}[self.windows]
         return [Size(name, axis) for name in names if name != "padding" or not self.named_padding for axis in self.axes]
 
+    @property
+    def has_calls(self) -> bool:
+        return bool(self.earlier or self.interposed)
+
+    @property
+    def alone(self) -> "Factors":
+        return self.with_calls((), None)
+
+    def with_calls(self, earlier: "tuple[Factors, ...]", interposed: "Factors | None" = None) -> "Factors":
+        return Factors(vars(self) | {"earlier": earlier, "interposed": interposed})
+
     def get(self, size: Size) -> int:
         value = getattr(self, size.name)
         if isinstance(value, tuple):
@@ -131,18 +106,16 @@ class Factors:
 
     def changed(self, **changes: Any) -> "Factors":
         """The other calls change alike wherever they agreed with this one, so that they stay its near twins."""
-        if not (self.earlier or self.interposed):
-            other = object.__new__(Factors)  # a run makes some 100,000 of these, and `replace` is ten times slower
-            vars(other).update(vars(self), **changes)
+        other = Factors(vars(self) | changes)
+        if not self.has_calls:
             return other
 
         def along(call: Factors) -> Factors:
             agreed = {name: value for name, value in changes.items() if getattr(call, name) == getattr(self, name)}
-            twin = replace(call, **agreed)
-            return twin if len({len(getattr(twin, name)) for name in _PER_AXIS}) == 1 else call
+            twin = call.changed(**agreed)
+            return twin if len({len(getattr(twin, name)) for name in IDLE_AXIS}) == 1 else call
 
-        interposed = along(self.interposed) if self.interposed else None
-        return replace(replace(self, earlier=tuple(map(along, self.earlier)), interposed=interposed), **changes)
+        return other.with_calls(tuple(map(along, self.earlier)), self.interposed and along(self.interposed))
 
     def with_size(self, size: Size, number: int) -> "Factors":
         old, new = getattr(self, size.name), (number, number) if size.name == "padding" else number
@@ -154,7 +127,7 @@ class Factors:
     def with_window(self, size: Size, number: int) -> "Factors":
         """As `with_size`, but the input follows, so that the number of windows and the cells left over stay."""
         other = self.with_size(size, number)
-        if self.windows != "sliding" or size.name not in WINDOW_NUMBERS:
+        if not self.slides or size.name not in WINDOW_NUMBERS:
             return other
         inputs = []
         for axis in self.axes:
@@ -179,7 +152,7 @@ class Factors:
         return self.changed(
             **{
                 name: tuple(idle if source is None else getattr(self, name)[source] for source in sources)
-                for name, idle in _PER_AXIS.items()
+                for name, idle in IDLE_AXIS.items()
             }
         )
 

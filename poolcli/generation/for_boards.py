@@ -9,7 +9,8 @@ from poolcli.casefiles.board import CODE_BYTES, accepted_ranges, output_bytes, s
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import option
 from poolcli.errors import PoolError
-from poolcli.generation import coverage
+from poolcli.generation import derived
+from poolcli.generation.fields import factors_of
 
 
 def chosen(cases: Iterable[Case], max_bytes: int, count: int | None = None) -> list[Case]:
@@ -36,10 +37,11 @@ def chosen(cases: Iterable[Case], max_bytes: int, count: int | None = None) -> l
 
 
 def _traits(case: Case) -> set[object]:
-    plan, numbers = case.plan, coverage.numbers(case.op, case.plan)
+    plan, factors = case.plan, factors_of(case)
+    numbers = derived.numbers(factors, plan)
     sizes = [f"{name} near {max(values).bit_length()}" for name, values in numbers.items()]
     is_small_square = plan.taps <= 9 and len(set(numbers.get("kernel", ()))) == 1
     window = [f"window {numbers.get('kernel')} {numbers.get('stride')}"] if is_small_square else []
     tail = f"tail {numbers['channels'][0] % 4 > 0} {numbers['channels'][0] >= 4}"
-    singles = [*coverage.features(case.op, case.plan), *sizes, *window, tail, f"data {case.pattern}"]
+    singles = [*derived.features(factors, plan), *sizes, *window, tail, f"data {case.pattern}"]
     return {*singles, *itertools.combinations(singles, 2), *((plan.kind, case.pattern, single) for single in singles)}

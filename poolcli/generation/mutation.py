@@ -1,141 +1,280 @@
-"""Makes new cases from one that took some path through a kernel, by changing one thing and keeping the rest small."""
+"""Makes new cases from those that passed, by changing one field.
 
+A path is a small case that showed something new: an edge in the code, or a new combination of setting and window. Those
+are its signs. A change, such as "a dilation on the last axis" or "4,096 channels", is next applied to the path that has
+most signs which that change has not met yet. So each change reaches every routine of a library once, before any comes
+to a second tail of the same routine.
+
+Steps are small changes. They find the condition that a fast path's guard forgot, which no comparison hints at. Pushes
+make one size large, and keep the others small.
+"""
+
+import heapq
+import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from poolcli.core import dtypes
-from poolcli.core.rules import EXTREMES
-from poolcli.generation.blueprint import DISTINCT_PLANES
+from poolcli.generation import data, fields
+from poolcli.generation.blueprint import SMALL_WORK, reduced, spans_input, work_of
 from poolcli.generation.design import Design
-from poolcli.generation.factors import Factors, Setting, Size
+from poolcli.generation.factors import WINDOW_NUMBERS, Factors, Size
+from poolcli.generation.fields import Field
 from poolcli.generation.sampler import Sampler
+
+T = TypeVar("T")
+Change: TypeAlias = Callable[[Factors], Factors | None]  # It gives None for a case that it does not apply to.
+
+_AXES = (-1, -2, -3)
 
 
 class Reach(NamedTuple):
-    """How far a push goes: the powers of two that its sizes lie around, and the most cells and taps of its case."""
+    """How far a push goes: the size that it goes just past, and the most cells and taps of its case."""
 
-    exponents: tuple[int, ...]
+    limit: int
     work: int
 
 
-# A fault that starts at some size also strikes beyond it, so most pushes go to the top of their reach.
-NEAR = Reach((5, 6, 7, 8, 8), 40_000)  # past vectors, tiles and 8-bit counters
-FAR = Reach((10, 12, 12, 12), 100_000)  # past scratch buffers, and the channels of real networks
-EXTREME = Reach((15, 16, 16, 16), 300_000)  # past 16-bit counters
-SMALL_WORK = 16_000  # up to which a case costs little more than the smallest
-MOST_WORK = 1_600_000  # that the reference may need for one case
-_HUGE_ELEMENTS = (2**18, 2**20, 2**20, 2**22)
+# A fault that starts at some size also occurs beyond it, so a few reaches stand for all sizes.
+NEAR = Reach(2**8, 30_000)  # past vectors, tiles and 8-bit counters
+FAR = Reach(2**12, 80_000)  # past scratch buffers, and the channels of real networks
+EXTREME = Reach(2**16, 250_000)  # past 16-bit counters
+_VECTOR = 16  # A pushed size keeps its remainder under this, to stay on its path. A batch gets the longest tail.
+_LAYER_ELEMENTS = (2**18, 2**20, 2**20, 2**21)  # where kernels start to split their work
 
-# The data on which one lost or misplaced cell shows, however large the window.
-_TELLING_IN_SEARCHES = ("plain", "negative", "ramps", "ramps", "ties")
-_TELLING_IN_SUMS = ("exact", "exact", "positive", "plain")
-_TELLING_IN_INTEGER_SUMS = ("extreme", "extreme", "positive", "plain")  # where a narrow total overflows, too
+
+class Paths:
+    """What each path showed is kept as a bit mask, with one bit for each sign."""
+
+    def __init__(self) -> None:
+        self.cases: list[Factors] = []
+        self.signs: list[int] = []
+        self._bits: dict[Hashable, int] = {}
+
+    def are_known(self, signs: Iterable[Hashable]) -> bool:
+        return all(sign in self._bits for sign in signs)
+
+    def add(self, factors: Factors, signs: Iterable[Hashable]) -> None:
+        self.cases.append(factors.alone)
+        self.signs.append(sum(1 << self._bits.setdefault(sign, len(self._bits)) for sign in set(signs)))
+
+
+class Mutations:
+    """Applies some changes to the paths, each time in the pair that has the most signs that are new to its change."""
+
+    def __init__(self, changes: Sequence[Change], paths: Paths) -> None:
+        self._changes, self._paths = changes, paths
+        self._covered = [0] * len(changes)
+        self._unfit: set[tuple[int, int]] = set()  # a change, and a path that it does not apply to
+        # Pairs, by the gain that each had when it was last looked at. Gains only fall, so the first is checked alone.
+        self._queue: list[tuple[int, int, int]] = []
+        self._queued_paths = 0
+
+    def next(self, admit: Callable[[Factors], T | None]) -> T | None:
+        """Once every change has covered all that it can, they start again."""
+        if not self._queue:
+            self._covered, self._queued_paths = [0] * len(self._changes), 0
+        for pair in itertools.product(range(self._queued_paths, len(self._paths.cases)), range(len(self._changes))):
+            if pair not in self._unfit:
+                self._enqueue(*pair)
+        self._queued_paths = len(self._paths.cases)
+        while self._queue:
+            negated, path, change = heapq.heappop(self._queue)
+            if self._gain(path, change) < -negated:
+                self._enqueue(path, change)
+            elif (changed := self._changes[change](self._paths.cases[path])) and (admitted := admit(changed)):
+                self._covered[change] |= self._paths.signs[path]
+                return admitted
+            else:
+                self._unfit.add((path, change))
+        return None
+
+    def _gain(self, path: int, change: int) -> int:
+        return (self._paths.signs[path] & ~self._covered[change]).bit_count()
+
+    def _enqueue(self, path: int, change: int) -> None:
+        if gain := self._gain(path, change):
+            heapq.heappush(self._queue, (-gain, path, change))
 
 
 class Mutator:
-    def __init__(self, design: Design, rng: Sampler, settings: Sequence[Setting]) -> None:
-        """`settings` are those that the subject supports. The list may still grow."""
-        self._design, self._rng, self._settings = design, rng, settings
-
-    def varied(self, factors: Factors, path: Hashable) -> Factors:
-        """With other data, and mostly one small change more."""
-        changes = (None, self._resized, self._resized, self._nudged, self._moved, *[self._with_other_windows] * 3)
-        change = self._rng.draw((path, "change"), changes)
-        varied = self._design.with_data(change(factors) if change else factors, self._drawing(path))
-        return reduced(varied, SMALL_WORK)
-
-    def pushed(self, factors: Factors, path: Hashable, reach: Reach, constants: Sequence[int] = ()) -> Factors:
-        """With one size far out, or two that tiles may cut together. `constants` are sizes that its code compares."""
-        rng, sizes = self._rng, [[size] for size in factors.shape_sizes]
-        sizes.append([Size("input", -1)])  # the axis that is cut into vectors and strips
-        if factors.dims > 1:
-            sizes.append([Size("input")])
-        if factors.windows == "sliding":
-            sizes += [[Size("kernel")], [Size("kernel", rng.choice(factors.axes))]]
-        if factors.windows == "adaptive":  # their bounds come from products and quotients of the two sizes
-            sizes += [[Size("output", axis)] for axis in (-1, -1, rng.choice(factors.axes))]
-        if reach == NEAR:
-            sizes.append([Size("channels"), Size("input", rng.choice(factors.axes))])
-            if factors.window_sizes:
-                sizes.append([rng.choice(factors.window_sizes)])
-        chosen = rng.draw((path, reach), sizes)
-        for size in chosen:
-            fitting = [constant for constant in constants if 2 ** (reach.exponents[0] - 2) <= constant <= reach.work]
-            base = rng.choice(fitting) if fitting and rng.random() < 0.3 else 2 ** rng.choice(reach.exponents)
-            number = base + rng.choice((-1, 0, 0, 1, 1, 2, *(rng.randint(3, max(base // 4, 9)) for _ in range(6))))
-            if size.axis is None and size.name in ("input", "kernel") and factors.dims > 1:
-                is_each = reach == NEAR and size.name == "input"  # else it is the product that goes so far
-                number = min(number, 70) if is_each else math.ceil(number ** (1 / factors.dims)) + rng.randint(0, 2)
-            factors = self._pushed_to(factors, size, number)
-        kept = [size._replace(name="input") if size.name == "output" else size for size in chosen]
-        factors = self.with_telling_data(reduced(factors, reach.work, keep=kept), path)
-        return factors.changed(backward=reach == NEAR or rng.random() < 0.6)  # the gradient doubles the cost
-
-    def huge(self, factors: Factors, path: Hashable) -> Factors:
-        """A layer of a real network's size, where kernels start to split their work."""
-        rng = self._rng
-        side = rng.randint(*((200, 900), (14, 40), (6, 12))[factors.dims - 1])
-        factors = factors.with_size(Size("input"), side)
-        if _spans_input(factors):
-            factors = factors.changed(kernel=factors.input)
-        elements = (
-            rng.draw("huge", _HUGE_ELEMENTS) * rng.uniform(1, 1.1) / max(_work(factors, 1) / side**factors.dims / 4, 1)
-        )
-        planes = math.ceil(elements / side**factors.dims)
-        channels = min(rng.choice((factors.channels, 64, 96, 256 + factors.channels, planes)), planes)
-        return self.with_telling_data(factors.changed(channels=channels, batch=-(-planes // channels)), path)
-
-    def after_a_twin(self, factors: Factors, path: Hashable) -> Factors:
-        """After a call on the same shape with one other setting, or with one between its forward and its backward."""
-        rng, factors = self._rng, self._design.with_data(factors, self._drawing(path))
-        kernel, padding = factors.kernel[-1], factors.get(Size("padding"))
-        if not padding and kernel > 1 and rng.random() < 0.6:  # more settings matter where there is a border
-            factors = factors.with_size(Size("padding"), padding := kernel // 2)
-        twins = [factors.widened(), factors.changed(ceil_mode=not factors.ceil_mode), self._moved(factors), factors]
-        twins += [factors.with_size(size, factors.get(size) + 1) for size in factors.window_sizes if size.axis == -1]
-        twins += [
-            self._nudged(factors),
-            self._resized(factors),
-            self._design.with_numbers(factors, self._drawing(path)),
+    def __init__(self, design: Design, rng: Sampler) -> None:
+        self._design, self._rng = design, rng
+        self._options = [
+            partial(self._with_other_value, each) for each in fields.WITHIN_SETTING if each not in fields.OF_TENSORS
         ]
-        if factors.count_include_pad is not None and padding:
-            twins += 2 * [factors.changed(count_include_pad=not factors.count_include_pad)]
-        twin = rng.draw((factors.kind, factors.layout, "twin"), twins).changed(seed=rng.getrandbits(48), data="plain")
-        if rng.random() < 0.25:
-            return factors.changed(interposed=rng.choice((twin, factors)).changed(seed=twin.seed, backward=False))
-        first, second = rng.sample((factors, twin), 2)
-        # A cache that holds one entry must first forget the last case, which may have had this very shape.
-        return second.changed(earlier=(first.changed(channels=first.channels + 1, input=_grown(first)), first))
+        self._nudges = [
+            partial(self._nudged, Size(name, axis)) for name in (*WINDOW_NUMBERS, "output") for axis in _AXES
+        ]
 
-    def _drawing(self, path: Hashable) -> Callable[[str, Sequence[Any]], Any]:
-        return lambda name, levels: self._rng.draw((path, name), levels)
+    def steps(self) -> list[Change]:
+        changes: list[Change] = [*self._options, *self._nudges, partial(self._in_other_setting, "divisor")]
+        changes += [partial(self._with_overhang, flag) for flag in (True, False)]
+        changes += [self._resized, self._resized, *6 * [self._with_other_windows]]
+        changes += [partial(self._deeper, *window) for window in ((1, 1, 0), (1, 2, 0), (2, 2, 0), (3, 1, 1))]
+        changes += [partial(self._narrower_than_window, axis) for axis in _AXES[:2]]
+        with_data = [partial(self._with_other_data, pattern) for pattern in data.SPECIAL_PATTERNS]
+        return [*(partial(self._stepped, change) for change in changes), *with_data]
 
-    def with_telling_data(self, factors: Factors, path: Hashable) -> Factors:
-        factors = self._design.with_data(factors, self._drawing(path))
-        if self._rng.random() < 0.25:
-            return factors
-        in_sums = _TELLING_IN_SUMS if dtypes.TYPES[factors.dtype].is_float else _TELLING_IN_INTEGER_SUMS
-        patterns = _TELLING_IN_SEARCHES if factors.kind in EXTREMES else in_sums
-        return factors.changed(data=self._rng.choice(patterns))
+    def sequences(self) -> list[Change]:
+        settings = [partial(self._in_other_setting, name) for name in ("kind", "layout", "dtype", "divisor")]
+        differences: list[Sequence[Change]] = [self._options, self._nudges, [*settings, self._resized, Factors.changed]]
+        return [*(partial(self._after_a_twin, each) for each in differences), self._around_a_twin, self._after_fewer]
 
-    def _pushed_to(self, factors: Factors, size: Size, number: int) -> Factors:
+    def pushes(self, reach: Reach) -> list[Change]:
+        """Sizes without an axis stand for the product over all axes."""
+        sizes = [Size("batch"), Size("channels"), *(Size("input", axis) for axis in (None, *_AXES))]
+        chosen = [[size] for size in (*sizes, Size("kernel"), Size("output", -1))]
+        if reach == NEAR:  # tiles cut two sizes at once
+            chosen += [[Size("input", -1), Size("input", -2)]]
+            chosen += [[Size("channels"), Size("input", -1)], [Size("kernel", -1)], [Size("kernel", -2)]]
+            chosen += [[Size(name, -1)] for name in ("stride", "dilation", "padding")]
+        return [partial(self._pushed, sizes, reach) for sizes in chosen]
+
+    def layers(self) -> list[Change]:
+        return [self._as_a_real_layer]
+
+    def _stepped(self, change: Change, factors: Factors) -> Factors | None:
+        changed = change(factors)
+        return changed and self._with_telling_data(reduced(changed, SMALL_WORK // 4), change)
+
+    def _with_other_data(self, pattern: str, factors: Factors) -> Factors | None:
+        if pattern not in self._design.space.possible_values(fields.BY_NAME["data"], factors.setting):
+            return None
+        # A pattern has several forms, and each plane draws one.
+        planes = reduced(factors.changed(batch=max(factors.batch, 8 // factors.channels)), SMALL_WORK // 2)
+        return self._design.redrawn(planes, fields.OF_TENSORS, pattern).changed(data=pattern, mixes_data=None)
+
+    def _with_telling_data(self, factors: Factors, key: Hashable) -> Factors:
+        factors = self._design.redrawn(factors, fields.OF_TENSORS, None)
+        patterns = data.telling_patterns(factors.kind, factors.dtype)
+        pattern = self._rng.draw((key, patterns), (*patterns, None))
+        return factors.changed(data=pattern) if pattern else factors
+
+    def _with_other_value(self, field: Field, factors: Factors) -> Factors | None:
+        """Most options matter only at a border, so cells may be left over there too."""
+        possible = self._design.space.possible_values(field, factors.setting)
+        if not (others := [value for value in possible if value != getattr(factors, field.name)]):
+            return None
+        if not spans_input(factors):
+            spare = (self._rng.randrange(stride) for stride in factors.stride)
+            factors = factors.changed(input=tuple(map(sum, zip(factors.input, spare, strict=True))))
+        return field.ways_to(factors, self._rng.choice(others))[-1]
+
+    def _with_overhang(self, counts_padding: bool, factors: Factors) -> Factors | None:
+        """The divisor differs between dialects there, and with the flag."""
+        if not factors.slides or max(factors.stride) == 1 or (factors.kind != "avg" and not counts_padding):
+            return None
+        sizes = list(factors.input)
+        for axis in factors.axes:
+            if (sizes[axis] - factors.input_for(axis, 1)) % factors.stride[axis] == 0:
+                sizes[axis] += self._rng.randint(1, factors.stride[axis] - 1) if factors.stride[axis] > 1 else 0
+        flag = None if factors.count_include_pad is None else counts_padding
+        return factors.changed(input=tuple(sizes), ceil_mode=True, count_include_pad=flag)
+
+    def _nudged(self, size: Size, factors: Factors) -> Factors | None:
+        if size.name != "output":  # a library may take sliding windows for the global ones that they nearly are
+            factors = factors.with_setting(factors.setting._replace(windows="sliding"))
+        if size not in factors.window_sizes:
+            return None
+        number = factors.get(size)
+        number += 1 if number == size.least else self._rng.choice((-1, 1))
+        if size.name in ("dilation", "padding") and factors.get(size._replace(name="kernel")) == 1:
+            return factors.widened(size.axis)
+        return factors.with_size(size, number) if size.name == "padding" else factors.with_window(size, number)
+
+    def _resized(self, factors: Factors) -> Factors:
+        rng = self._rng
+        for size in rng.sample(factors.shape_sizes, 2):
+            number = rng.choice((factors.get(size) + 1, rng.randint(1, 9), rng.randint(1, 40)))
+            factors = self._with_input(factors, size, number)
+        return factors
+
+    @staticmethod
+    def _deeper(kernel: int, stride: int, padding: int, factors: Factors) -> Factors | None:
+        """With a further axis under this window, which code for fewer axes may overlook."""
+        if factors.dims == 3:
+            return None
+        deeper = factors.with_axes([None, *factors.axes])
+        for name, number in {"input": 5, "kernel": kernel, "stride": stride, "padding": padding}.items():
+            deeper = deeper.with_size(Size(name, -deeper.dims), number)
+        return deeper
+
+    @staticmethod
+    def _narrower_than_window(axis: int, factors: Factors) -> Factors | None:
+        """The only window on this axis overhangs it."""
+        if not factors.slides or axis not in factors.axes or factors.input_for(axis, 1) < 2:
+            return None
+        wide = factors.with_size(Size("stride", axis), max(factors.stride[axis], 2)).changed(ceil_mode=True)
+        return wide.with_size(Size("input", axis), wide.input_for(axis, 1) - 1)
+
+    def _with_other_windows(self, factors: Factors) -> Factors | None:
+        """A path that only a large shape leads to has cases of its own for the windows."""
+        if max(factors.batch, factors.channels, *factors.input) < NEAR.limit // 2:
+            return None
+        other = self._design.case(self._rng.choice(self._design.first_goals(factors.setting)))
+        shape = tuple(map(max, factors.input, other.input)) if other else ()
+        return other and other.changed(batch=factors.batch, channels=factors.channels, input=shape)
+
+    def _around_a_twin(self, factors: Factors) -> Factors:
+        """The same request with other data comes between its forward and its other results."""
+        factors = self._with_telling_data(factors, None)
+        return factors.with_calls((), factors.changed(seed=factors.seed + 1, data="plain", backward=False))
+
+    def _after_fewer(self, factors: Factors) -> Factors:
+        """A buffer that was made for the first call is too small for the second."""
+        larger = factors.changed(batch=1, channels=self._rng.randint(17, 40))
+        larger = self._with_telling_data(reduced(larger, SMALL_WORK, keep=[Size("channels")]), None)
+        return _in_sequence(larger.changed(channels=2), larger)
+
+    def _after_a_twin(self, steps: Sequence[Change], factors: Factors) -> Factors | None:
+        """After a call on the same shape, which differs in one of these steps. Padding lets most options matter."""
+        factors = self._with_telling_data(reduced(factors, SMALL_WORK // 4), None)
+        if factors.slides and not any(map(any, factors.padding)) and self._rng.draw("padded", (True, True, False)):
+            factors = factors.changed(padding=tuple((size // 2,) * 2 for size in factors.kernel))
+        twins = (self._rng.draw((factors.kind, steps[0]), steps)(factors) for _ in steps)
+        if (twin := next(filter(None, twins), None)) is None:
+            return None
+        shape = tuple(map(max, factors.input, twin.input))
+        first, second = self._rng.sample([factors, twin.changed(seed=factors.seed + 1)], 2)
+        return _in_sequence(first.changed(input=shape), second.changed(input=shape))
+
+    def _in_other_setting(self, name: str, factors: Factors) -> Factors | None:
+        """With the likeliest other value."""
+        others = (value for value in self._design.space.values(name) if value != getattr(factors.setting, name))
+        return next((factors.with_setting(factors.setting._replace(**{name: value})) for value in others), None)
+
+    def _pushed(self, sizes: Sequence[Size], reach: Reach, factors: Factors) -> Factors | None:
+        rng, own = self._rng, {*factors.shape_sizes, *factors.window_sizes}
+        for size in sizes:
+            is_product = size.axis is None and size.name in ("input", "kernel")
+            if (size._replace(axis=-2) if is_product else size) not in own:
+                return None
+            tail = _VECTOR - 1 if size.name == "batch" else (factors.get(size) - 1) % _VECTOR + 1
+            number = reach.limit + _VECTOR * rng.randint(0, reach.limit // 100 + 1) + tail
+            if len(sizes) > 1:
+                number = rng.randint(65, 80)
+            if is_product:
+                number = math.ceil(number ** (1 / factors.dims)) + rng.randint(0, 2)
+            factors = self._pushed_to(factors, size, number, reach)
+        kept = [size._replace(name="input") if size.name == "output" else size for size in sizes]
+        factors = reduced(factors, reach.work, keep=kept)
+        return self._with_telling_data(factors, sizes[0]) if work_of(factors) <= 3 * reach.work else None
+
+    def _pushed_to(self, factors: Factors, size: Size, number: int, reach: Reach) -> Factors:
         """What tied the size to the others stays, as far as it can, so that the case keeps to its path."""
         rng = self._rng
-        if size.name in ("input", "kernel") and _spans_input(factors):
-            return factors.with_size(size._replace(name="input"), number).with_size(
-                size._replace(name="kernel"), number
-            )
-        if size.name == "input" and factors.windows == "sliding":
-            for axis in factors.axes if size.axis is None else [size.axis]:
-                stride = factors.stride[axis]
-                cells = number * (stride if stride <= 4 and rng.random() < 0.6 else 1)  # tiles count cells or windows
-                rest = (factors.input[axis] - cells) % stride if rng.random() < 0.7 else 0
-                factors = factors.with_size(Size("input", axis), cells + rest)
-            return factors
+        if size.name in ("input", "kernel") and spans_input(factors):
+            return self._with_input(factors, size._replace(name="input"), number)
+        if size.name == "input" and factors.slides:
+            # Counters and tiles count cells or windows, and there are fewer windows.
+            by_windows = self._with_long_axes(factors, size, number, counts_windows=True)
+            if work_of(reduced(by_windows, reach.work, keep=[size])) <= 2 * reach.work:
+                return by_windows
+            return self._with_long_axes(factors, size, number, counts_windows=False)
         if size.name == "output":
-            counts = [min(count, 2) for count in factors.output]
-            factors = factors.changed(output=tuple(counts)).with_size(size, number)
+            factors = factors.changed(output=tuple(min(count, 2) for count in factors.output)).with_size(size, number)
             return factors.with_size(size._replace(name="input"), rng.randint(number + 1, 2 * number + 9))
         if size.name == "padding":
             return factors.with_window(size._replace(name="kernel"), number).with_window(size, number // 2)
@@ -146,74 +285,33 @@ class Mutator:
             pushed = pushed.with_window(size._replace(name="padding"), rng.randint(1, number // 2))
         return pushed
 
-    def _resized(self, factors: Factors) -> Factors:
-        size = self._rng.choice(factors.shape_sizes)
-        number = self._rng.choice((factors.get(size) + 1, self._rng.randint(1, 9), self._rng.randint(1, 40)))
+    @staticmethod
+    def _with_long_axes(factors: Factors, size: Size, number: int, counts_windows: bool) -> Factors:
+        """As many cells as before are left over after the last window."""
+        for axis in factors.axes if size.axis is None else [size.axis]:
+            stride = factors.stride[axis]
+            cells = factors.input_for(axis, number) if counts_windows else number
+            factors = factors.with_size(Size("input", axis), cells + (factors.input[axis] - cells) % stride)
+        return factors
+
+    @staticmethod
+    def _with_input(factors: Factors, size: Size, number: int) -> Factors:
+        """A window that spans the input goes on doing so."""
         other = factors.with_size(size, number)
-        return other.changed(kernel=other.input) if _spans_input(factors) else other
+        return other.changed(kernel=other.input) if spans_input(factors) else other
 
-    def _nudged(self, factors: Factors) -> Factors:
-        """One number of the window is one off, or a flag is the other way."""
+    def _as_a_real_layer(self, factors: Factors) -> Factors:
         rng = self._rng
-        if not factors.window_sizes or rng.random() < 0.3:
-            return self._design.with_numbers(factors.changed(ceil_mode=rng.random() < 0.5), self._drawing(None))
-        size = rng.choice(factors.window_sizes)
-        return factors.with_size(size, max(factors.get(size) + rng.choice((-1, 1)), size.least))
-
-    def _with_other_windows(self, factors: Factors) -> Factors:
-        """A path that the shape leads to has cases of its own for the windows."""
-        other, _ = self._design.draw(factors.setting)
-        shape = tuple(map(max, factors.input, other.input))
-        return other.changed(batch=factors.batch, channels=factors.channels, input=shape)
-
-    def _moved(self, factors: Factors) -> Factors:
-        """To a setting that differs in one respect."""
-        own = factors.setting
-        near = [each for each in self._settings if sum(a != b for a, b in zip(each, own, strict=True)) == 1]
-        if not near:
-            return factors
-        return self._design.with_numbers(factors.with_setting(self._rng.choice(near)), self._drawing(None))
+        side = rng.randint(*((200, 900), (14, 40), (6, 12))[factors.dims - 1])
+        factors = self._with_input(factors, Size("input"), side)
+        taps_per_cell = work_of(factors.changed(batch=1, channels=1)) / side**factors.dims
+        elements = rng.draw("layer", _LAYER_ELEMENTS) * rng.uniform(1, 1.1) / max(taps_per_cell / 4, 1)
+        planes = math.ceil(elements / side**factors.dims)
+        channels = min(rng.choice((factors.channels, 64, 96, 256 + factors.channels, planes)), planes)
+        return self._with_telling_data(factors.changed(channels=channels, batch=-(-planes // channels)), None)
 
 
-def reduced(factors: Factors, most_work: int, keep: Sequence[Size] = ()) -> Factors:
-    """Lowers the largest of the other sizes until the case is small enough, keeping their remainders where it can."""
-    kept = {Size(size.name, axis) for size in keep for axis in ([size.axis] if size.axis else [None, *factors.axes])}
-    free = [size for size in factors.shape_sizes if size not in kept and not (size.axis and _spans_input(factors))]
-    # Planes are all alike to a kernel that has the channels first, so there they are the first to go.
-    weights = {"batch": 8, "channels": 4 if factors.layout == "channels-first" else 0.3, "input": 1}
-    while free and _work(factors) > most_work:
-        room = {size: (factors.get(size) - _least(factors, size)) // _unit(factors, size) for size in free}
-        size = max(free, key=lambda size: room[size] * weights[size.name])
-        if room[size] <= 0:
-            break
-        step = 2 ** max(room[size].bit_length() - 2, 0)
-        factors = factors.with_size(size, factors.get(size) - step * _unit(factors, size))
-    return factors
-
-
-def _work(factors: Factors, planes: int | None = None) -> int:
-    """About as many cells and taps as the reference will go through."""
-    cells = taps = math.prod(factors.input)
-    if factors.windows == "sliding":
-        counts = (max(factors.input[a] - factors.input_for(a, 1), 0) // factors.stride[a] + 1 for a in factors.axes)
-        taps = math.prod(counts) * math.prod(map(min, factors.kernel, factors.input))
-    elif factors.windows == "adaptive":
-        taps = math.prod(size + 2 * count for size, count in zip(factors.input, factors.output, strict=True))
-    planes = planes or factors.batch * factors.channels
-    return (cells + taps) * min(planes, DISTINCT_PLANES + planes // 8)
-
-
-def _spans_input(factors: Factors) -> bool:
-    return factors.windows == "sliding" and factors.kernel == factors.input and max(factors.input) > 3
-
-
-def _least(factors: Factors, size: Size) -> int:
-    return max(factors.input_for(size.axis, 1), 1) if size.axis and factors.windows == "sliding" else 1
-
-
-def _unit(factors: Factors, size: Size) -> int:
-    return factors.stride[size.axis] if size.axis and factors.windows == "sliding" else 1
-
-
-def _grown(factors: Factors) -> tuple[int, ...]:
-    return tuple(size + stride for size, stride in zip(factors.input, factors.stride, strict=True))
+def _in_sequence(first: Factors, second: Factors) -> Factors:
+    """A cache that holds one entry must first forget the last case, which may have had this very shape."""
+    other = first.changed(channels=first.channels + 1, input=tuple(size + 1 for size in first.input))
+    return second.with_calls((other, first))

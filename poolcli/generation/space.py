@@ -2,32 +2,28 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import DType, ElementType, Shape
-from poolcli.core.options import OPTION_NAMES, QUANTISING, axis_counts
+from poolcli.core.options import OPTION_NAMES, axis_counts
 from poolcli.core.plan import Plan
 from poolcli.core.rules import KINDS, LAYOUTS
 from poolcli.core.spelling import option, quote, spell_shape
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.dialect import Dialect
 from poolcli.errors import PoolError
-from poolcli.generation import data
+from poolcli.generation import data, fields
 from poolcli.generation.blueprint import Blueprint
-from poolcli.generation.factors import CODE_OPTIONS, Factors, Setting, Size
+from poolcli.generation.factors import IDLE_AXIS, WINDOW_NUMBERS, Factors, Setting, Size
+from poolcli.generation.fields import BY_NAME, WINDOW_KINDS, Field
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
 
-WINDOW_KINDS = {"sliding": "kernel", "global": "global_pool", "adaptive": "output_size"}
 _MAX_WORK = 2**28
-
-# The likeliest to be supported come first.
-_KINDS = ("max", "avg", "lp", "min", "sum")
-_DTYPES = tuple(dict.fromkeys(("float32", "float64", "float16", "bfloat16", "int8", "uint8", *dtypes.TYPES)))
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,9 @@ class CaseSpace:
     shape: tuple[tuple[int, int] | None, ...] | None = None  # the least and the most for each axis
     is_broad: bool = False  # whether the dtype, layout, windows and divisor vary where they are not listed
     _refusals: dict[Setting, str | None] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _possible: dict[tuple[str, Setting], Sequence[Any]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def of(
@@ -83,6 +82,13 @@ class CaseSpace:
         window = {} if any(self.pinned.get(key) for key in WINDOW_KINDS.values()) else {"kernel": 2}
         return Pool(**{**self.pinned, **window, "kind": "lp" if "power" in self.pinned else "avg"})
 
+    @cached_property
+    def pinned_window(self) -> dict[str, Any]:
+        """What the pins say of the last axis."""
+        factors = self.with_pinned_values(fields.plainest(next(self.settings())))
+        numbers = {name: getattr(factors, name)[-1] for name in WINDOW_NUMBERS} | {"ceil_mode": factors.ceil_mode}
+        return {name: value for name, value in numbers.items() if name in self.pinned}
+
     @property
     def dialect(self) -> Dialect:
         return DIALECTS[self.said.dialect]
@@ -104,6 +110,18 @@ class CaseSpace:
     def values(self, name: str) -> tuple[Any, ...]:
         """What a field of a Setting may be, the likeliest first."""
         return self._values[name]
+
+    def possible_values(self, field: Field, setting: Setting) -> Sequence[Any]:
+        """What a field may be within this setting, under the pins and in the dialect, the plainest first."""
+        if (field.name, setting) not in self._possible:
+            self._possible[field.name, setting] = list(self._possible_values(field, fields.plainest(setting)))
+        return self._possible[field.name, setting]
+
+    def drawn_values(self, field: Field, setting: Setting) -> Sequence[Any]:
+        """The same, with each as often as it is to be drawn."""
+        first, *others = self.possible_values(field, setting)
+        is_plain = others and field.name != "divisor"
+        return [*[first] * (field.plain_draws if is_plain else 1), *others]
 
     def settings(self) -> Iterator[Setting]:
         """Those in which the dialect accepts some case, the nearest to the likeliest first."""
@@ -127,7 +145,7 @@ class CaseSpace:
     @property
     def has_gradients(self) -> bool:
         """Whether the dialect has a backward pass."""
-        plainest = Factors.plainest(next(self.settings())).changed(backward=True)
+        plainest = fields.plainest(next(self.settings())).changed(backward=True)
         return bool((blueprint := self.admit(plainest)) and blueprint.factors.backward)
 
     def with_pins(self, pins: Mapping[str, Any]) -> "CaseSpace":
@@ -151,20 +169,63 @@ class CaseSpace:
         """Where the dialect refuses it, one complication is dropped, or else one after another."""
         return next(filter(None, map(self.admit, _fallbacks(factors))), None)
 
+    def with_pinned_values(self, factors: Factors) -> Factors:
+        said, changes = self.said, dict[str, Any]()
+
+        def per_axis(value: Any) -> tuple[Any, ...]:
+            return value if isinstance(value, tuple) else (value,) * factors.dims
+
+        for name in self.pinned:
+            if name in ("kernel", "stride", "dilation"):
+                changes[name] = per_axis(getattr(said, name))
+            elif name in BY_NAME:
+                changes[name] = getattr(said, name)
+        if "padding" in self.pinned and said.padding in notation.NAMED_PADDINGS:
+            changes["named_padding"] = said.padding
+        elif "padding" in self.pinned:
+            changes |= {"named_padding": None, "padding": tuple(map(notation.sides, per_axis(said.padding)))}
+        numbers = [number for number in self.listed.get("divisor", ()) if number]
+        if factors.divisor and numbers and factors.divisor not in numbers:
+            changes["divisor"] = numbers[0]
+        return factors.changed(**changes) if changes else factors
+
+    def _possible_values(self, field: Field, plain: Factors) -> Iterator[Any]:
+        values = field.values_in(plain)
+        if field.name == "divisor":
+            yield from filter(None, self.listed.get("divisor", values)) if plain.divisor else [None]
+        elif field.name in self.pinned or (field.name == "named_padding" and "padding" in self.pinned):
+            yield getattr(self._without_idle_values(self.with_pinned_values(plain)), field.name)
+        elif field.name == "backward":
+            yield from [self.backward] if self.backward is not None else values if field.applies(plain) else [False]
+        elif not field.applies(plain) or (field.needs and field.needs not in self.dialect.options):
+            yield values[0]
+        elif field in fields.OF_TENSORS:
+            yield from (value for value in values if not (self.finite and value in data.NOT_FINITE))
+        else:
+            roomy = self.admit_nearest(plain.changed(input=(4,) * plain.dims))
+            others = [
+                value for value in values[1:] if roomy and self.admit(roomy.factors.changed(**{field.name: value}))
+            ]
+            # Every dialect takes "valid" for no padding, but a framework without "same" has no such word.
+            yield from [values[0]] if others == ["valid"] else [values[0], *others]
+
     @cached_property
     def _values(self) -> dict[str, tuple[Any, ...]]:
         divisors, layouts = self.listed.get("divisor"), sorted(LAYOUTS, key=lambda name: name != self.dialect.layout)
         slides = any(name in self.pinned for name in ("stride", "padding", "dilation", "ceil_mode"))
         implied_dims = (len(self.shape) - 2,) if self.shape else tuple(axis_counts(self.said).values())[:1]
         usual: dict[str, tuple[Any, ...]] = {
-            "dtype": _DTYPES,
+            "dtype": fields.DTYPES,
             "layout": tuple(layouts),
             "windows": ("sliding",) if slides else tuple(WINDOW_KINDS),
             "divisor": (None, 3),
         }
         values = {name: each if self.is_broad else each[:1] for name, each in usual.items()}
         only_avg = divisors and None not in divisors
-        values |= {"kind": ("lp",) if "power" in self.pinned else ("avg",) if only_avg else _KINDS, "dims": (2, 1, 3)}
+        values |= {
+            "kind": ("lp",) if "power" in self.pinned else ("avg",) if only_avg else fields.KINDS,
+            "dims": fields.DIMS,
+        }
         values |= self.listed
         values["divisor"] = tuple(dict.fromkeys(number is not None for number in values["divisor"]))
         return values | ({"dims": implied_dims} if implied_dims else {})
@@ -179,7 +240,7 @@ class CaseSpace:
     def _refusal(self, setting: Setting) -> str | None:
         """Why the plainest case is refused, unless that or one with more room is accepted."""
         if setting not in self._refusals:
-            factors = Factors.plainest(setting).changed(input=(4,) * setting.dims)
+            factors = fields.plainest(setting).changed(input=(4,) * setting.dims)
             self._refusals[setting] = None
             try:
                 self._blueprint(factors)
@@ -191,9 +252,9 @@ class CaseSpace:
     def _second_tries(self, factors: Factors) -> Iterator[Factors]:
         if (quantised := _quantised(factors)) != factors:
             yield quantised
-        if factors.windows == "sliding" and self.pinned.keys() & {"kernel", "stride", "padding", "dilation"}:
+        if factors.slides and self.pinned.keys() & {"kernel", "stride", "padding", "dilation"}:
             for kernel in dict.fromkeys((3, 2 * self._widest_pad + 1)):
-                roomy = self._with_pins(factors.with_size(Size("kernel"), kernel))
+                roomy = self.with_pinned_values(factors.with_size(Size("kernel"), kernel))
                 yield _exactly_covered(roomy.changed(input=tuple(2 * size for size in roomy.kernel)))
 
     @cached_property
@@ -204,7 +265,7 @@ class CaseSpace:
         return max(max(notation.sides(each)) for each in (padding if isinstance(padding, tuple) else [padding]))
 
     def _blueprint(self, factors: Factors) -> Blueprint:
-        factors = self._with_valid_shape(self._without_idle_factors(self._with_pins(factors)))
+        factors = self._with_valid_shape(self._without_idle_values(self.with_pinned_values(factors)))
         options, element = self._options(factors), dtypes.TYPES[factors.dtype]
         op, shape = Pool(**options), _shape(factors)
         plan = self._plan(op, shape, element, factors.backward)
@@ -213,10 +274,11 @@ class CaseSpace:
             plan = self._plan(op, shape, element, backward=False)
         assert plan is not None
         earlier = tuple(self._blueprint(call) for call in factors.earlier)
-        interposed = self._blueprint(factors.interposed) if factors.interposed and factors.backward else None
-        if factors.earlier or factors.interposed:
+        has_later_results = factors.backward or plan.selects
+        interposed = self._blueprint(factors.interposed) if factors.interposed and has_later_results else None
+        if factors.has_calls:
             calls = tuple(call.factors for call in earlier)
-            factors = factors.changed(earlier=calls, interposed=interposed.factors if interposed else None)
+            factors = factors.with_calls(calls, interposed.factors if interposed else None)
         blueprint = Blueprint(factors, op, plan, self.finite, earlier, interposed)
         if blueprint.work > _MAX_WORK:
             raise PoolError(
@@ -239,55 +301,26 @@ class CaseSpace:
             raise
         return plan
 
-    def _with_pins(self, factors: Factors) -> Factors:
-        said, changes = self.said, dict[str, Any]()
-
-        def per_axis(value: Any) -> tuple[Any, ...]:
-            return value if isinstance(value, tuple) else (value,) * factors.dims
-
-        for name in self.pinned.keys() & {"kernel", "stride", "dilation"}:
-            changes[name] = per_axis(getattr(said, name))
-        for name in self.pinned.keys() & {"ceil_mode", "count_include_pad", "power"}:
-            changes[name] = getattr(said, name)
-        if "padding" in self.pinned and said.padding in notation.NAMED_PADDINGS:
-            changes["named_padding"] = said.padding
-        elif "padding" in self.pinned:
-            changes |= {"named_padding": None, "padding": tuple(map(notation.sides, per_axis(said.padding)))}
-        if codes := {name: getattr(said, name) for name in CODE_OPTIONS if name in self.pinned}:
-            drawn = {name: value for name, value in factors.codes if name != "activation" or "clamp" not in codes}
-            changes["codes"] = tuple((drawn | codes).items())
-        numbers = [number for number in self.listed.get("divisor", ()) if number]
-        if factors.divisor and numbers and factors.divisor not in numbers:
-            changes["divisor"] = numbers[factors.seed % len(numbers)]
-        return factors.changed(**changes) if changes else factors
-
-    def _without_idle_factors(self, factors: Factors) -> Factors:
-        """So that two cases which differ in a factor really differ."""
-        element, plain, changes = dtypes.TYPES[factors.dtype], Factors.plainest(factors.setting), dict[str, Any]()
+    def _without_idle_values(self, factors: Factors) -> Factors:
+        """So that two cases which differ in a field really differ."""
         idle = ["output"] if factors.windows != "adaptive" else []
-        if factors.windows != "sliding":
-            idle += ["kernel", "stride", "dilation", "padding", "named_padding", "ceil_mode"]
-        elif factors.named_padding:
-            idle.append("padding")
-        has_flag = factors.kind == "avg" and factors.windows == "sliding"
-        if not has_flag and "count_include_pad" not in self.pinned:
-            idle.append("count_include_pad")
-        if factors.kind != "lp":
-            idle.append("power")
-        changes = {name: getattr(plain, name) for name in idle}
-        if element.is_float or element.size == 8:
-            changes["codes"] = tuple(
-                code for code in factors.codes if code[0] not in QUANTISING or code[0] in self.pinned
-            )
-        if factors.data not in ("positive", *data.patterns_for(factors.kind, element.is_float, self.finite)):
+        idle += WINDOW_NUMBERS if not factors.slides else ["padding"] if factors.named_padding else []
+        changes: dict[str, Any] = {name: (IDLE_AXIS[name],) * factors.dims for name in idle}
+        for each in fields.WITHIN_SETTING:
+            values = each.values_in(factors)
+            is_foreign = callable(each.values) and getattr(factors, each.name) not in values  # as of another dtype
+            if (is_foreign or not each.applies(factors)) and each.name not in self.pinned:
+                changes[each.name] = values[0]
+        if self.finite and factors.data in data.NOT_FINITE:
             changes["data"] = "plain"
-        changes["backward"] = bool(self.backward or (factors.backward and self.backward is None and element.is_float))
+        if self.backward is not None:
+            changes["backward"] = self.backward
         return factors.changed(**changes)
 
     def _with_valid_shape(self, factors: Factors) -> Factors:
         """Each axis holds a window, and is no shorter than the dilation, so that no window steps over all of it."""
         sizes = factors.input
-        if factors.windows == "sliding":
+        if factors.slides:
             least = (max(factors.input_for(axis, 1), factors.dilation[axis]) for axis in factors.axes)
             if factors.ceil_mode:  # the only window may overhang
                 least = (
@@ -302,18 +335,19 @@ class CaseSpace:
         return factors.changed(batch=batch, channels=channels, input=tuple(rest))
 
     def _options(self, factors: Factors) -> dict[str, Any]:
-        options = {name: self.pinned[name] for name in ("dialect", "rules") if name in self.pinned}
-        options |= {name: getattr(factors, name) for name in ("kind", "dims", "count_include_pad", "divisor", "power")}
+        options = {name: self.pinned[name] for name in ("dialect", "rules", "clamp") if name in self.pinned}
+        options |= {each.name: getattr(factors, each.name) for each in fields.FIELDS if each.is_option}
+        options["dims"] = factors.dims
         if factors.layout != self.dialect.layout or "layout" in self.listed:
             options["layout"] = factors.layout
-        if factors.windows == "sliding":
-            options |= {name: getattr(factors, name) for name in ("kernel", "stride", "dilation", "ceil_mode")}
+        if factors.slides:
+            options |= {name: getattr(factors, name) for name in ("kernel", "stride", "dilation")}
             options["padding"] = factors.named_padding or factors.padding
         elif factors.windows == "global":
             options["global_pool"] = True
         else:
             options["output_size"] = self.pinned.get("output_size", factors.output)
-        return options | dict(factors.codes)
+        return options
 
 
 def _shape(factors: Factors) -> Shape:
@@ -340,11 +374,17 @@ def _exactly_covered(factors: Factors) -> Factors:
 
 def _quantised(factors: Factors) -> Factors:
     """Some frameworks take bytes only if they have a scale."""
-    return factors.changed(codes=factors.codes or (("scale", 1.0),)) if factors.dtype.endswith("int8") else factors
+    return factors.changed(scale=factors.scale or 0.0625) if factors.dtype.endswith("int8") else factors
+
+
+def _with_plainest(field: Field, factors: Factors) -> Factors:
+    return factors.changed(**{field.name: field.values_in(factors)[0]})
 
 
 def _named_for_numbers(factors: Factors) -> Factors:
-    return factors.changed(named_padding="same") if any(map(any, factors.padding)) else factors
+    """In some frameworks, only "same" lets a window reach past the input."""
+    reaches_past = factors.ceil_mode or any(map(any, factors.padding))
+    return factors.changed(named_padding="same", ceil_mode=False) if reaches_past else factors
 
 
 def _halved_padding(factors: Factors) -> Factors:
@@ -357,13 +397,12 @@ _SIMPLIFICATIONS: tuple[Callable[[Factors], Factors], ...] = (
     _halved_padding,
     _named_for_numbers,
     _quantised,
-    lambda factors: factors.changed(ceil_mode=False, count_include_pad=None),
+    *(partial(_with_plainest, field) for field in fields.WITHIN_SETTING if field.is_option and field.name != "divisor"),
     lambda factors: factors.with_axes([-1] * factors.dims).changed(input=factors.input),
     _exactly_covered,
     lambda factors: factors.changed(input=tuple(map(max, factors.input, factors.kernel))),
     lambda factors: factors.changed(output=tuple(map(min, factors.output, factors.input))),
     lambda factors: _exactly_covered(factors.with_window(Size("padding"), 0).changed(named_padding=None)),
-    lambda factors: factors.changed(codes=()),
 )
 
 

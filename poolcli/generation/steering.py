@@ -11,50 +11,16 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from poolcli.generation.blueprint import Blueprint
+from poolcli.generation.blueprint import SMALL_WORK, Blueprint, reduced
+from poolcli.generation.derived import Quantity, quantities
 from poolcli.generation.factors import Factors, Size
-from poolcli.generation.mutation import SMALL_WORK, reduced
 
 _MOST_CONSTANTS = 4  # different values that an operand may take and still count as constant
 _LARGEST_TARGET = 2**22
 _SMALLEST_NOTABLE = 8  # smaller constants are among the design's sizes anyway
-
-
-class Quantity(NamedTuple):
-    """A number that a kernel may work out from a case. It grows in proportion to each of its `drivers`."""
-
-    name: str
-    value: int
-    drivers: tuple[Size, ...]
-
-
-def quantities(blueprint: Blueprint) -> Iterator[Quantity]:
-    factors, plan = blueprint.factors, blueprint.plan
-    for size in (*factors.shape_sizes, *factors.window_sizes):
-        yield Quantity(size.name, factors.get(size), (size,))
-    inputs = tuple(Size("input", axis) for axis in reversed(factors.axes))
-    kernels = tuple(Size("kernel", axis) for axis in reversed(factors.axes)) if factors.windows == "sliding" else inputs
-    outputs = tuple(Size("output", axis) for axis in reversed(factors.axes))
-    for axis, output, kernel in zip(reversed(plan.axes), outputs, kernels, strict=True):
-        yield Quantity("output", axis.out, (output,))
-        yield Quantity("kernel", axis.kernel, (kernel,))
-    planes, each_plane = factors.batch * factors.channels, (Size("channels"), Size("batch"))
-    cells, windows = math.prod(factors.input), math.prod(axis.out for axis in plan.axes)
-    products = (
-        Quantity("planes", planes, each_plane),
-        Quantity("cells in a window", math.prod(axis.kernel for axis in plan.axes), kernels),
-        Quantity("cells in a plane", cells, inputs),
-        Quantity("windows in a plane", windows, outputs),
-        Quantity("elements in a row", factors.input[-1] * factors.channels, (inputs[0], Size("channels"))),
-        Quantity("elements in a sample", cells * factors.channels, (Size("channels"), inputs[0])),
-        Quantity("elements", cells * planes, (*each_plane, inputs[0])),
-        Quantity("outputs", windows * planes, (*each_plane, outputs[0])),
-    )
-    yield from products
-    yield from (Quantity(f"bytes of {name}", value * plan.element.size, sizes) for name, value, sizes in products[2:])
 
 
 class _Proposal(NamedTuple):
@@ -63,6 +29,7 @@ class _Proposal(NamedTuple):
     quantity: Quantity
     driver: Size
     target: int
+    is_exact: bool  # The target is the operand itself, and no neighbour of it.
 
 
 class Steering:
@@ -73,10 +40,10 @@ class Steering:
         self._queue: list[tuple[int, int, _Proposal]] = []
         self._order = itertools.count()
 
-    def learn(self, blueprint: Blueprint, comparisons: Iterable[tuple[int, int, int]]) -> list[int]:
-        """Takes note of one trace, and gives the notable constants in it."""
+    def learn(self, blueprint: Blueprint, comparisons: Iterable[tuple[int, int, int]]) -> None:
+        """Takes note of one trace."""
         by_value: dict[int, list[Quantity]] = defaultdict(list)
-        for quantity in dict.fromkeys(quantities(blueprint)):
+        for quantity in dict.fromkeys(quantities(blueprint.factors, blueprint.plan)):
             by_value[quantity.value].append(quantity)
         pairs: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
         for site, left, right in sorted(comparisons):
@@ -88,16 +55,12 @@ class Steering:
             if self._names.get(operand, True):
                 matching = {quantity.name for own, _ in seen for quantity in by_value.get(own, ())}
                 self._names[operand] = self._names.get(operand, matching) & matching
-        constants = set()
         for (site, side), seen in pairs.items():
             is_constant, names = self._is_constant((site, 1 - side)), self._names[site, side]
             for own, other in seen if is_constant or (names and len(seen) == 1 and self._names[site, 1 - side]) else ():
-                if is_constant and _SMALLEST_NOTABLE <= other <= _LARGEST_TARGET:
-                    constants.add(other)
                 for quantity in by_value.get(own, ()):
                     if quantity.name in names:
                         self._propose((site, side), blueprint, quantity, other)
-        return sorted(constants)
 
     def proposal(self) -> Factors | None:
         """The most promising that is left."""
@@ -126,7 +89,7 @@ class Steering:
                     + 2 * (step != 0)
                     - 4 * (is_constant and other >= _SMALLEST_NOTABLE)
                 )
-                proposal = _Proposal(operand, parent, quantity, driver, other + step)
+                proposal = _Proposal(operand, parent, quantity, driver, other + step, is_exact=not step)
                 heapq.heappush(self._queue, (rank, next(self._order), proposal))
 
 
@@ -134,11 +97,24 @@ def _steered(proposal: _Proposal) -> Factors:
     factors, driver, plan = proposal.parent.factors, proposal.driver, proposal.parent.plan
     now = plan.axes[driver.axis].out if driver.name == "output" and driver.axis else factors.get(driver)
     number = proposal.target if now == proposal.quantity.value else -(-proposal.target * now // proposal.quantity.value)
-    if driver.name == "output" and driver.axis and factors.windows == "sliding":
+    if driver.name == "output" and driver.axis and factors.slides:
         driver = Size("input", driver.axis)
         number = max(factors.get(driver) + (number - now) * factors.stride[driver.axis or -1], 1)
     steered = factors.with_window(driver, number)
-    if driver.name == "input" and factors.windows == "sliding" and factors.kernel == factors.input:
+    if proposal.is_exact and number * proposal.quantity.value != proposal.target * now:
+        steered = _with_exact_product(steered, proposal)
+    if driver.name == "input" and factors.slides and factors.kernel == factors.input:
         steered = steered.changed(kernel=steered.input)
     is_single = len(proposal.quantity.drivers) == 1
     return reduced(steered, 4 * SMALL_WORK, keep=[driver]) if is_single else steered
+
+
+def _with_exact_product(factors: Factors, proposal: _Proposal) -> Factors:
+    """The other sizes become divisors of the target, if the quantity is no more than their product."""
+    drivers, rest = proposal.quantity.drivers, proposal.target
+    if math.prod(map(proposal.parent.factors.get, drivers)) != proposal.quantity.value:
+        return factors
+    for size in (each for each in drivers if each != proposal.driver):
+        divisor = max(number for number in range(1, factors.get(size) + 1) if rest % number == 0)
+        factors, rest = factors.with_window(size, divisor), rest // divisor
+    return factors.with_window(proposal.driver, max(rest, 1))

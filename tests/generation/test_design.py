@@ -7,9 +7,12 @@ import pytest
 import poolcli
 from poolcli import PoolError
 from poolcli.dialects import DIALECTS
-from poolcli.generation.factors import Factors, Setting, Size
-from poolcli.generation.neighbours import Neighbours
+from poolcli.generation.design import Design
+from poolcli.generation.factors import Setting, Size
+from poolcli.generation.fields import plainest
+from poolcli.generation.mutation import Mutations, Mutator, Paths
 from poolcli.generation.sampler import Sampler
+from poolcli.generation.space import CaseSpace
 from tests.support.command import invoked
 
 
@@ -78,8 +81,49 @@ def test_a_huge_pin_is_refused():
 
 
 def test_a_window_that_copies_is_also_tried_with_a_divisor_and_with_a_kernel_in_depth():
-    plain = Setting("avg", 2, "float32", "channels-first", "sliding", False)
-    neighbours = Neighbours(Sampler(0), [plain, plain._replace(divisor=True), plain._replace(dims=3)])
-    neighbours.add(Factors.plainest(plain).changed(input=(4, 4)))
-    steps = {(each.kernel, each.get(Size("padding", -each.dims)), each.divisor) for each in iter(neighbours.next, None)}
-    assert steps >= {((1, 1), 0, 3), ((3, 1), 1, None), ((3, 1, 1), 1, None)}
+    space = CaseSpace.of(is_broad=True, dialect="torch")
+    mutator = Mutator(Design(space, rng := Sampler(0)), rng)
+    copy = plainest(Setting("avg", 2, "float32", "channels-first", "sliding", False)).changed(input=(4, 4))
+    stepped = filter(None, (change(copy) for change in 9 * mutator.steps()))
+    steps = {(each.kernel, each.get(Size("padding", -each.dims)), bool(each.divisor)) for each in stepped}
+    assert steps >= {((1, 1), 0, True), ((3, 1), 1, False), ((3, 1, 1), 1, False)}
+
+
+def test_a_change_meets_each_routine_before_a_second_tail_of_one():
+    paths, case = Paths(), plainest(Setting("max", 1, "float32", "channels-first", "sliding", False))
+    for number, signs in enumerate(["abcd", "abcde", "abcdf", "axyz", "a"]):
+        paths.add(case.changed(seed=number), signs)
+    mutations = Mutations([lambda factors: factors], paths)
+    assert [mutations.next(lambda factors: factors).seed for _ in range(3)] == [1, 3, 2]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_first_200_cases_have_each_point_on_which_dialects_differ(seed):
+    found = collections.defaultdict(set)
+
+    def recording(x, case):
+        last, counts_padding = case.plan.axes[-1], case.count_include_pad
+        room = last.size + last.lo + last.hi - last.span
+        found[case.kind] |= {
+            "dropped window" * (case.ceil_mode and -(-room // last.stride) + 1 > last.out),
+            "counted overhang" * (last.overhangs and counts_padding),
+            "padding" * (last.lo > 0),
+            "NaN" * bool(np.isnan(x).any()),
+            "negative" * bool((x < 0).all(axis=-1).any()),
+        }
+        return case.expected.y
+
+    poolcli.fuzz(recording, dialect="torch", dtype="float32", count=200, seed=seed)
+    assert found["max"] >= {"dropped window", "padding", "NaN", "negative"}
+    assert found["avg"] >= {"dropped window", "padding", "counted overhang"}
+
+
+def test_rare_geometries_are_in_every_design():
+    cases = poolcli.cases(dialect="torch", kind="max", dims=1, windows="sliding,adaptive", count=60)
+    sliding = [(case.plan.axes[0], case.ceil_mode) for case in cases if case.op.kernel]
+    assert any(ceil and axis.span > axis.size + axis.lo + axis.hi for axis, ceil in sliding)
+    pairs = [(case.x.shape[-1], case.output_shape[-1]) for case in cases if case.op.output_size]
+    for real in (np.float32, np.float64):
+        assert any(
+            int(real(i) * (real(size) / real(out))) != i * size // out for size, out in pairs for i in range(out)
+        )

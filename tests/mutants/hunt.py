@@ -10,9 +10,9 @@ import os
 import sys
 from pathlib import Path
 
-from poolcli.fuzzing.campaign import Campaign
+from poolcli.findings.campaign import Campaign
 from poolcli.fuzzing.outcome import judged
-from poolcli.fuzzing.search import Search
+from poolcli.fuzzing.search import Search, SearchLimits
 from poolcli.generation.space import CaseSpace
 from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.opening import opened
@@ -48,9 +48,9 @@ def hunt(subject, seed):
     nearly all the time. If none of those fails, it gets the run of its own, which its code steers elsewhere.
     """
     with planted(subject, "none"):
-        search = Search(subject, plain_space(seed), Tolerance())
+        search = Search(subject, plain_space(seed), Tolerance(), SearchLimits(jobs=os.cpu_count()))
         search.run()
-        taken = sorted((each for each in search.history if each.factors.setting in search.survey.open), key=cost)
+        taken = sorted((entry.blueprint for entry in search.log.of("passed")), key=cost)
         answered = [(case := each.case("case"), subject.answer(case)) for each in taken]
     missed = []
     for fault in FAULTS:
@@ -58,7 +58,7 @@ def hunt(subject, seed):
             answers = ((case, subject.answer(case), right) for case, right in answered)
             if any(differs(answer, right) and fails(case, answer) for case, answer, right in answers):
                 continue
-            own = Search(subject, plain_space(seed), Tolerance(), fail_fast=True)
+            own = Search(subject, plain_space(seed), Tolerance(), SearchLimits(fail_fast=True, jobs=os.cpu_count()))
             own.run()
             if not own.failures:
                 missed.append(fault)
