@@ -6,6 +6,7 @@ variables that send every checker's reports to a folder of its own, in the form 
     sanitizer.PID   a sanitizer's log, where each report has a one-line summary
     valgrind.PID    valgrind's XML, where each report is an <error> element
     oclgrind        Oclgrind's log, which holds nothing but reports
+    stack           the stack of a crash or a store, which host.c leaves there too
 
 The variables are those that users set too. Ours are added after theirs, so their suppressions and checks still hold.
 """
@@ -15,18 +16,19 @@ import os
 import re
 import tempfile
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from poolcli.subjects.subject import Answer, crashed
+from poolcli.subjects.subject import Answer, Frame, RawFrame, crashed
 
 SANITIZER_VARIABLES = tuple(f"{name}_OPTIONS" for name in ("ASAN", "HWASAN", "LSAN", "MSAN", "TSAN", "UBSAN"))
 VARIABLES = (*SANITIZER_VARIABLES, "VALGRIND_OPTS")
 
 _SANITIZER_OPTIONS = (
     *("print_summary=1", "report_error_type=1", "print_stacktrace=1", "print_legend=0", "color=never"),
-    'stack_trace_format="    #%n %f at %L"',
+    'stack_trace_format="    #%n %f at %L [%o in %m]"',
 )
 # The exit status tells of a fault even if the user has sent the XML elsewhere. Memory that is only possibly lost is
 # usually a thread's.
@@ -45,18 +47,20 @@ _WITHOUT_A_LOG = re.compile(r"ubsan: [a-z]+-[a-z-]+|Oclgrind - OpenCL runtime er
 
 _KEPT_BYTES = 4000
 _SUMMARY = re.compile(r"^SUMMARY: (\w+): (\D\S*)?", re.MULTILINE)
-_FRAME = re.compile(r"^ +#\d+ (.+)", re.MULTILINE)
-_CHECKERS_OWN_FRAME = re.compile(r"sanitizer|interceptor|__[amt]san_|vg_?replace|vgpreload|operator new|^\w+alloc\b")
+_ADDRESS = re.compile(r" \[0x([0-9a-f]+) in (.*)\]$", re.MULTILINE)
+_STACK = re.compile(r"(^ +#\d+ .+\n?)+", re.MULTILINE)
 
 
 class Report(NamedTuple):
     checker: str
     what: str
-    origin: Hashable  # It is equal for two reports of one fault.
+    kind: Hashable  # It is equal for two reports of one fault.
     text: str
+    raw_stack: tuple[RawFrame, ...] = ()
 
     def as_crash(self, function: str) -> Answer:
-        return crashed(f"{function} was reported by {self.checker}: {self.what}", self.origin, self.text)
+        headline = f"{function} was reported by {self.checker}: {self.what}"
+        return crashed(headline, (function, self.kind), self.text, raw_stack=self.raw_stack)
 
 
 class Logs:
@@ -65,6 +69,7 @@ class Logs:
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="poolcli-logs-", ignore_cleanup_errors=True)
         self._path = Path(self._folder.name)
+        self._stack = self._path / "stack"
         # Oclgrind would empty a plain file for each new context.
         os.mkfifo(self._path / "oclgrind")
         self._oclgrind = os.open(self._path / "oclgrind", os.O_RDONLY | os.O_NONBLOCK)
@@ -85,6 +90,14 @@ class Logs:
     def first_report(self, output: str) -> Report | None:
         """`output` is what the child printed."""
         return next(self._reports(output), None)
+
+    def take_stack(self) -> tuple[RawFrame, ...]:
+        """The stack that host.c has left since this was last called."""
+        if not os.access(self._stack, os.F_OK):
+            return ()
+        lines = re.findall(r"(\??)([0-9a-f]+) (.+)\n", os.fsdecode(self._stack.read_bytes()))
+        self._stack.unlink()
+        return tuple(RawFrame(module, int(address, 16), None, bool(mark)) for mark, address, module in lines)
 
     def forget_valgrinds_reports(self) -> None:
         for path in self._path.glob("valgrind.*"):
@@ -122,11 +135,14 @@ def _of_sanitizer(log: str, output: str) -> Iterator[Report]:
     if not (summary := _SUMMARY.search(log)):
         return
     # Beside GCC's AddressSanitizer, its UndefinedBehaviorSanitizer logs the summary alone, and prints the rest.
-    text = log if _FRAME.search(log) else f"{output}\n{log}"
+    text = log if _STACK.search(log) else f"{output}\n{log}"
     checker, kind = summary[1], summary[2] or "detected memory leaks"  # A leak's summary starts with its size.
     # The stack starts at a random address, so the instruction at which it runs out differs from run to run.
-    place = "" if kind == "stack-overflow" else _users_frame(_FRAME.findall(text))
-    yield Report(checker, kind, (kind, place), _shortened(text))
+    stack = None if kind == "stack-overflow" else _STACK.search(text)
+    # A function that was inlined has a line of its own, with the same address.
+    addresses = [address for address, _ in groupby(_ADDRESS.findall(stack[0] if stack else ""))]
+    raw_stack = tuple(RawFrame(module, int(address, 16)) for address, module in addresses)
+    yield Report(checker, kind, kind, _shortened(_ADDRESS.sub("", text)), raw_stack)
 
 
 def _of_valgrind(xml: bytes) -> Iterator[Report]:
@@ -141,8 +157,13 @@ def _of_valgrind(xml: bytes) -> Iterator[Report]:
                 lines.append(part.text or "")
             elif part.tag == "stack":
                 lines += [f"    #{number} {_valgrind_frame(frame)}" for number, frame in enumerate(part)]
-        text = "\n".join(lines)
-        yield Report("valgrind", lines[0], (kind, _users_frame(_FRAME.findall(text))), _shortened(text))
+        raw_stack = tuple(map(_valgrind_raw_frame, error.iterfind("stack[1]/frame")))
+        yield Report("valgrind", lines[0], kind, _shortened("\n".join(lines)), raw_stack)
+
+
+def _valgrind_raw_frame(frame: ElementTree.Element) -> RawFrame:
+    module, function, folder, file, line = (frame.findtext(name, "") for name in ("obj", "fn", "dir", "file", "line"))
+    return RawFrame(module, source=Frame(os.path.join(folder, file), int(line) if line else None, function))
 
 
 def _valgrind_frame(frame: ElementTree.Element) -> str:
@@ -154,10 +175,6 @@ def _of_oclgrind(text: str) -> Report:
     """Its first line says what is wrong, with addresses and sizes. The second names the kernel."""
     what, *rest = text.splitlines()
     return Report("Oclgrind", what, (re.sub(r"0x\w+|\d+", "", what), *rest[:1]), text)
-
-
-def _users_frame(frames: Sequence[str]) -> str:
-    return next((frame for frame in frames if not _CHECKERS_OWN_FRAME.search(frame)), "")
 
 
 def _shortened(text: str) -> str:

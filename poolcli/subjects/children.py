@@ -14,7 +14,7 @@ from functools import cache
 from poolcli.core.spelling import option
 from poolcli.errors import PoolError
 from poolcli.subjects import checkers
-from poolcli.subjects.subject import Answer, crashed
+from poolcli.subjects.subject import Answer, RawFrame, crashed
 
 _KEPT_BYTES = 4000  # This much is kept of the output's head, and of its tail.
 # A child's own children can hold its pipes open after it has died, so it is looked at this often.
@@ -32,6 +32,7 @@ class Output:
         self._head = self._tail = b""
         self._size, self._head_bytes = 0, head_bytes
         self.report: checkers.Report | None = None
+        self.raw_stack: tuple[RawFrame, ...] = ()
 
     def add(self, chunk: bytes) -> None:
         self.report = self.report or checkers.printed_report(chunk.decode(errors="replace"))
@@ -47,15 +48,19 @@ class Output:
 
 class Child:
     def __init__(
-        self, command: Sequence[str], variables: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+        is_checked: bool = True,
     ) -> None:
-        """`variables` are added to its environment."""
+        """`variables` are added to its environment. So are those of the checkers' logs, if it `is_checked`."""
         _tell_watchdog()  # It starts at its first word, and a child must not run unwatched meanwhile.
-        self.logs = checkers.Logs()
+        self.logs, environment = checkers.Logs(), {**os.environ, **(variables or {})}
         try:
             self._process = subprocess.Popen(
                 self.logs.command(command),
-                env=self.logs.environment({**os.environ, **(variables or {})}),
+                env=self.logs.environment(environment) if is_checked else environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -111,15 +116,14 @@ class Child:
             self._process.wait(max(deadline - time.monotonic(), 0))
         return self._process.returncode
 
-    def kill(self) -> None:
-        """With all that it started."""
+    def terminate(self) -> None:
+        self._process.terminate()
+
+    def end(self) -> None:
+        """Kills it, with all that it started."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
-
-    def end(self) -> None:
-        """Kills it, and takes in the last of its output."""
-        self.kill()
         self._process.wait()
         _alive.discard(self._process.pid)
         _tell_watchdog()
@@ -129,7 +133,8 @@ class Child:
         self.logs.close()
 
     def read_logs(self) -> None:
-        """Makes a checker's logged report that of the output."""
+        """Makes a checker's logged report, and a stack that was saved, those of the output."""
+        self.output.raw_stack = self.logs.take_stack() or self.output.raw_stack
         self.output.report = self.output.report or self.logs.first_report(str(self.output))
 
     def crash(self, function: str = "") -> Answer:
@@ -139,7 +144,7 @@ class Child:
         status = self._process.returncode
         ending = f"exit status {status}" if status >= 0 else f"signal {-status} ({signal.strsignal(-status)})"
         headline = f"{function} ended with {ending}" if function else ending
-        return crashed(headline, (function, "ended", status), str(self.output))
+        return crashed(headline, (function, "ended", status), str(self.output), raw_stack=self.output.raw_stack)
 
 
 def _tell_watchdog() -> None:

@@ -24,8 +24,11 @@ VARIABLES = ("CC", "CFLAGS", "CXX", "CXXFLAGS")
 
 _SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _MESSAGE_BYTES = 2**20  # A compiler's errors are shown whole, within reason.
+_DEFAULT_FLAGS = "-O2 -fstack-protector-strong"  # The second shows an overrun of an array on the stack.
 _HOST = str(Path(__file__).with_name("host.c"))
-_HOST_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-w", "-fno-lto")
+_HOST_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-w", "-fno-lto", "-fasynchronous-unwind-tables")
+# These only add tables, from which a stack and its lines can be told. The user's flags come later, and so prevail.
+_STACK_FLAGS = ("-gdwarf-4", "-g1", "-fasynchronous-unwind-tables")
 _PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-include")
 # With GCC's DWARF 5, objdump gives the lines of a header to the file that includes it.
 _TRACE_FLAGS = ("-O0", "-gdwarf-4", "-w", "-fno-lto", "-fsanitize-coverage=trace-pc,trace-cmp")
@@ -58,7 +61,7 @@ class Compiler:
     @classmethod
     def from_environment(cls, is_cpp: bool = False) -> "Compiler":
         """Without CXX, the C compiler takes C++ too, so a cross compiler needs naming only once."""
-        command, flags = os.environ.get("CC") or "cc", os.environ.get("CFLAGS", "-O2")
+        command, flags = os.environ.get("CC") or "cc", os.environ.get("CFLAGS", _DEFAULT_FLAGS)
         if is_cpp:
             command, flags = os.environ.get("CXX") or command, os.environ.get("CXXFLAGS", flags)
         try:
@@ -101,13 +104,22 @@ class Build:
     """One worker, built in a folder of its own. Without sources it is a worker that opens a shared library.
 
     `flags` are the user's -I and -D. A `traced` build reports its blocks and comparisons, and is not optimised, so
-    that these are still the source's own.
+    that these are still the source's own. One that `watches_heap` has the allocator of heap.h, if it can.
     """
 
-    def __init__(self, folder: Path, sources: Sequence[str], flags: Sequence[str], traced: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        sources: Sequence[str],
+        flags: Sequence[str],
+        traced: bool = False,
+        watches_heap: bool = False,
+    ) -> None:
+        self._watches_heap = watches_heap
         self.folder, self.sources, self._flags, self._traced = folder, sources, flags, traced
         self.program = str(folder / "worker")
         self.c, self.cpp = self._compiler(is_cpp=False), self._compiler(is_cpp=True)
+        self.objects: dict[str, str] = {}  # Each file that is linked, and the source that it is or comes from.
         self._cancelled = Event()
 
     def run(self) -> None:
@@ -121,6 +133,7 @@ class Build:
             target = str(self.folder / "objects" / f"{Path(source).stem}.o")
             objects.append(f"{target[:-2]}-{len(objects)}.o" if target in objects else target)
             commands.append(self._compile_command(path, objects[-1]))
+        self.objects = dict(zip(objects[1:], self.sources, strict=True))
         with ThreadPoolExecutor(os.cpu_count()) as threads:
             try:
                 list(threads.map(self._execute, commands))
@@ -144,7 +157,8 @@ class Build:
 
     def _compile_command(self, source: str, target: str) -> list[str]:
         compiler = self.cpp if source.endswith(CPP_SUFFIXES) else self.c
-        command = [*_start_of(compiler), f"-I{c_case.HEADER.parent}", "-c", source, *compiler.flags, *self._flags]
+        command = [*_start_of(compiler), f"-I{c_case.HEADER.parent}", "-c", source, *_STACK_FLAGS]
+        command += [*compiler.flags, *self._flags]
         command.append("-fno-sanitize-recover=all")  # A sanitizer then ends the worker, whatever its options are.
         if self._traced:
             command += _TRACE_FLAGS
@@ -164,6 +178,8 @@ class Build:
         # The host is not under test, but MemorySanitizer must see all code that writes memory.
         if not any(flag.startswith("-fsanitize=") and "memory" in flag for flag in flags):
             flags.append("-fno-sanitize=all")
+        if self._watches_heap and not any(flag.startswith(("-fsanitize=", "-static")) for flag in self.c.flags):
+            flags.append("-DHOST_WATCHES_HEAP")
         if not self.sources:
             flags.append("-DHOST_LOADS_LIBRARY")
         source = [f"-I{c_case.HEADER.parent}", "-c", "-x", "c", _HOST]

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from poolcli.errors import PoolError
 from poolcli.subjects.buffers import Buffer, Buffers
 from poolcli.subjects.python_tracing import LineTracer, Observed
 from poolcli.subjects.settings import Settings
-from poolcli.subjects.subject import POISON_BYTES, Answer, crashed, timed_out
+from poolcli.subjects.subject import POISON_BYTES, Answer, Frame, RawFrame, crashed, timed_out
 from poolcli.tensors import frameworks
 from poolcli.tensors.blocks import Source
 
@@ -41,6 +41,8 @@ class Function:
         self._forward, self._backward, self._settings = forward, backward, settings
         self._buffers, self._tracer = Buffers(settings), LineTracer()
         self._process = os.getpid()
+        # The functions are the user's code even if they are installed.
+        self._packages = {_package(getattr(each, "__module__", None)) for each in (forward, backward)} - {"", "poolcli"}
         self._returns_out = False  # Only then was its result poisoned. An array of its own may start as zeros.
 
     def observe(self, case: Case, traced: bool, owns_process: bool = False) -> Observed:
@@ -63,7 +65,7 @@ class Function:
         except BaseException as error:
             if not (owns_process or _is_failure(error)):
                 raise
-            answer = _raised(error)
+            answer = _raised(error, self._packages)
         poison = POISON_BYTES[case.placement.poison] if self._returns_out else None
         return self._tracer.end(replace(answer, tensors=tensors, seconds=seconds, poison=poison))
 
@@ -178,18 +180,29 @@ def _is_failure(error: BaseException) -> bool:
     return isinstance(error, Exception | SystemExit | GeneratorExit) or is_cancelled or is_group
 
 
-def _raised(error: BaseException) -> Answer:
-    """The traceback starts at the function's own frame. The origin is the innermost line of the user's."""
+def _package(module: object) -> str:
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def _raised(error: BaseException, packages: Collection[str]) -> Answer:
+    """The traceback starts at the function's own frame. `packages` are the user's, wherever they lie."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").partition(".")[0] == "poolcli":
+    while frames and _package(frames.tb_frame.f_globals.get("__name__")) == "poolcli":
         frames = frames.tb_next
     if isinstance(error, PoolError) and frames is None:
         return crashed(str(error), "no readable result")
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(frames)]
-    own = [place for place in places if LineTracer.is_users(place[0])] or places
+    stack, own = [], []
+    for frame, line in reversed(list(traceback.walk_tb(frames))):
+        stack.append(Frame(frame.f_code.co_filename, line, frame.f_code.co_name))
+        if LineTracer.is_users(frame.f_code.co_filename) or _package(frame.f_globals.get("__name__")) in packages:
+            own.append(RawFrame("", source=stack[-1]))
+    if isinstance(error, RecursionError):  # Where it is raised depends on how deep the caller was.
+        stack, own = [], []
+    # A runtime has no code of the user's, so only its own innermost frame tells its exceptions apart.
+    origin = type(error).__qualname__, *([] if own else stack[:1])
     message = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
     story = "".join(traceback.format_exception(type(error), error, frames)).strip()
-    return Answer(trouble="crashed", detail=story, headline=message, origin=(type(error).__qualname__, *own[-1:]))
+    return Answer(trouble="crashed", detail=story, headline=message, origin=origin, raw_stack=tuple(own))
 
 
 @contextlib.contextmanager

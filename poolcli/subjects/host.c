@@ -13,6 +13,7 @@
    The dots next to an input hold poison, and those next to an output are checked for writes. Inputs are read-only.
    Every number in a frame is little-endian. */
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,18 +25,22 @@
 #include "poolcli.h"
 
 enum { FORWARD, BACKWARD, INDICES, FUNCTIONS };
-enum { X, DY, RESULT, BUFFERS };
-enum { GUARD_BYTES = 1 << 24, MARGIN_BYTES = 1024, MOST_PLACEMENTS = 3, AT_END = -1 };
+enum { X, DY, RESULT, BUFFERS, HEAP = BUFFERS };
+enum { GUARD_BYTES = 1 << 25, MARGIN_BYTES = 1024, MOST_PLACEMENTS = 3, AT_END = -1 };
 enum { RETURNED, STRAYED };
 /* An output's margins hold this. It is not the poison, which a loop that runs too far may copy from an input's. */
 enum { CANARY = 0xA5 };
 
 /* `offset` counts elements from the start of the arena, or is AT_END. */
 typedef struct { int64_t offset, poison; } Placement;
+/* The bytes whose last store is wanted, or none if `bytes` is 0. They are in the RESULT of one placement, or on the
+   HEAP in each block that has `block_bytes`. */
+typedef struct { int64_t buffer, offset, bytes, placement, block_bytes, most_stores; } Watched;
 /* The fields of the case follow it, then x, and then dy. */
 typedef struct {
-    int64_t function, alignment, bytes[BUFFERS], element_bytes[BUFFERS], wants_trace, placement_count;
+    int64_t function, alignment, bytes[BUFFERS], element_bytes[BUFFERS], wants_comparisons, placement_count;
     Placement placements[MOST_PLACEMENTS];
+    Watched watched;
 } Request;
 
 typedef struct { char *bytes; size_t size, room; } Frame;
@@ -43,7 +48,8 @@ typedef struct { char *arena, *low, *data, *end, *high; size_t room; } Buffer; /
 
 static Buffer buffers[BUFFERS];
 static Frame received, reply;
-static int requests, replies;
+static Watched watched;
+static int requests, replies, is_in_call;
 static size_t page;
 
 /* Frames */
@@ -135,55 +141,54 @@ static char *take_case(poolcli_case *c, char *from) {
 #endif
 #include "leaks.h"
 
-/* Stray accesses */
+/* Faults. All of this may run in a signal handler, so it does not allocate. */
 
-static struct { int buffer; char *address; } stray_read;
-static struct sigaction earlier_actions[2];
+typedef volatile int Lock;
 
-/* It runs in a signal handler too, so it does not allocate. */
-static void report_stray(int buffer, const char *address, int wrote) {
-    int64_t frame[] = {4 * sizeof(int64_t), STRAYED, buffer, address - buffers[buffer].data, wrote};
+static void lock(Lock *held) { while (__sync_lock_test_and_set(held, 1)) sched_yield(); }
+static void unlock(Lock *held) { __sync_lock_release(held); }
+
+static char *page_of(const char *address) { return (char *)((uintptr_t)address / page * page); }
+
+/* A sanitizer has a second stack, on which it reports overflows. The handler may fault itself, as it unwinds. */
+static void handle(int number, void (*handler)(int, siginfo_t *, void *), struct sigaction *earlier) {
+    struct sigaction action;
+    memset(&action, 0, sizeof action);
+    action.sa_sigaction = handler;
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+    sigaction(number, &action, earlier);
+}
+
+#include "machine.h"
+#include "stack.h"
+#include "watch.h"
+
+/* Several threads may fail at once, and only the first one is heard. */
+static Lock last_words;
+
+static void save_stack_once(const Stack *stack) {
+    static int is_saved;
+    lock(&last_words);
+    if (!is_saved) save_stack(stack);
+    is_saved = 1;
+    unlock(&last_words);
+}
+
+/* `stack` is NULL if it is unknown. */
+static void report_access(int buffer, int64_t offset, int64_t size, int wrote, const Stack *stack) {
+    lock(&last_words);
+    save_stack(stack ? stack : &(Stack){0});
+    int64_t frame[] = {5 * sizeof(int64_t), STRAYED, buffer, offset, size, wrote};
     swap_if_big_endian(frame, sizeof frame, sizeof *frame);
     write_all((char *)frame, sizeof frame);
     _exit(1);
 }
 
-static char *page_of(const char *address) { return (char *)((uintptr_t)address / page * page); }
+/* This marks a function that takes the place of the C library's. It is weak, as the code under test may do so too. */
+#define REPLACEMENT __attribute__((weak, visibility("default")))
 
-/* A guard page is first made readable, so that a second fault on it tells a write from a read. */
-static void on_fault(int number, siginfo_t *info, void *context) {
-    char *address = info->si_addr;
-    if (stray_read.address)
-        report_stray(stray_read.buffer, stray_read.address, page_of(address) == page_of(stray_read.address));
-    for (int b = 0; b < BUFFERS; b++) {
-        if (!buffers[b].arena) continue;
-        const char *start = buffers[b].arena, *end = start + buffers[b].room;
-        if (address < start - GUARD_BYTES || address >= end + GUARD_BYTES) continue;
-        if (address >= start && address < end) report_stray(b, address, 1);
-        stray_read.buffer = b;
-        stray_read.address = address;
-        mprotect(page_of(address), page, PROT_READ);
-        return;
-    }
-    /* The fault is not at a buffer. It happens again on return, for a sanitizer or the system to tell of. */
-    sigaction(number, &earlier_actions[number == SIGBUS], NULL);
-    if (info->si_code <= 0) raise(number); /* It was sent, so it would not happen again by itself. */
-}
-
-static void catch_faults(void) {
-    struct sigaction action;
-    memset(&action, 0, sizeof action);
-    action.sa_sigaction = on_fault;
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK; /* A sanitizer has a second stack, on which it reports overflows. */
-    sigaction(SIGSEGV, &action, &earlier_actions[0]);
-    sigaction(SIGBUS, &action, &earlier_actions[1]);
-}
-
-static void check_margin(const char *from, const char *to) {
-    if (from == to || (*from == (char)CANARY && !memcmp(from, from + 1, to - from - 1))) return;
-    while (*from == (char)CANARY) from++;
-    report_stray(RESULT, from, 1);
-}
+#include "heap.h"
+#include "faults.h"
 
 /* Buffers */
 
@@ -228,8 +233,9 @@ static int64_t nanoseconds(void) {
 }
 
 /* Gives the function's status, and leaves its result in the buffer. */
-static int call(void *function, const Request *request, poolcli_case c, char *const inputs[], Placement placement,
+static int call(void *function, const Request *request, poolcli_case c, char *const inputs[], int p,
                 int64_t *duration) {
+    const Placement placement = request->placements[p];
     const Buffer *result = &buffers[RESULT];
     const int input_count = request->function == BACKWARD ? 2 : 1;
     for (int b = 0; b < BUFFERS; b++)
@@ -240,26 +246,36 @@ static int call(void *function, const Request *request, poolcli_case c, char *co
         memcpy(buffers[b].data, inputs[b], request->bytes[b]);
         protect(&buffers[b], PROT_READ);
     }
+    const int is_watched = watched.bytes && watched.buffer == RESULT && watched.placement == p;
+    char *const element = result->data + watched.offset;
+    if (is_watched) start_watching(element, watched.bytes, result->arena, result->arena + result->room);
+    step_count = 0;
 
-    const pid_t self = getpid();
     const size_t allocated = allocated_bytes();
     const int64_t start = nanoseconds();
+    is_in_call = 1;
     const int status = request->function == BACKWARD
                            ? ((Backward *)function)(&c, buffers[X].data, buffers[DY].data, result->data)
                            : ((Forward *)function)(&c, buffers[X].data, result->data);
+    is_in_call = 0;
     *duration = nanoseconds() - start;
-    if (getpid() != self) _exit(0); /* The function forked, and only one of the two may reply. */
+    if (getpid() != host_process) _exit(0); /* The function forked, and only one of the two may reply. */
 
-    if (stray_read.address) report_stray(stray_read.buffer, stray_read.address, 0);
+    report_stray_read();
     check_margin(result->end, result->high);
     check_margin(result->low, result->data);
+    check_heap();
+    if (is_watched && last_store_to(element)) {
+        save_stack(last_store_to(element));
+        stop_watching(element);
+    }
     for (int b = 0; b < input_count; b++) protect(&buffers[b], PROT_READ | PROT_WRITE);
     if (allocated_bytes() > allocated) report_leaks();
     return status;
 }
 
 /* The reply has, for each placement: the status, the time, and whether a result follows. One that equals the
-   first result is left out. A traced call replies with its trace instead of its results. */
+   first result is left out. A traced build replies with one trace of all placements instead. */
 static void serve(void *const functions[]) {
     Request request;
     poolcli_case c;
@@ -267,21 +283,23 @@ static void serve(void *const functions[]) {
     inputs[X] = take_case(&c, take(&request, received.bytes, sizeof request, sizeof(int64_t)));
     inputs[DY] = take(NULL, inputs[X], request.bytes[X], request.element_bytes[X]);
     take(NULL, inputs[DY], request.bytes[DY], request.element_bytes[DY]);
+    watched = request.watched;
 
     begin_reply();
     add_number(RETURNED);
     size_t first_result = 0;
 #ifdef HOST_TRACES
-    wants_trace = request.wants_trace;
+    wants_comparisons = request.wants_comparisons;
 #endif
     for (int p = 0; p < request.placement_count; p++) {
         int64_t duration;
-        const int status = call(functions[request.function], &request, c, inputs, request.placements[p], &duration);
+        const int status = call(functions[request.function], &request, c, inputs, p, &duration);
+#ifdef HOST_TRACES
+        previous_block = 0;
+        if (p == request.placement_count - 1) add_trace();
+#else
         add_number(status);
         add_number(duration);
-#ifdef HOST_TRACES
-        add_trace();
-#else
         const size_t bytes = request.bytes[RESULT];
         char *result = buffers[RESULT].data;
         swap_if_big_endian(result, bytes, request.element_bytes[RESULT]);
@@ -333,6 +351,7 @@ int __wrap_main(int count, char **words) {
 
     void *functions[FUNCTIONS];
     find_functions(functions, words[1]);
+    prepare_stacks(words[0]);
     catch_faults();
     begin_reply();
     for (int f = 0; f < FUNCTIONS; f++) add_number(functions[f] != NULL);

@@ -9,6 +9,14 @@
 __attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void);
 __attribute__((weak)) int __lsan_do_recoverable_leak_check(void);
 
+static int is_under_valgrind(void) {
+#ifdef HOST_KNOWS_VALGRIND
+    return RUNNING_ON_VALGRIND;
+#else
+    return 0;
+#endif
+}
+
 static size_t allocated_bytes(void) {
 #ifdef HOST_KNOWS_VALGRIND
     if (RUNNING_ON_VALGRIND) return mallinfo().uordblks;

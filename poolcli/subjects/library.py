@@ -2,44 +2,31 @@
 
 import contextlib
 import os
-import struct
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import option
-from poolcli.core.tasks import RESULTS
 from poolcli.errors import PoolError
-from poolcli.subjects.c_calls import FUNCTIONS, STRAYED, Call, Position, calls_of, positions_of
-from poolcli.subjects.c_tracing import Answered, PlacedCall, TracedBuild
+from poolcli.subjects.c_calls import FUNCTIONS, PlacedCall, calls_of, positions_of
+from poolcli.subjects.c_replies import Returned, Strayed, called, results_present
+from poolcli.subjects.c_stores import StoreFinder
+from poolcli.subjects.c_tracing import TracedBuild, Tracer
 from poolcli.subjects.compiling import Build, is_compiled
 from poolcli.subjects.settings import Settings
-from poolcli.subjects.subject import (
-    UNSUPPORTED_STATUS,
-    Answer,
-    Replay,
-    Trace,
-    Unreached,
-    crashed,
-    strayed,
-)
+from poolcli.subjects.stacks import Symbolizer
+from poolcli.subjects.subject import MOST_STORES, Answer, Frame, LinesUnknown, Replay, Trace, Unreached
 from poolcli.subjects.worker import Failed, Worker
-from poolcli.tensors.blocks import Source
-
-_NUMBER, _TRIPLE = struct.Struct("<q"), struct.Struct("<3q")
 
 
-class _Returned(NamedTuple):
-    """What one call that did not decline gave. Calls with equal results share one tensor."""
-
-    tensor: Source
-    seconds: float
-    poison: int
+class _News(NamedTuple):
+    has_crashed: bool = False
+    failure_at_exit: Answer | None = None
+    has_missed_lines: bool = False  # The traced build crashed or hung where the judged one did not.
 
 
 @contextlib.contextmanager
@@ -53,11 +40,15 @@ def opened_library(
         if settings.traced and not all(map(is_compiled, sources)):
             tracing = TracedBuild(Build(folder / "traced", sources, flags, traced=True), settings)
             stack.callback(tracing.close)
-        build = Build(folder / "judged", sources, flags)
+        # Any other command than qemu may bring a checker with an allocator of its own.
+        watches_heap = not settings.runner or os.path.basename(settings.runner[0]).startswith("qemu")
+        build = Build(folder / "judged", sources, flags, watches_heap=watches_heap)
         build.run()
         stack.callback(build.keep_coverage_data)
         command = [build.program, os.path.abspath(library)] if library else [build.program]
-        subject = Library(command, [library] if library else sources, settings, replay, tracing)
+        files = [library] if library else sources
+        symbolizer = Symbolizer(files, build.c, {build.program: build.objects})
+        subject = Library(command, files, settings, replay, symbolizer, tracing)
         stack.callback(subject.restart)
         subject.require("y")
         if settings.backward:
@@ -69,15 +60,29 @@ def opened_library(
 class Library:
     stateless = False
     runtime = None
+    traces_every_call = False
+    most_jobs = None
+    can_be_copied = True
 
     def __init__(
-        self, command: list[str], files: Sequence[str], settings: Settings, replay: Replay, tracing: TracedBuild | None
+        self,
+        command: list[str],
+        files: Sequence[str],
+        settings: Settings,
+        replay: Replay,
+        symbolizer: Symbolizer,
+        tracing: TracedBuild | Tracer | None,
     ) -> None:
         self.files, self.replay, self.requested = files, replay, settings.requested
+        self.timeout = settings.seconds
         self._command, self._settings, self._tracing = command, settings, tracing
         self._worker = Worker(settings.runner, command, self._refusal)
-        self._has_crashed = False
-        self._failure_at_exit: Answer | None = None
+        self._symbolizer, self._stores = symbolizer, StoreFinder(command, settings)
+        self._news = _News()
+        self._last_calls: list[PlacedCall] = []
+        self._last_results: dict[str, list[Returned]] = {}
+        self._last_failure: Failed | None = None
+        self._has_just_crashed = False
         self._results = self._start()
         self.has_backward = "dx" in self._results and settings.backward is not False
 
@@ -91,51 +96,88 @@ class Library:
     def answer(self, case: Case) -> Answer:
         if not self._worker.is_running:
             self._start()
-        made: list[PlacedCall] = []
-        answer = self._answer(case, made)
-        has_crashed = answer.trouble in ("crashed", "timed_out")
-        self._has_crashed |= has_crashed
-        if self._tracing:
-            self._tracing.follow(Answered(case, made, has_crashed, is_declined=not answer.tensors))
+        self._last_calls, self._last_results, self._last_failure = [], {}, None
+        answer = self._answer(case)
+        self._has_just_crashed = answer.trouble in ("crashed", "timed_out")
+        self.hear(_News(has_crashed=self._has_just_crashed))
         return answer
 
+    def locate(self, element: tuple[str, int] | None = None, most_stores: int = MOST_STORES) -> tuple[Frame, ...]:
+        calls, failure = self._last_calls, self._last_failure
+        if element is not None:
+            name, index = element
+            raw = self._stores.to_element(calls, name, index, self._last_results.get(name, []), most_stores)
+            stacks = map(self._symbolizer.frames, raw)
+            # The placements may differ in the element, and it is not known here which of them is wrong.
+            first, *others = set(stacks) or {()}
+            return () if others else first
+        if isinstance(failure, Strayed) and not failure.answer.raw_stack:
+            return self._symbolizer.frames(self._stores.to_margin(calls, failure.stray))
+        return self._symbolizer.frames(failure.answer.raw_stack) if failure else ()
+
     def restart(self) -> None:
-        self._failure_at_exit = self._worker.stop() or self._failure_at_exit
+        self._stores.close()
+        self.hear(_News(failure_at_exit=self._worker.stop()))
+        if tracer := self._tracer():
+            tracer.worker.kill()
 
     def finish(self) -> None:
         """A failure that came only as a worker ended belongs to no case, but the run must not pass."""
         self.restart()
-        if self._failure_at_exit and not self._has_crashed:
-            raise PoolError(f"this happened after the last case; fix it:\n{self._failure_at_exit.detail}")
+        if self._news.failure_at_exit and not self._news.has_crashed:
+            raise PoolError(f"this happened after the last case; fix it:\n{self._news.failure_at_exit.detail}")
 
-    def trace(self, case: Case) -> Trace | None:
-        return self._tracing.trace(case, self._results) if self._tracing else None
+    def trace(self, comparisons: bool = False, every_placement: bool = False) -> Trace | None:
+        if (tracer := self._tracer()) is None:
+            return None
+        calls = [(call, positions if every_placement else positions[:1]) for call, positions in self._last_calls]
+        trace = tracer.trace(calls, comparisons)
+        self.hear(_News(has_missed_lines=trace is None and not self._has_just_crashed))
+        return None if self._has_just_crashed else trace
 
     def unreached(self) -> list[Unreached]:
-        return self._tracing.unreached() if self._tracing else []
+        if self._news.has_missed_lines:
+            raise LinesUnknown("the build with -O0 -fsanitize-coverage crashed or ran out of time on a case")
+        return self._tracing.unreached() if isinstance(self._tracing, TracedBuild) else []
 
-    @property
-    def untraced(self) -> int:
-        return self._tracing.untraced if self._tracing else 0
+    def copier(self) -> "Callable[[], Library]":
+        tracer = self._tracer()
+        return partial(
+            Library, self._command, self.files, self._settings, self.replay, self._symbolizer, tracer and tracer.copy()
+        )
+
+    def news(self) -> _News | None:
+        news, self._news = self._news, _News()
+        return news if any(news) else None
+
+    def hear(self, news: _News) -> None:
+        own = self._news
+        self._news = _News(
+            own.has_crashed or news.has_crashed,
+            own.failure_at_exit or news.failure_at_exit,
+            own.has_missed_lines or news.has_missed_lines,
+        )
+
+    def _tracer(self) -> Tracer | None:
+        return self._tracing.tracer() if isinstance(self._tracing, TracedBuild) else self._tracing
 
     def _start(self) -> list[str]:
         """Gives the results that it has functions for."""
-        present = _TRIPLE.unpack(self._worker.start())
-        return [name for name, is_there in zip(FUNCTIONS, present, strict=True) if is_there]
+        return results_present(self._worker.start())
 
     def _refusal(self, failure: Answer) -> str:
         cause = str(self._worker.output).removeprefix(f"{self._command[-1]}: ") or failure.headline
         mend = f"it must be whole, and built for this machine or for the emulator that {option('run_with')} names"
         return f"cannot load {', '.join(self.files)}: {cause}; {mend}"
 
-    def _answer(self, case: Case, made: list[PlacedCall]) -> Answer:
-        """Adds each call to `made`."""
-        positions, returned = positions_of(case), dict[str, list[_Returned]]()
+    def _answer(self, case: Case) -> Answer:
+        positions, returned = positions_of(case), self._last_results
         for call in calls_of(case, self._results):
-            made.append((call, positions if call.is_judged else positions[:1]))
+            self._last_calls.append((call, positions if call.is_judged else positions[:1]))
             try:
-                results = self._call(*made[-1])
+                results = called(self._worker, *self._last_calls[-1], self._settings)
             except Failed as failure:
+                self._last_failure = failure
                 return replace(failure.answer, tensors=_gathered(returned).tensors)
             if call.is_judged and results:
                 returned[call.result] = results
@@ -144,34 +186,8 @@ class Library:
         is_whole = case.dy is None or "dx" in returned
         return _gathered(returned) if is_whole else replace(_gathered(returned), trouble="unsupported")
 
-    def _call(self, call: Call, positions: list[Position]) -> list[_Returned]:
-        worker, function, plan = self._worker, call.function, call.case.plan
-        reply = worker.call(function, call.request(positions, self._settings.align), self._settings.seconds)
-        if _NUMBER.unpack_from(reply)[0] == STRAYED:
-            worker.kill()
-            number, offset, wrote = _TRIPLE.unpack_from(reply, _NUMBER.size)
-            buffer, size = list(call.sizes.items())[number]
-            report = worker.output.report
-            raise Failed(strayed(function, buffer, size, offset, bool(wrote), report.text if report else ""))
-        worker.raise_if_reported(function)
 
-        shape, dtype = RESULTS[call.result].shape(plan), RESULTS[call.result].dtype(plan)
-        results, at = list[_Returned](), _NUMBER.size
-        for position in positions:
-            status, nanoseconds, is_new = _TRIPLE.unpack_from(reply, at)
-            at += _TRIPLE.size
-            if status == UNSUPPORTED_STATUS:
-                continue
-            if status:
-                raise Failed(crashed(f"{function} returned {status}", (function, status), str(worker.output)))
-            tensor = Source(np.ndarray(shape, dtype, reply, at), dtype) if is_new else results[0].tensor
-            if is_new:
-                at += tensor.array.nbytes + -tensor.array.nbytes % _NUMBER.size
-            results.append(_Returned(tensor, nanoseconds / 1e9, position.poison))
-        return results
-
-
-def _gathered(returned: dict[str, list[_Returned]]) -> Answer:
+def _gathered(returned: dict[str, list[Returned]]) -> Answer:
     """Each function's first result, and a repeat for each result that differs from that."""
     if not returned:
         return Answer()

@@ -3,8 +3,8 @@
 import errno
 import os
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from poolcli.casefiles.case import Case
@@ -14,7 +14,18 @@ from poolcli.core.spelling import option
 from poolcli.errors import PoolError
 from poolcli.subjects.children import Child
 from poolcli.subjects.settings import Settings
-from poolcli.subjects.subject import UNSUPPORTED_STATUS, Answer, Replay, Trace, Unreached, crashed, timed_out
+from poolcli.subjects.stacks import Symbolizer
+from poolcli.subjects.subject import (
+    MOST_STORES,
+    UNSUPPORTED_STATUS,
+    Answer,
+    Frame,
+    Replay,
+    Trace,
+    Unreached,
+    crashed,
+    timed_out,
+)
 from poolcli.tensors import reading
 from poolcli.tensors.blocks import Source
 
@@ -24,16 +35,19 @@ _START_MENDS: dict[int | None, str] = {
 }
 
 
-@dataclass(frozen=True)
 class Program:
     """It is started anew for each case, so a case's earlier calls could not affect it, and are not made."""
 
-    command: Sequence[str]
-    settings: Settings
-    replay: Replay
     stateless = True
-    untraced = 0
+    traces_every_call = False
+    most_jobs = None
+    can_be_copied = True
     runtime = None
+
+    def __init__(self, command: Sequence[str], settings: Settings, replay: Replay) -> None:
+        self.command, self.settings, self.replay = command, settings, replay
+        self._symbolizer = Symbolizer(self.files)
+        self._last_answer = Answer()
 
     @property
     def has_backward(self) -> bool:
@@ -44,22 +58,39 @@ class Program:
         return self.settings.requested
 
     @property
+    def timeout(self) -> float:
+        return self.settings.seconds
+
+    @property
     def files(self) -> list[str]:
         return [word for word in self.command if os.path.isfile(word)]
 
     def answer(self, case: Case) -> Answer:
         with tempfile.TemporaryDirectory(prefix="poolcli-case-", ignore_cleanup_errors=True) as scratch:
             write_case(Path(scratch), case, answers=False)
-            return self._execute(scratch) or left_in(Path(scratch), case)
+            self._last_answer = self._execute(scratch) or left_in(Path(scratch), case)
+        return self._last_answer
+
+    def locate(self, element: tuple[str, int] | None = None, most_stores: int = MOST_STORES) -> tuple[Frame, ...]:
+        return () if element else self._symbolizer.frames(self._last_answer.raw_stack)
 
     def restart(self) -> None:
         """It has nothing to forget."""
 
-    def trace(self, case: Case) -> Trace | None:
+    def trace(self, comparisons: bool = False, every_placement: bool = False) -> Trace | None:
         return None
 
     def unreached(self) -> list[Unreached]:
         return []
+
+    def copier(self) -> Callable[[], "Program"]:
+        return partial(Program, self.command, self.settings, self.replay)
+
+    def news(self) -> None:
+        """It learns nothing."""
+
+    def hear(self, news: None) -> None:
+        """It learns nothing."""
 
     def _execute(self, folder: str) -> Answer | None:
         """None if the program ended well."""

@@ -6,19 +6,22 @@ import pickle
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import on_command_line
 from poolcli.errors import PoolError
 from poolcli.subjects.function import Function
 from poolcli.subjects.loading import Loader
-from poolcli.subjects.python_tracing import LineCoverage, Observed
+from poolcli.subjects.python_tracing import LineCoverage, LineTracer, Observed
 from poolcli.subjects.runtimes import Runtime
 from poolcli.subjects.settings import Settings
 from poolcli.subjects.sharing import Witness, printing_to_standard_error
-from poolcli.subjects.subject import Answer, LinesUnknown, Replay, Trace, Unreached
+from poolcli.subjects.stacks import Symbolizer
+from poolcli.subjects.subject import MOST_STORES, Answer, Frame, LinesUnknown, RawFrame, Replay, Trace, Unreached
 from poolcli.subjects.worker import Failed, Worker
 
 # The worker sees the modules that this process sees. Without -u, what a function printed before it died would be lost.
@@ -27,30 +30,53 @@ _START = "import sys; sys.path[:] = sys.argv[1:-2]; from poolcli.subjects.servin
 _GRACE_SECONDS = 2
 # The stack that a dying worker prints goes on below the user's function, and ends with a list of modules.
 _OUR_FRAMES = re.compile(r'\n  File ".*/poolcli/subjects/\w+\.py".*(\n  File "<string>".*)?|\n+Extension modules: .*')
+_DYING_STACK = re.compile(r"^Current thread .*\n((?:  .*\n?)+)", re.MULTILINE)
+_DYING_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+
+
+class _News(NamedTuple):
+    observed: list[Observed]  # with their lines alone
+    has_lost_lines: bool
 
 
 class PythonSubject(ABC):
     """With `settings.traced`, every call is traced as it is answered, so a trace needs no second call."""
 
     stateless = False
-    untraced = 0
+    traces_every_call = True
+    can_be_copied = False
     runtime: Runtime | None = None
 
     def __init__(self, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None) -> None:
         self.has_backward, self.files, self.replay = has_backward, files, replay
-        self.requested = settings.requested
+        self.requested, self.timeout = settings.requested, settings.seconds
         self._settings, self._coverage = settings, LineCoverage()
-        self._last_traced: tuple[Case, Trace | None] | None = None
+        self._last_trace: Trace | None = None
+        self._symbolizer = Symbolizer(files)
+        self._last_stack: tuple[RawFrame, ...] = ()
+        self._untold: list[Observed] = []
+        self._has_lost_lines = False
+
+    @property
+    def most_jobs(self) -> int | None:
+        """A device has one memory, however many cores there are."""
+        provider = (self.runtime and self.runtime.provider) or "cpu"
+        is_on_host = (self._settings.tensor_device or provider).lower().startswith("cpu")
+        return None if is_on_host and self._settings.tensors != "opencl" else 1
 
     def answer(self, case: Case) -> Answer:
-        return self._recorded(case, self._settings.traced).answer
+        observed = self._observe(case, self._settings.traced)
+        self._coverage.add(observed)
+        self._last_trace, self._last_stack = observed.trace, observed.answer.raw_stack
+        if observed.found_lines or observed.run_lines or observed.outermost_lines is not None:
+            self._untold.append(observed._replace(answer=Answer(), trace=None))
+        return observed.answer
 
-    def trace(self, case: Case) -> Trace | None:
-        if self.runtime:
-            return None
-        if self._last_traced and self._last_traced[0] is case:
-            return self._last_traced[1]
-        return self._recorded(case, traced=True).trace
+    def locate(self, element: tuple[str, int] | None = None, most_stores: int = MOST_STORES) -> tuple[Frame, ...]:
+        return () if element else self._symbolizer.frames(self._last_stack)
+
+    def trace(self, comparisons: bool = False, every_placement: bool = False) -> Trace | None:
+        return self._last_trace
 
     def unreached(self) -> list[Unreached]:
         return self._coverage.unreached()
@@ -64,14 +90,22 @@ class PythonSubject(ABC):
     @abstractmethod
     def _observe(self, case: Case, traced: bool) -> Observed: ...
 
-    def _recorded(self, case: Case, traced: bool) -> Observed:
-        observed = self._observe(case, traced)
-        self._coverage.add(observed)
-        self._last_traced = (case, observed.trace) if traced else None
-        return observed
+    def copier(self) -> "Callable[[], PythonSubject]":
+        raise NotImplementedError
+
+    def news(self) -> _News | None:
+        news, self._untold = _News(self._untold, self._has_lost_lines), []
+        return news if news.observed or news.has_lost_lines else None
+
+    def hear(self, news: _News) -> None:
+        self._has_lost_lines |= news.has_lost_lines
+        for observed in news.observed:
+            self._coverage.add(observed)
 
 
 class InWorker(PythonSubject):
+    can_be_copied = True
+
     def __init__(
         self, loader: Loader, settings: Settings, has_backward: bool, files: Sequence[str], replay: Replay | None
     ) -> None:
@@ -81,8 +115,11 @@ class InWorker(PythonSubject):
         self._worker = Worker(
             settings.runner, command, lambda failure: f"the subject's {failure.detail}", greeting, is_interpreted=True
         )
-        self._has_lost_lines = False
+        self._copier = partial(InWorker, loader, settings, has_backward, files, replay)
         self._start()
+
+    def copier(self) -> "Callable[[], InWorker]":
+        return self._copier
 
     def restart(self) -> None:
         if self._worker.is_running:
@@ -114,7 +151,9 @@ class InWorker(PythonSubject):
             self._worker.raise_if_reported("the function")
         except Failed as failure:
             self._has_lost_lines = True  # The lines that this call ran have gone with the worker.
-            return Observed(replace(failure.answer, detail=_OUR_FRAMES.sub("", failure.answer.detail)))
+            answer = failure.answer
+            raw_stack = answer.raw_stack or _dying_stack(answer.detail)
+            return Observed(replace(answer, detail=_OUR_FRAMES.sub("", answer.detail), raw_stack=raw_stack))
         self._echo()
         observed: Observed = pickle.loads(reply)
         return observed
@@ -162,6 +201,13 @@ class InProcess(PythonSubject):
             with contextlib.suppress(OSError):  # The function may have removed the folder that it went to.
                 self._folder = os.getcwd()
             os.chdir(home)
+
+
+def _dying_stack(output: str) -> tuple[RawFrame, ...]:
+    """The user's part of the stack that `faulthandler` printed for the thread that got a fatal signal."""
+    stack = _DYING_STACK.search(output)
+    frames = (Frame(file, int(line), name) for file, line, name in _DYING_FRAME.findall(stack[1] if stack else ""))
+    return tuple(RawFrame("", source=frame) for frame in frames if LineTracer.is_users(frame.file))
 
 
 def _bare(case: Case) -> Case:

@@ -1,8 +1,10 @@
 """Follows the lines that a Python subject runs in the user's own files.
 
-An edge is two lines that ran one after the other. Python does not show the operands of a comparison, so the integer
-constants of each function that ran stand in for them: `if channels > 1024` counts as comparing 1024
-with 1024 in that function.
+The edges of a trace are the lines that ran. Pairs of lines would tell a first call from later ones wherever code sets
+itself up lazily, and a run would then depend on its number of jobs.
+
+Python does not show the operands of a comparison, so the integer constants of each function that ran stand in for them:
+`if channels > 1024` counts as comparing 1024 with 1024 in that function.
 
 Tracing slows the code, so each call has a budget, after which it runs untraced. Any function may then have run any of
 its lines, unseen. So from then on only the outermost function's lines can be called unreached, and only those that lie
@@ -73,7 +75,7 @@ class LineTracer:
         """Starts a case. A debugger or a coverage tool that is already tracing is left alone."""
         self._is_on = is_on and sys.gettrace() is None
         self._edges, self._entered = set[int](), dict[int, _Code]()
-        self._previous = self._budget = 0
+        self._budget = 0
         self._was_cut_short = False
         self._outermost: FrameType | None = None
 
@@ -96,7 +98,8 @@ class LineTracer:
         self._told_run |= run
         trace = None
         if codes and answer.trouble not in ("crashed", "timed_out"):
-            trace = Trace(frozenset(self._edges), frozenset().union(*(code.comparisons for code in codes)))
+            comparisons = frozenset().union(*(code.comparisons for code in codes))
+            trace = Trace(frozenset(self._edges), comparisons, self._was_cut_short)
         outermost = frozenset(self._outermost_lines) if self._was_cut_short else None
         return Observed(answer, trace, frozenset(found), frozenset(run), outermost)
 
@@ -112,9 +115,7 @@ class LineTracer:
         def on_line(frame: FrameType, event: str, argument: Any) -> Any:
             if event == "line":
                 code.run_lines.add(frame.f_lineno)
-                here = code.base + frame.f_lineno
-                self._edges.add(self._previous << 32 | here)
-                self._previous = here
+                self._edges.add(code.base + frame.f_lineno)
                 self._spend(_LINE_COST)
             return on_line
 

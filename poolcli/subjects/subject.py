@@ -1,8 +1,8 @@
 """Someone's code, however it is reached: a case in, tensors out."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import command_line
@@ -10,8 +10,26 @@ from poolcli.subjects.runtimes import Runtime
 from poolcli.tensors.blocks import Source
 
 UNSUPPORTED_STATUS = 77
+MOST_STORES = 2**18  # to the page of a watched element. Each takes some microseconds.
 # The byte that fills a buffer before a call. All ones is NaN in every float type, and 0x7B is a huge finite number.
 POISON_BYTES = {"finite": 0x7B, "nan": 0xFF}
+
+
+class Frame(NamedTuple):
+    """A place in the user's code. Without debug information there is no line, and the file is the compiled one."""
+
+    file: str
+    line: int | None
+    function: str
+
+
+class RawFrame(NamedTuple):
+    """A frame as a process or a checker gave it, whoever's code it is in. It has an address, or else its source."""
+
+    module: str  # The program or shared library, or nothing for Python.
+    address: int | None = None
+    source: Frame | None = None
+    is_from_link_register: bool = False  # It is the caller only if the frame before it has called nothing itself.
 
 
 @dataclass(frozen=True)
@@ -23,18 +41,20 @@ class Answer:
     detail: str = ""
     seconds: Mapping[str, float] = field(default_factory=dict)  # The time in its own code, for "y" and "dx".
     headline: str = ""  # The trouble in one line.
-    origin: Hashable = None  # It is equal for two crashes that the same fault caused, whatever their cases.
+    origin: Hashable = None  # The class of a crash, whatever its case. `Subject.locate` tells its place.
     poison: int | None = None  # The byte that the outputs were filled with, if poolcli provided them.
     # C functions are called again with their buffers elsewhere. These repeats gave other bits, and need judging too.
     repeats: "tuple[Answer, ...]" = ()
+    raw_stack: tuple[RawFrame, ...] = ()  # What a crash left for `Subject.locate`, innermost first.
 
 
 @dataclass(frozen=True)
 class Trace:
     """What a subject's code did on one case. The numbers are the same in every run."""
 
-    edges: frozenset[int]  # Each names two blocks, or two lines, that ran one after the other.
+    edges: frozenset[int]  # Each names two blocks of C that ran one after the other, or a line of Python.
     comparisons: frozenset[tuple[int, int, int]]  # Each is a place in the code, and the two integers compared there.
+    is_interpreted: bool = False  # It ran so many lines of Python that a large case would take minutes.
 
 
 class Unreached(NamedTuple):
@@ -92,24 +112,55 @@ class Subject(Protocol):
         If only the gradient is declined, the trouble is "unsupported", and the forward tensors are there.
         """
 
+    def locate(self, element: tuple[str, int] | None = None, most_stores: int = MOST_STORES) -> tuple[Frame, ...]:
+        """A stack in the user's code for the last answer, innermost first. It is empty where that is unknown.
+
+        Without an element, it is the stack of the crash. An element is a tensor's name and a flat index in C order,
+        and the stack is then that of the last store to it, unless its page of memory gets more than `most_stores`.
+        """
+
     def restart(self) -> None:
         """Makes it forget all earlier calls, if it has a process of its own."""
 
-    def trace(self, case: Case) -> Trace | None:
-        """Feedback that steers a search. None if the subject gives none, or if it crashed or hung on this case."""
+    def trace(self, comparisons: bool = False, every_placement: bool = False) -> Trace | None:
+        """What its code did for the last answer. None if the subject cannot tell, or if it crashed or hung.
+
+        C is called with its buffers in several places, and unless asked it traces only the case's own.
+        """
+
+    @property
+    def traces_every_call(self) -> bool:
+        """Whether `unreached` also knows of the answers whose traces were not asked for."""
 
     def unreached(self) -> list[Unreached]:
         """The lines of its source that no traced case ran. May raise LinesUnknown."""
 
     @property
-    def untraced(self) -> int:
-        """How many of its answers `unreached` leaves out: large cases, whose traces were not asked for."""
+    def timeout(self) -> float:
+        """The seconds that one call may take."""
+
+    @property
+    def most_jobs(self) -> int | None:
+        """How many copies of it run by default, if not one for each core."""
+
+    @property
+    def can_be_copied(self) -> bool:
+        """False if it lives in this process alone."""
+
+    def copier(self) -> "Callable[[], Subject]":
+        """Opens the same code in another process, and can be pickled."""
+
+    def news(self) -> Any:
+        """For a copy: what it has learnt since it was last asked that the original must know, or None."""
+
+    def hear(self, news: Any) -> None:
+        """Takes a copy's news."""
 
 
-def crashed(headline: str, origin: Hashable, *more: str) -> Answer:
+def crashed(headline: str, origin: Hashable, *more: str, raw_stack: tuple[RawFrame, ...] = ()) -> Answer:
     """`more` are the lines that follow the headline in the report."""
     detail = "\n".join(part for part in (headline, *more) if part)
-    return Answer(trouble="crashed", detail=detail, headline=headline, origin=origin)
+    return Answer(trouble="crashed", detail=detail, headline=headline, origin=origin, raw_stack=raw_stack)
 
 
 def timed_out(seconds: float, output: str = "") -> Answer:

@@ -3,8 +3,7 @@
 
    A place in the code is named by its distance from __sanitizer_cov_trace_pc, which is the same wherever the program
    is loaded. One call's edges and comparisons are collected in hash tables. Each block that ever ran is also marked in
-   the file $POOLCLI_BLOCKS, which has a byte for each distance and outlives a crash. A call that
-   wants no trace only marks its blocks, which is several times as fast. */
+   the file $POOLCLI_BLOCKS, which has a byte for each distance and outlives a crash. */
 
 enum { SLOT_BITS = 16, SLOTS = 1 << SLOT_BITS, FIRST_PAIRS = 3, MOST_SWITCH_CASES = 64 };
 
@@ -16,7 +15,7 @@ typedef struct { int64_t pairs[FIRST_PAIRS + 1][2]; uint32_t count; } Compared;
 static Table edges, comparisons;
 static Compared compared[SLOTS];
 static __thread uint32_t previous_block;
-static int wants_trace;
+static int wants_comparisons;
 
 void __sanitizer_cov_trace_pc(void);
 
@@ -56,16 +55,15 @@ static void mark_block(int32_t block) {
 
 void __sanitizer_cov_trace_pc(void) {
     const int32_t block = CALLER;
-    mark_block(block);
-    if (!wants_trace) return;
     int is_new;
     slot_of(&edges, (uint64_t)previous_block << 32 | (uint32_t)block, &is_new);
+    if (is_new) mark_block(block);
     previous_block = block;
 }
 
 /* `branch` tells the cases of one switch apart. */
 static inline void compare(int32_t place, uint32_t branch, int64_t a, int64_t b) {
-    if (!wants_trace) return;
+    if (!wants_comparisons) return;
     int is_new;
     const int slot = slot_of(&comparisons, (uint64_t)branch << 32 | (uint32_t)place, &is_new);
     if (slot < 0) return;
@@ -122,5 +120,4 @@ static void add_trace(void) {
     }
     clear(&edges);
     clear(&comparisons);
-    previous_block = 0;
 }

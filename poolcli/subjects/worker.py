@@ -114,11 +114,6 @@ class Worker:
             child.end()
         return child.crash("the code") if status or child.output.report else None
 
-    def interrupt(self) -> None:
-        """Makes a call that another thread is waiting for fail at once."""
-        if child := self._child:
-            child.kill()
-
     def kill(self) -> None:
         if child := self._child:
             self._child = None

@@ -124,7 +124,9 @@ def test_another_machine_works_as_the_host_does(compiler, flags, runner):
     with copying({"CC": compiler, "CFLAGS": flags}, run_with=runner, traced=True) as plant:
         subject = plant("none")
         assert_copies(subject.answer(given := case((2, 3, 50, 50), backward=True, offset=1)), given)
-        assert (1, 2) in {pair[1:] for pair in subject.trace(given).comparisons}  # POOLCLI_MIN against POOLCLI_AVG
+        assert (1, 2) in {
+            pair[1:] for pair in subject.trace(comparisons=True).comparisons
+        }  # POOLCLI_MIN against POOLCLI_AVG
         assert subject.unreached()
         quantised = Pool("avg", 3, dialect="onnx", scale=0.25, output_zero_point=-7)
         assert "\n0 000 -7 0.25 2 3" in plant("describes").answer(case(dtype="int8", op=quantised)).detail

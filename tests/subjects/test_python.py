@@ -160,7 +160,7 @@ def answer_of(function, given, **keywords):
         return subject.answer(given)
 
 
-def test_an_exceptions_origin_is_its_type_and_the_users_line():
+def test_an_exceptions_origin_is_its_type():
     def failing(x, case):
         if x.size == 1:
             raise asyncio.CancelledError
@@ -169,7 +169,7 @@ def test_an_exceptions_origin_is_its_type_and_the_users_line():
         )  # fmt: skip
 
     origins = [answer_of(failing, case((1, 1, n))).origin for n in range(1, 8)]
-    assert origins[1] == origins[2] and origins[5] == origins[6] and len(set(origins)) == 4 and None not in origins
+    assert origins[1] == origins[2] == origins[5] and len(set(origins)) == 3 and None not in origins
 
 
 def test_the_stack_names_the_case_for_a_test_runner_that_dies():
@@ -242,7 +242,7 @@ def test_a_runtime_runs_in_a_worker():
     with opened(runtime="onnx-reference") as subject:
         assert_copies(subject.answer(given := case()), given)
         assert (subject.runtime.name, subject.replay.flags) == ("onnx-reference", ("--runtime", "onnx-reference"))
-        assert (subject.has_backward, subject.trace(given)) == (False, None)
+        assert (subject.has_backward, subject.trace()) == (False, None)
 
 
 def test_an_opencv_that_converts_types_is_refused(monkeypatch):

@@ -83,6 +83,11 @@ built = []
 """
 
 
+def traced(subject, shape=(1, 1, 5)):
+    subject.answer(case(shape))
+    return subject.trace(comparisons=True, every_placement=True)
+
+
 def marked(text):
     return [number for number, line in enumerate(text.splitlines(), 1) if line.endswith("never")]
 
@@ -100,13 +105,13 @@ def test_c_gives_stable_edges_its_comparisons_and_its_unreached_lines(x, monkeyp
     monkeypatch.setenv("CC", compiler)
     Path("pool.c").write_text(C)
     with opened(c="pool.c", run_with=runner, traced=True) as subject:
-        plain, long, special = (subject.trace(case((1, 3, n))) for n in (5, 5000, 13))
+        plain, long, special = (traced(subject, (1, 3, n)) for n in (5, 5000, 13))
         assert plain.edges == long.edges < special.edges | plain.edges
         pairs = {frozenset(comparison[1:]) for comparison in long.comparisons}
         assert {frozenset(pair) for pair in ((3, 1024), (1, 900), (13, 5000), (5000,), (-5, 0))} <= pairs
         assert len(long.comparisons) < 30
-        assert subject.trace(case((1, 3, 7))) is None
-        assert subject.trace(case((1, 3, 5))) == plain  # This is in a new process, at new addresses.
+        assert traced(subject, (1, 3, 7)) is None
+        assert traced(subject, (1, 3, 5)) == plain  # This is in a new process, at new addresses.
         assert subject.unreached() == [("pool.c", marked(C))]
 
 
@@ -118,7 +123,7 @@ def test_code_that_cannot_be_traced_is_still_tested(x):
     )
     with opened(c="pool.c", traced=True) as subject:
         assert_copies(subject.answer(given := case()), given)
-        assert subject.trace(given) is None
+        assert subject.trace() is None
     assert "not listed, because your code cannot be built" in str(poolcli.fuzz(c="pool.c", count=1))
 
 
@@ -128,9 +133,7 @@ def test_no_line_that_a_case_ran_is_listed_and_a_headers_lines_are_its_own(x, mo
     Path("pool.c").write_text(WITH_HEADER)
     Path("helper.h").write_text(HEADER)
     with opened(c="pool.c", traced=True) as subject:
-        subject.trace(case())
-        troubles = [subject.answer(case((1, 1, n))).trouble for n in (5, 6, 7)]
-        assert troubles == [None, None, "crashed"]
+        assert [traced(subject, (1, 1, n)) is None for n in (5, 6, 7)] == [False, False, True]
         assert subject.unreached() == [("helper.h", marked(HEADER)), ("pool.c", marked(WITH_HEADER))]
 
 
@@ -139,19 +142,18 @@ def test_a_large_case_is_traced_if_it_fails_and_counted_if_not(x):
     pins = {"kind": "sum", "kernel": [1], "stride": 1, "padding": 0, "dtype": "float32", "layout": "nchw", "count": 1}
     report = poolcli.fuzz(c="pool.c", shape=(1, 1, 10**5), dialect="mxnet", shrink_time=0, **pins)
     assert (report.verdict, report.unreached, report.untraced) == ("fail", [("pool.c", marked(LARGE))], 0)
-    with opened(c="pool.c", traced=True) as subject:
-        subject.answer(case((1, 1, 10**5)))
-        assert subject.untraced == 1
+    Path("pool.c").write_text(LARGE.replace("+= 1", "+= 0"))
+    report = poolcli.fuzz(c="pool.c", shape=(1, 1, 10**5), dialect="mxnet", **pins)
+    assert (report.verdict, report.untraced) == ("pass", 1)
 
 
 @pytest.mark.parametrize("in_process", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_python_gives_edges_constants_and_unreached_lines(x, in_process):
     Path("pool.py").write_text(PYTHON)
     with opened("pool.py:forward", traced=True, in_process=in_process) as subject:
-        subject.answer(first := case())
-        assert subject.trace(first).edges != subject.trace(case()).edges  # The first trace came with its answer.
-        assert {7, 1024} <= {a for _, a, _ in subject.trace(case()).comparisons}
-        assert subject.trace(case((1, 1, 7))) is None
+        assert traced(subject).edges > traced(subject).edges
+        assert {7, 1024} <= {a for _, a, _ in traced(subject).comparisons}
+        assert traced(subject, (1, 1, 7)) is None
         assert subject.unreached() == [("pool.py", [*marked(PYTHON), 11])]
         subject.answer(case((1, 1, 50_001)))  # Line 11 runs after tracing has stopped.
         assert subject.unreached() == [("pool.py", marked(PYTHON))]
