@@ -1,6 +1,7 @@
 """What causes are read off: a request, a program's tensors for it, and how those differ from the right ones."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,11 +10,12 @@ import numpy as np
 from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
-from poolcli.explaining.tracing.excerpt import Excerpt
-from poolcli.explaining.tracing.windows import WindowFit, fitted_windows
+from poolcli.explaining import bits
+from poolcli.explaining.tracing.excerpt import Excerpt, spread
+from poolcli.judging import location
 from poolcli.judging.comparing import TensorComparison
 from poolcli.judging.judge import Judge
-from poolcli.judging.tolerance import Comparison
+from poolcli.judging.tolerance import EXACT, Comparison
 from poolcli.pool import Pool
 
 _FIRST_VALUES = 2**16
@@ -29,6 +31,7 @@ class Evidence:
     failures: Mapping[str, TensorComparison]
     poison: int | None = None
     _excerpts: dict[str, Excerpt | None] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _value_bits: dict[str, float] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def samples(self, name: str) -> Comparison | None:
         """Some wrong elements of a tensor, if it is wrong and has the right shape."""
@@ -56,9 +59,22 @@ class Evidence:
         values = np.unique(samples.actual) if samples else np.zeros(0)
         return values[0].item() if len(values) == 1 else None
 
+    def held(self, name: str) -> float | None:
+        """What each element of a result held before the call, if that is known."""
+        dtype = self.judge.results[name].dtype
+        if self.poison is None:
+            return None
+        held: float = dtypes.numbers(np.full(dtype.itemsize, self.poison, np.uint8).view(dtype)).item()
+        return held
+
     def is_flat(self, name: str) -> bool:
         """Whether a result holds one value throughout, right or wrong."""
         return len(np.unique(self.values(name))) == 1 and self.constant(name) is not None
+
+    def is_filled(self, name: str) -> bool:
+        """Whether the wrong elements are one constant that fills some channels, rows or the like."""
+        wrong = self.failures[name].wrong if self.constant(name) is not None else None
+        return wrong is not None and any(hit.mean() == wrong.mean() for hit in location.profiles(wrong))
 
     def excerpt(self, name: str) -> Excerpt | None:
         """The planes from the first wrong element on, if the tensor is wrong and can be traced."""
@@ -66,11 +82,11 @@ class Evidence:
             self._excerpts[name] = Excerpt.of(self.judge, self.plan, name, self.failures[name].offsets[0])
         return self._excerpts.get(name)
 
-    @cached_property
-    def window_fits(self) -> list[WindowFit]:
-        """The windows that the first wrong tensor may come from, the simplest first."""
-        excerpt = self.excerpt(self.first_failing)
-        return fitted_windows(excerpt) if excerpt else []
+    def compared(self, name: str) -> Comparison:
+        """All of a tensor of the right shape beside the right values, flat."""
+        parts = [self.quick_judge.compare(self.plan, name, piece) for piece in self.judge.pieces(self.plan, name)]
+        arrays = ([getattr(part, what).reshape(-1) for part in parts] for what in ("actual", "expected", "bound"))
+        return Comparison(*map(np.concatenate, arrays))
 
     @cached_property
     def quick_judge(self) -> Judge:
@@ -102,42 +118,36 @@ class Evidence:
         fits = len(counts) == len(plan.axes) and (*plan.leading, *counts, *plan.trailing) == self.output_shape
         return counts if fits and all(counts) else None
 
-    @cached_property
-    def may_be_other_windows(self) -> bool:
-        """False spares the search among kernels, strides and paddings, which is most of the work.
+    def value_bits(self, name: str) -> float:
+        """What one wrong value of a tensor is worth. In a tensor of the wrong shape, every value is wrong."""
+        if name not in self._value_bits:
+            dy, first = self.judge.gradient.dy, spread(self.values(name), 16)
+            inputs = dtypes.numbers(dy.array.flat[:_FIRST_VALUES]) if name == "dx" and dy else self.values("x")
+            wrong = self.samples(name) or Comparison(first, np.zeros(()), EXACT)
+            self._value_bits[name] = bits.value_bits(self.plan, name, wrong, inputs)
+        return self._value_bits[name]
 
-        Other windows still give maxima that are cells of x, and they change the same sums in every plane.
-        """
-        excerpt = self.excerpt("y")
-        if excerpt is None:
-            return True
-        if self.wrong("y") >= 4 and self.is_flat("y"):  # only windows that miss the input would give that
-            return False
-        if self.plan.selects:
-            wrong = np.unique(excerpt.actual[excerpt.wrong])
-            foreign = len(np.setdiff1d(wrong, excerpt.x))  # a start value, a pad and a clamp may add three
-            return foreign <= 1 or foreign <= min(3, len(wrong) - 1)
-        nonzero = np.count_nonzero(excerpt.x) / excerpt.x.size
-        return bool(excerpt.bits < 10 or excerpt.wrong.mean(axis=0).max() >= 0.6 * nonzero)
+    def distinct(self, name: str, marks: Array | None = None) -> int:
+        """How many values the wrong or the marked elements hold. Zero, NaN and infinity are too common to count."""
+        values = self.values(name)
+        if marks is not None or self.samples(name):
+            places = np.flatnonzero(self.marks(name) if marks is None else marks)[:_FIRST_VALUES]
+            values = dtypes.numbers(self.judge.results[name].array.flat[places])
+        return len(np.unique(values[np.isfinite(values) & (values != 0)]))
 
-    @cached_property
-    def amount(self) -> float:
-        """A score for how hard the wrong values are to hit by chance.
+    def number_bits(self, value: float, name: str = "y") -> float:
+        """What a cause pays for a number that is read off a wrong value: all of its worth, unless it is far shorter."""
+        typed, worth = bits.number_bits(value), self.value_bits(name) if name in self.failures else math.inf
+        return typed if not typed or typed + bits.NUMBER <= worth else worth
 
-        Zeros fit nearly any hypothesis, and score nothing. Each other distinct value scores 1, or 2 if it is none of
-        the input's, or 3 if it is no round number either. Many wrong elements, or a wrong shape, score a little more.
-        """
-        amount = 0.0
-        for name, failure in self.failures.items():
-            everything = self.values(name)
-            values = np.unique(failure.samples.actual if failure.samples else everything[:16])
-            values = values[np.isfinite(values) & (values != 0)]
-            amount += len(values)
-            if name == "y":
-                computed = values[~np.isin(values, self.values("x"))]
-                amount += len(computed) + np.count_nonzero(computed % 0.25)
-            if len(np.unique(everything)) > 1:
-                amount += min(np.log2(self.wrong(name) or 1), 3)
-            if failure.samples is None:
-                amount += 2
-        return amount
+
+def listing_bits(runs: Sequence[Evidence], name: str) -> float:
+    """What it takes to list the errors of one tensor, in runs under the same windows. No cause may cost more."""
+    failing = [run for run in runs if name in run.failures]
+    values = sum(run.distinct(name) * run.value_bits(name) for run in failing)
+    if any(run.samples(name) is None for run in failing):
+        return values + bits.NUMBER  # for the shape
+    if not failing or all(run.is_flat(name) for run in runs):  # its one value then says it all
+        return values
+    marks = [location.by_axes(run.plan, name, run.marks(name)) for run in runs if run.judge.fits(run.plan, name)]
+    return values + bits.place_bits(np.concatenate(marks))

@@ -14,11 +14,23 @@ from poolcli.judging.verdicts import Verdict
 
 @dataclass(frozen=True)
 class Explanation:
-    """Appending `flags` to the command makes it pass; they are None for a fault that no option expresses."""
+    """One cause of a wrong result.
+
+    Attributes:
+        cause: Its name, such as `divisor=real`.
+        summary: What the program does, as a clause.
+        flags: Appending them to the command makes it pass. They are None for a fault that no option expresses.
+        predicts: Whether the cause gives the wrong values in advance, as `divisor=real` does. One such as `unwritten`
+            only describes them, and two different faults can share it.
+    """
 
     cause: str
     summary: str
     flags: list[str] | None
+    predicts: bool = field(default=False, compare=False)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"cause": self.cause, "summary": self.summary, "flags": self.flags}
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,8 @@ class Report:
         del fields["printed"]
         for mismatch in fields["mismatches"]:
             del mismatch["samples"]
+        for key in ("explanations", "shape_hints"):
+            fields[key] = [explanation.as_json() for explanation in getattr(self, key)]
         return {"verdict": self.verdict, **fields, "cautions": self.cautions}
 
 

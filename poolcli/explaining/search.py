@@ -1,301 +1,245 @@
-"""Searches for the smallest change to the request that reproduces someone's tensors.
+"""Searches for the shortest description of what a program does that reproduces its tensors.
 
-Every cause proposes changes, and they are tried in steps, from the likeliest to those that say least. The first step
-in which anything fits gives the answer. An average with padding that is wrong only on the border is settled by the
-first, where `divisor=real` fits; `divisor=real + ceil-mode` is never tried. The more changes there are of a sort, the
-more evidence one of them needs, so that a result with one wrong zero does not get whichever fits by accident.
+Every candidate has one score: the bits of its changes, and of whatever it leaves over. The cheapest is always tested
+next, and the search ends once nothing that is left can beat the best fit. An average with padding that is wrong only on
+the border is settled by `divisor=real` for one bit, so no strides are ever solved for. A candidate that costs more than
+a list of the errors could fit by accident, and is never tried. A change that only describes the errors saves nothing on
+that list, and so comes after all others.
 """
 
+import heapq
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from poolcli.core.dtypes import Array
 from poolcli.dialects import DIALECTS
-from poolcli.explaining.causes import CAUSES, arrangements
-from poolcli.explaining.causes.cause import EVIDENCE_FOR_A_GUESS, Cause, Change, Priority, Stage
-from poolcli.explaining.evidence import Evidence
-from poolcli.explaining.hypotheses import Hypothesis, HypothesisTester
-from poolcli.explaining.report import Explanation
-from poolcli.judging import location
+from poolcli.explaining import bits
+from poolcli.explaining.causes import CAUSES, arrangements, changes_named
+from poolcli.explaining.causes.cause import Cause, Change, Claim
+from poolcli.explaining.evidence import Evidence, listing_bits
+from poolcli.explaining.fitting import Fit, fitted
+from poolcli.explaining.hypotheses import Hypothesis, HypothesisTester, hypotheses
 from poolcli.judging.comparing import compare_tensor
 
-_FOR_A_PAIR = 3  # the evidence that a pair needs, beyond that of its two changes
-_STEP_TAPS = 2**22  # after which a step leaves out its guesses and pairs
-_BY_CHANCE = 2**6  # ways to divide some elements, below which their places may lie apart by accident
+_FAILURE = bits.KNOWN + bits.RARE  # what any failure is worth, so that the usual slips are always tried
+_CONVENTIONS, _PAIR = 4, 32  # to join two rules, in which frameworks differ, and any other two changes
+_MOST_TAPS = 2**23  # screened, after which guesses and pairs are left out
 _SHOWN_HINTS = 6
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A hypothesis that gives the tensors in `names`: all of each, unless it holds only `partly`."""
-
-    hypothesis: Hypothesis
-    names: tuple[str, ...]
-    explanation: Explanation
+class _Candidate:
+    changes: tuple[Change, ...]
     partly: bool = False
 
 
+_Priced = tuple[float, "_Candidate | Callable[[], Iterable[_Priced]]"]  # a function gives candidates that cost no less
+
+
 class Explainer:
-    """Finds what explains one piece of evidence.
+    """Finds what explains the runs of one case.
 
     Args:
-        evidence: The tensors, of which some are wrong.
-        only: Limits the search to the changes that these reported causes mention, or that belong to these families.
-        accept: A further test that a fit must pass, such as other runs of the same program.
+        runs: A failure, and then any runs of the same program on other data under the same windows.
+        readings: What changes are read off. By default it is the failure.
+        witnesses: Failures under other windows. They suggest values, but are not tested here.
     """
 
     def __init__(
-        self, evidence: Evidence, only: Iterable[str] | None = None, accept: Callable[[Fit], bool] = lambda _: True
+        self, runs: Sequence[Evidence], readings: Sequence[Evidence] = (), witnesses: Sequence[Evidence] = ()
     ) -> None:
-        self._evidence, self._tester, self._accept = evidence, HypothesisTester(evidence), accept
-        self._results, self._failing = tuple(evidence.judge.results), tuple(evidence.failures)
-        passes = {name == "dx" for name in self._failing}  # outputs and indices come from one search
-        self._faulty = tuple(name for name in self._results if (name == "dx") in passes)
-        self._only = None if only is None else tuple(only)
+        self._evidence, self._runs, self._testers = runs[0], runs, [HypothesisTester(run) for run in runs]
+        self._readings, self._witnesses = readings or runs[:1], witnesses
         self._proposed: dict[Cause, list[Change]] = {}
+        self._hypotheses: dict[tuple[Change, ...], list[Hypothesis]] = {}
 
     @np.errstate(all="ignore")
-    def fits(self) -> list[Fit]:
-        return self._first_of([*self._simple_steps(), *self._further_steps()])
-
-    def dialects(self) -> dict[str, Fit]:
-        """Those that give all the tensors, by name."""
-        found = {}
-        for name in DIALECTS:
-            change = Change(f"dialect={name}", f"this is what {name} gives", {"dialect": name})
-            for hypothesis in self._tester.hypotheses([change]) if self._is_wanted(change.cause) else ():
-                fit = Fit(hypothesis, self._results, hypothesis.explanation)
-                if self._tester.holds(hypothesis, self._results) and self._accept(fit):
-                    found[name] = fit
-        return found
+    def fits(self, confirmed: Callable[[Fit], Fit | None] = lambda fit: fit, most: float = math.inf) -> list[Fit]:
+        """Those with the best score, if that is at most `most`. `confirmed` may refuse a fit, or add to its cost."""
+        turns, best, found = itertools.count(), most, dict[object, Fit]()
+        starts: list[_Priced] = [(cause.bits, partial(self._singles, cause)) for cause in CAUSES]
+        starts += [(_CONVENTIONS, partial(self._pairs, True)), (_PAIR, partial(self._pairs, False))]
+        queue = sorted((cost, next(turns), item) for cost, item in starts)
+        while queue and queue[0][0] <= best:
+            cost, _, item = heapq.heappop(queue)
+            if not isinstance(item, _Candidate):
+                for price, other in item():
+                    heapq.heappush(queue, (price, next(turns), other))
+                continue
+            for fit in self._tested(item, cost):
+                if cost + fit.left_over <= best and (kept := confirmed(fit)) and cost + kept.left_over <= best:
+                    found = found if cost + kept.left_over == best else {}
+                    best, each = cost + kept.left_over, kept.hypothesis
+                    found.setdefault((each.plan, each.model, each.reread, each.check), kept)
+        by_name = {fit.explanation.cause: fit for fit in reversed(found.values())}
+        return [fit for fit in found.values() if fit is by_name[fit.explanation.cause]]
 
     @np.errstate(all="ignore")
-    def upholds(self, fit: Fit) -> bool:
-        """Whether a fit that was found on other data for the same windows gives these tensors too."""
-        names = [name for name in self._results if name in fit.names]
-        alike = (h for h in self._tester.hypotheses(fit.hypothesis.changes) if h.plan.axes == fit.hypothesis.plan.axes)
-        if fit.partly:
-            failing = [name for name in names if name in self._failing]
-            return any(all(self._tester.holds_where_wrong(each, name) for name in failing) for each in alike)
-        return any(self._tester.holds(each, names) for each in alike)
+    def fit_of(self, cause: str, like: Sequence[Change] = ()) -> Fit | None:
+        """How a cause that was found on another case fits this one.
+
+        A name can stand for a few changes, such as both default strides. Those that it was found as are in `like`.
+        """
+        summaries = {change.cause: change.summary for change in like if change.claim is Claim.PREDICTS}
+        choices: list[list[Change | None]] = []
+        for name in cause.split(" + "):
+            named = (change for reading in self._readings for change in changes_named(name, reading))
+            same = [change for change in named if summaries.get(name, change.summary) == change.summary]
+            choices.append([*same] or [None])  # one of a pair may have nothing to change here
+        groups = [tuple(filter(None, group)) for group in itertools.product(*choices) if any(group)]
+        for partly, group in itertools.product((False, True), groups):
+            for fit in filter(None, (fitted(each, self._testers, partly) for each in self._applied(group))):
+                # Numbers that are solved for anew would fit any small case, unless it pays or fresh runs bear them out.
+                solved = sum(change.bits for change in group if change.claim is Claim.FITS)
+                if not solved or len(self._runs) > 1 or solved + fit.left_over <= self._worth:
+                    return fit
+        return None
+
+    @np.errstate(all="ignore")
+    def dialects(self, among: Iterable[str] = DIALECTS) -> list[str]:
+        """Those that give all the tensors."""
+
+        def gives(hypothesis: Hypothesis) -> bool:
+            fit = fitted(hypothesis, self._testers)
+            return fit is not None and fit.explanation is hypothesis.explanation
+
+        return [name for name in among if any(map(gives, self._applied((Change(name, "", {"dialect": name}),))))]
 
     @np.errstate(all="ignore")
     def shape_hints(self) -> list[Hypothesis]:
         """Changes that give the tensors' shapes, whatever their values."""
-        changes = [
-            change for stage in (Stage.LISTED, Stage.FITTED) for change in self._changes(stage) if change.options
-        ]
-        for groups in (([change] for change in changes), self._pairs()):
+        singles = [(change,) for change in self._up_to(bits.GUESSED, math.inf) if change.options]
+        pairs = (pair for pair in itertools.combinations(self._up_to(bits.RARE, bits.RARE), 2) if self._may_join(*pair))
+        for groups in (singles, pairs):
             firsts: dict[object, Hypothesis] = {}
-            for hypothesis in (each for group in groups for each in self._tester.hypotheses(group)):
-                if hypothesis.explanation.flags and all(self._tester.judge_for(hypothesis, n) for n in self._results):
-                    firsts.setdefault(hypothesis.family, hypothesis)
+            for each in (hypothesis for group in groups for hypothesis in self._applied(group)):
+                judges = (self._testers[0].judge_for(each, name) for name in self._evidence.judge.results)
+                if each.explanation.flags and all(judges):
+                    firsts.setdefault(tuple(change.guess or change.cause for change in each.changes), each)
             if firsts:
                 return list(firsts.values())[:_SHOWN_HINTS]
         return []
 
-    def _simple_steps(self) -> Iterator[Callable[[], list[Fit]]]:
-        yield lambda: self._singles(Stage.LISTED)
-        yield lambda: self._whole(pair for pair in self._pairs() if all(map(_is_convention, pair)))
-        yield lambda: self._singles(Stage.FITTED)
-        yield lambda: self._partly(change for change in self._at(Stage.LISTED) if not change.moves_windows)
-        yield lambda: self._singles(Stage.TRACED)
+    @cached_property
+    def _worth(self) -> float:
+        """The most that a cause may cost."""
+        names = {name for run in self._runs for name in run.failures}
+        return _FAILURE + sum(listing_bits([r for r in self._runs if name in r.judge.results], name) for name in names)
 
-    def _further_steps(self) -> Iterator[Callable[[], list[Fit]]]:
-        yield lambda: self._partly(change for change in self._at(Stage.LISTED) if change.moves_windows)
-        yield lambda: self._partly(self._at(Stage.TRACED))
-        yield self._rearranged
-        yield lambda: self._whole(self._pairs())
-        yield lambda: list(self.dialects().values()) if self._evidence.amount >= EVIDENCE_FOR_A_GUESS else []
-        yield lambda: self._singles(Stage.LAST)
-        yield self._of_one_tensor
+    @cached_property
+    def _worth_to_a_solver(self) -> float:
+        """Other windows or strides can put a constant in any pattern, so its places are no evidence for them."""
+        wrong = [(run, name) for run in self._runs for name in run.failures]
+        if any(run.constant(name) is None for run, name in wrong):
+            return self._worth
+        return _FAILURE + sum(run.distinct(name) * run.value_bits(name) for run, name in wrong)
 
-    @staticmethod
-    def _first_of(steps: Iterable[Callable[[], list[Fit]]]) -> list[Fit]:
-        return next(filter(None, (step() for step in steps)), [])
+    @cached_property
+    def _is_filled(self) -> bool:
+        """Any start, padding or clamp gives a part in which no right value is ever seen, so none is tested by it."""
+        return all(run.is_filled(self._evidence.first_failing) for run in self._runs)
 
-    def _is_wanted(self, *words: str | None) -> bool:
-        return self._only is None or any(word and word in wanted for word in words for wanted in self._only)
+    def _applied(self, changes: tuple[Change, ...]) -> list[Hypothesis]:
+        if changes not in self._hypotheses:
+            self._hypotheses[changes] = list(hypotheses(changes, self._evidence))
+        return self._hypotheses[changes]
 
-    def _changes(self, stage: Stage) -> Iterator[Change]:
-        for cause in CAUSES:
-            is_costly = cause.stage >= Stage.TRACED
-            if cause.stage <= stage and (not is_costly or self._is_wanted(*cause.names)):
-                if cause not in self._proposed:
-                    self._proposed[cause] = [
-                        replace(c, stage=max(c.stage, cause.stage)) for c in cause.propose(self._evidence)
-                    ]
-                yield from (c for c in self._proposed[cause] if c.stage == stage and self._is_wanted(c.cause, c.family))
-
-    def _at(self, stage: Stage, extra: int = 0) -> Iterator[Change]:
-        """The changes of a stage for which there is enough evidence, with `extra` to spare."""
-        for change in self._changes(stage):
-            is_possible = not change.moves_windows or self._evidence.may_be_other_windows
-            if is_possible and change.evidence_needed + extra <= self._evidence.amount:
-                yield change
-
-    def _singles(self, stage: Stage) -> list[Fit]:
-        return self._whole([change] for change in self._at(stage))
-
-    def _pairs(self) -> Iterator[tuple[Change, Change]]:
-        """Both are options, or one of the two is a rule or an option that needs no evidence."""
-        changes = [change for change in self._at(Stage.LISTED, _FOR_A_PAIR) if not change.check]
-        if all(failure.wrong is not None for failure in self._evidence.failures.values()):
-            # With the right shape, the trace finds other windows better than guesses do.
-            changes = [change for change in changes if not (change.moves_windows and change.evidence_needed)]
-        idle = set(filter(self._tester.is_idle, changes))
-        for pair in itertools.combinations(changes, 2):
-            needed = _FOR_A_PAIR + pair[0].evidence_needed + pair[1].evidence_needed
-            has_plain = any(change.options and not change.evidence_needed for change in pair)
-            is_listed = has_plain or all(change.options for change in pair)
-            matters = all(one not in idle or _may_wake(other, one) for one, other in (pair, pair[::-1]))
-            if is_listed and matters and needed <= self._evidence.amount and not pair[0].touches & pair[1].touches:
-                yield pair
-
-    def _whole(self, groups: Iterable[Iterable[Change]]) -> list[Fit]:
-        fits: dict[object, Fit] = {}
-        limit = self._tester.screened + _STEP_TAPS
-        for hypothesis in (hypothesis for group in groups for hypothesis in self._tester.hypotheses(tuple(group))):
-            if self._tester.screened > limit and (len(hypothesis.changes) > 1 or hypothesis.is_a_guess):
+    def _tested(self, candidate: _Candidate, cost: float) -> Iterator[Fit]:
+        is_one_of_many = len(candidate.changes) > 1 or candidate.changes[0].guess
+        if is_one_of_many and self._testers[0].screened > _MOST_TAPS:
+            return
+        if candidate.partly and self._is_filled:
+            return
+        for hypothesis in self._applied(candidate.changes):
+            fit = fitted(hypothesis, self._testers, candidate.partly)
+            if fit is None or fit.is_partial != candidate.partly:
                 continue
-            earlier = fits.get(hypothesis.family)
-            if (earlier and earlier.names == self._results) or not self._tester.holds(hypothesis, self._faulty):
-                continue
-            fit = Fit(hypothesis, self._results, hypothesis.explanation)
-            if not self._tester.holds(hypothesis, self._results):  # such as a divisor that only backward gets wrong
-                fit = _qualified(replace(fit, names=self._faulty), f"in {' and '.join(self._faulty)} only")
-            if (earlier is None or fit.names == self._results) and self._accept(fit):
-                fits[hypothesis.family] = fit
-        return self._ranked(fits.values())
+            if hypothesis.describes or cost + fit.left_over <= self._worth:
+                yield fit
 
-    def _ranked(self, fits: Iterable[Fit]) -> list[Fit]:
-        """Those of the highest priority, without repeats."""
-        distinct: dict[object, Fit] = {}
-        for fit in fits:
-            each = fit.hypothesis
-            distinct.setdefault((each.plan, each.model, each.reread, each.check), fit)
-        highest = max((fit.hypothesis.priority for fit in distinct.values()), default=None)
-        found = [fit for fit in distinct.values() if fit.hypothesis.priority == highest]
-        return found[:1] if highest == Priority.FALLBACK else sorted(found, key=lambda fit: fit.names != self._results)
+    def _changes(self, cause: Cause) -> list[Change]:
+        """With their whole cost. Of the values that are guessed, the n-th costs the bits of n."""
+        if cause not in self._proposed:
+            found: list[Change] = []
+            if cause.reads:
+                is_guessed = cause.bits >= bits.GUESSED
+                sources = (*self._readings, *(() if is_guessed else self._witnesses))
+                values = dict.fromkeys(value for source in sources for value in cause.reads(source))
+                for rank, value in enumerate(values, 1):
+                    guess, extra = cause.names[0] if is_guessed else None, math.log2(rank)
+                    changes = cause.propose(self._evidence, value)
+                    found += [replace(change, bits=change.bits + extra, guess=guess) for change in changes]
+            else:
+                found += cause.propose(self._evidence)
+                further = (change for reading in self._readings[1:] for change in cause.propose(reading))
+                found += [change for change in further if change.claim is not Claim.PREDICTS]
+            self._proposed[cause] = [replace(change, bits=cause.bits + change.bits) for change in found]
+        return self._proposed[cause]
 
-    def _partly(self, changes: Iterable[Change]) -> list[Fit]:
-        """The likeliest cause that gives all of some channels, samples or rows, while the others are right."""
-        evidence, fits = self._evidence, dict[object, Fit]()
-        if any(failure.wrong is None for failure in evidence.failures.values()):
-            return []
-        wrong = min(map(evidence.wrong, self._failing))
-        for change in changes:
-            if change.edit_plan or (change.check and not change.check.may_hold_partly):
+    def _singles(self, cause: Cause) -> Iterator[_Priced]:
+        for change in self._changes(cause):
+            if change.claim is Claim.DESCRIBES:
+                if math.isfinite(change.bits):
+                    yield self._worth + change.bits, _Candidate((change,))
                 continue
-            if wrong < _fewest_for_a_part(change, evidence):
-                continue
-            for hypothesis in self._tester.hypotheses([change]):
-                if hypothesis.family not in fits and (place := self._part(hypothesis)):
-                    fit = _qualified(
-                        Fit(hypothesis, self._failing, Explanation(change.cause, change.summary, None), True), place
-                    )
-                    if self._accept(fit):
-                        fits[hypothesis.family] = fit
-        return self._ranked(fits.values())[:1]
+            for cost, partly in ((change.bits, False), (change.bits + part_bits([change]), True)):
+                if cost <= (self._worth_to_a_solver if cause.bits >= bits.GUESSED else self._worth):
+                    yield cost, _Candidate((change,), partly)
 
-    def _part(self, hypothesis: Hypothesis) -> str | None:
-        if not all(self._tester.holds_where_wrong(hypothesis, name) for name in self._failing):
-            return None
-        places = [
-            _apart(
-                location.by_axes(self._evidence.plan, name, self._evidence.marks(name)),
-                self._tester.misfits(hypothesis, name),
+    def _up_to(self, cause_bits: float, change_bits: float) -> list[Change]:
+        changes = (change for cause in CAUSES if cause.bits <= cause_bits for change in self._changes(cause))
+        return [change for change in changes if change.bits <= change_bits and change.claim is Claim.PREDICTS]
+
+    def _pairs(self, of_conventions: bool) -> Iterator[_Priced]:
+        pairs: Iterable[tuple[Change, Change]]
+        if of_conventions:
+            joint, pairs = (
+                _CONVENTIONS,
+                itertools.combinations(filter(_is_convention, self._up_to(bits.KNOWN, bits.KNOWN)), 2),
             )
-            for name in self._failing
-        ]
-        return places[0] if all(places) else None
+        else:
+            joint, pairs = _PAIR, self._other_pairs()
+        for one, other in pairs if joint <= self._worth else ():
+            if (cost := joint + one.bits + other.bits) <= self._worth and self._may_join(one, other):
+                yield cost, _Candidate((one, other))
 
-    def _rearranged(self) -> list[Fit]:
-        """An arrangement, and whatever then explains the values."""
+    def _other_pairs(self) -> Iterator[tuple[Change, Change]]:
+        """One of the two is a usual slip. With the right shape, the trace finds other windows better than guesses."""
         evidence = self._evidence
-        if any(failure.wrong is not None for failure in evidence.failures.values()):
-            return []
-        for change in arrangements.rearranged.propose(evidence):
-            (hypothesis,) = self._tester.hypotheses([change])
-            judges = [self._tester.judge_for(hypothesis, name) for name in self._failing]
-            if not (all(judges) and judges[0]):
-                continue
-            compared = {name: compare_tensor(judges[0], evidence.plan, name) for name in self._failing}
-            if failures := {name: found for name, found in compared.items() if found.mismatch}:
-                inner = Explainer(replace(evidence, judge=judges[0], failures=failures), self._only)
-                fits = self._first_of(itertools.islice(inner._simple_steps(), 3))
-                if joined := [_joined(fit, change) for fit in fits if not fit.hypothesis.check]:
-                    return list(filter(self._accept, joined))
-        return []
+        is_misshapen = any(failure.wrong is None for failure in evidence.failures.values())
+        changes = self._up_to(bits.GUESSED if is_misshapen else bits.GUESSED - 1, math.inf)
+        changes = [change for change in changes if not change.guess or change.bits <= bits.GUESSED + 1]
+        for pair in itertools.combinations(changes, 2):
+            if any(change.options and change.bits <= bits.KNOWN for change in pair):
+                yield pair
+        for arrangement in self._changes(arrangements.rearranged) if is_misshapen else ():
+            # Numbers can be read off the values only once these are in their places.
+            judge = arrangement.reread and arrangement.reread(evidence.quick_judge, evidence.plan)
+            found = {name: compare_tensor(judge, evidence.plan, name) for name in evidence.failures} if judge else {}
+            if judge and (failures := {name: each for name, each in found.items() if each.mismatch}):
+                inner = Explainer([replace(evidence, judge=judge, failures=failures)])
+                yield from ((change, arrangement) for change in inner._up_to(bits.GUESSED - 1, math.inf))
 
-    def _of_one_tensor(self) -> list[Fit]:
-        """Where several tensors are wrong in ways that no one cause gives, the first is explained alone."""
-        evidence, name = self._evidence, self._evidence.first_failing
-        if len(self._failing) < 2:
-            return []
-        judge = replace(evidence.judge, results={name: evidence.judge.results[name]})
-        inner = Explainer(
-            replace(evidence, judge=judge, failures={name: evidence.failures[name]}), self._only, self._accept
-        )
-        fits = self._first_of([*inner._simple_steps(), lambda: inner._singles(Stage.LAST)])
-        return [_qualified(fit, f"as far as {name} goes") for fit in fits]
+    def _may_join(self, one: Change, other: Change) -> bool:
+        """A rule or ceil mode that does nothing alone may still matter after a change of the windows or of the kind."""
+        if one.touches & other.touches or one.check or other.check:
+            return False
+        for change, partner in ((one, other), (other, one)):
+            if all(map(self._testers[0].is_idle, self._applied((change,)))):
+                reaches = partner.moves_windows or partner.touches & {"ceil_mode", "last-window", "kind", "edit_plan"}
+                if not (reaches and _is_convention(change)):
+                    return False
+        return True
 
 
-def _fewest_for_a_part(change: Change, evidence: Evidence) -> float:
-    """How many wrong elements it takes. Other windows or another operation can give some places any one constant."""
-    if change.moves_windows or change.reread or "kind" in change.options:
-        return 4 if evidence.constant(evidence.first_failing) is None else math.inf
-    if change.model or change.evidence_needed:
-        return 4
-    return 1 if evidence.amount >= 1 and not change.check else 2
-
-
-def _qualified(fit: Fit, words: str) -> Fit:
-    """No flags express a cause that holds for only a part of the result."""
-    return replace(fit, explanation=Explanation(fit.explanation.cause, f"{fit.explanation.summary}, {words}", None))
-
-
-def _joined(fit: Fit, arrangement: Change) -> Fit:
-    found, hypothesis = fit.explanation, replace(fit.hypothesis, changes=(*fit.hypothesis.changes, arrangement))
-    both = Explanation(f"{found.cause} + {arrangement.cause}", f"{found.summary}, and {arrangement.summary}", None)
-    return replace(fit, hypothesis=hypothesis, explanation=both)
-
-
-def _may_wake(change: Change, idle: Change) -> bool:
-    """Whether a rule or ceil mode that does nothing alone may matter after a change of the windows or of the kind."""
-    is_far_reaching = change.moves_windows or bool(change.touches & {"ceil_mode", "last-window", "kind", "edit_plan"})
-    return is_far_reaching and _is_convention(idle)
+def part_bits(changes: Iterable[Change]) -> float:
+    """What it adds to hold in some places only. The more choice a change has, the sooner it fits a part by chance."""
+    return 2 * bits.RARE + sum(change.bits + bits.NUMBER * change.moves_windows for change in changes)
 
 
 def _is_convention(change: Change) -> bool:
-    """Frameworks differ in these, so two of them are likelier than a number that was solved for."""
     return bool(change.options) and change.options.keys() <= {"rules", "ceil_mode"}
-
-
-def _apart(wrong: Array, misfits: Array) -> str | None:
-    """Where `wrong` lies, if a division along one axis, or of the plane, keeps it apart from `misfits`.
-
-    Few elements fall into different channels by accident, so scattered places need many, or a whole run at one end.
-    """
-    counts = [min(int(np.count_nonzero(marks)), 32) for marks in (wrong, misfits)]
-    if not all(counts):
-        return None
-    for noun, hit, missed in zip(location.AXES, location.profiles(wrong), location.profiles(misfits), strict=True):
-        if not (hit & missed).any():
-            is_one_run = np.count_nonzero(np.diff(hit[hit | missed])) == 1
-            places = [min(int(marked.sum()), 32) for marked in (hit, missed)]
-            is_dense = np.count_nonzero(wrong) >= 4 * hit.sum()
-            if (
-                is_one_run
-                or is_dense
-                or math.comb(sum(counts), counts[0]) >= _BY_CHANCE * math.comb(sum(places), places[0])
-            ):
-                return location.places(noun, hit) or f"only in some {noun}s"
-    in_plane = wrong.any(axis=(0, 1)) & misfits.any(axis=(0, 1))
-    if not in_plane.any() and np.count_nonzero(wrong) >= 2 * np.count_nonzero(wrong.any(axis=(0, 1))) + 2:
-        return ", ".join(location.describe(wrong)) or "only in some places of the plane"
-    return None

@@ -14,7 +14,7 @@ from poolcli.explaining.clues import clues
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.plans import plan_for
 from poolcli.explaining.report import Explanation, Report
-from poolcli.explaining.search import Explainer, Fit
+from poolcli.explaining.search import Explainer
 from poolcli.explaining.tracing.trace import trace
 from poolcli.judging.comparing import compare_tensor
 from poolcli.judging.judge import Judge
@@ -33,8 +33,8 @@ def with_causes(report: Report, evidence: Evidence) -> Report:
     """The report, explained from the stored tensors alone."""
     if not evidence.failures:
         return report
-    explainer = Explainer(evidence)
-    return explained(report, evidence, explainer.fits(), [*explainer.dialects()])
+    explainer = Explainer([evidence])
+    return explained(report, evidence, [fit.explanation for fit in explainer.fits()], explainer.dialects())
 
 
 @subnormals.kept()
@@ -65,20 +65,20 @@ def examined(judge: Judge, op: Pool) -> tuple[Report, Evidence]:
     return report, Evidence(judge, op, plan, failures)
 
 
-def explained(report: Report, evidence: Evidence, fits: list[Fit], dialects: list[str]) -> Report:
+def explained(report: Report, evidence: Evidence, causes: list[Explanation], dialects: list[str]) -> Report:
     """The report with these explanations and dialects, and the trace. Without any, it says what else is known."""
     excerpts = filter(None, map(evidence.excerpt, evidence.failures))
     report = replace(
         report,
-        explanations=[*report.explanations, *(fit.explanation for fit in fits)],
+        explanations=[*report.explanations, *causes],
         dialects=dialects,
         trace=[element for excerpt in excerpts for element in trace(excerpt)],
     )
-    if fits:
+    if causes:
         return report
     is_misshapen = any(mismatch.worst is None for mismatch in report.mismatches)
-    hints = Explainer(evidence).shape_hints() if is_misshapen else []
-    if [*evidence.judge.results] == ["dx"] and all(hint.is_a_guess for hint in hints):
+    hints = Explainer([evidence]).shape_hints() if is_misshapen else []
+    if [*evidence.judge.results] == ["dx"] and all(hint.changes[0].guess for hint in hints):
         evidence.judge.gradient.checked(evidence.plan)  # a dy of a shape that no usual slip gives is bad input
     return replace(report, shape_hints=[hint.explanation for hint in hints], clues=clues(evidence))
 
@@ -95,7 +95,7 @@ def _type_explanations(judge: Judge, wrong_types: Mapping[str, str], is_only_fau
     wanted, explanations = judge.tolerance.output_dtype or judge.x.dtype.name, []
     for dtype in dict.fromkeys(wrong_types.values()):
         flags = flags_for({"output_dtype": dtype}) if is_only_fault else None
-        explanations.append(Explanation(f"dtype={dtype}", f"the result is {dtype}, not {wanted}", flags))
+        explanations.append(Explanation(f"dtype={dtype}", f"the result is {dtype}, not {wanted}", flags, predicts=True))
     return explanations
 
 

@@ -11,11 +11,24 @@ _EXTENTS = ("depth", "height", "width")
 
 
 def spell_number(value: float) -> str:
-    """The number as it was probably typed, or else with all the digits of a float32."""
+    """The number as it was probably typed, or else with all the digits of its float32 or float64."""
     if isinstance(value, int):
         return str(value)
+    short = f"{value + 0:.6g}"
     with np.errstate(over="ignore"):
-        return short if np.float32(short := f"{value + 0:.6g}") == np.float32(value) else f"{value:.9g}"
+        if float(np.float32(value)) == value:
+            return short if np.float32(short) == np.float32(value) else f"{value:.9g}"
+    return short if float(short) == value else repr(float(value))
+
+
+def numbers_spelled(text: str) -> list[float]:
+    """What `spell_number` may have been given: the number itself, or the nearest float32. None for other words."""
+    try:
+        number = int(text) if text.lstrip("-").isdigit() else float(text)
+    except ValueError:
+        return []
+    with np.errstate(over="ignore"):
+        return list(dict.fromkeys([number, float(np.float32(number))]))
 
 
 def axis_nouns(plan: Plan) -> list[str]:

@@ -170,7 +170,8 @@ def test_right_values_in_another_arrangement_are_named(x):
     assert causes(poolcli.check(x, op, y=y.reshape(-1))) == ["reshaped"]
     assert causes(poolcli.check(x, op, y=y.transpose(0, 2, 3, 1))) == ["transposed"]
     assert causes(poolcli.check(x.transpose(0, 2, 3, 1), edited(op, layout="nhwc"), y=y)) == ["transposed"]
-    assert causes(poolcli.check(x, op, y=y.reshape(-1) + 1)) == []
+    assert causes(poolcli.check(x, op, y=y.reshape(-1) + 1)) == ["offset=1 + reshaped"]
+    assert causes(poolcli.check(x, op, y=y.reshape(-1) + np.sin(np.arange(y.size, dtype=y.dtype)))) == []
 
 
 def test_a_dy_of_another_shape_is_explained_or_else_refused(x):
@@ -194,3 +195,10 @@ def test_a_start_value_in_scattered_windows_is_not_called_unwritten(rng, start, 
     y = np.where(rng.random(y.shape) < 0.5, np.maximum(y, np.float32(start)), y)
     report = poolcli.check(x, Pool("max", 2, dialect="torch"), y=y)
     assert [explanation.cause for explanation in report.explanations] == [cause]
+
+
+def test_a_cause_says_whether_it_predicts_the_wrong_values_but_not_in_json(x):
+    op, y = Pool("max", 2, 2), blocks_of_two(x).min(-1)
+    other_kind, unwritten = poolcli.check(x, op, y=y), poolcli.check(x, op, y=y * np.nan)
+    assert [report.explanations[0].predicts for report in (other_kind, unwritten)] == [True, False]
+    assert [*other_kind.as_json()["explanations"][0]] == ["cause", "summary", "flags"]

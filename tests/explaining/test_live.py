@@ -8,7 +8,7 @@ import pytest
 
 from poolcli import Pool
 from poolcli.casefiles.case import Case, Placement
-from poolcli.fuzzing.confirm import explain_live, explains
+from poolcli.findings.confirm import explain_live, explains
 from poolcli.fuzzing.outcome import judged
 from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.subject import Answer
@@ -103,7 +103,7 @@ def test_other_windows_decide_between_causes_that_one_case_cannot(rng):
             y[..., i, j] = window.reshape(*y.shape[:2], -1)[..., :-1].max(axis=-1)
 
     small, *others = (case_of(rng, Pool("max", k, dialect="torch"), (1, 3, 6, 6)) for k in ((1, 2), 2, (2, 3)))
-    assert causes(live(drops_a_tap, small, others)[0]) == ["dropped-tap=0,1"]
+    assert causes(live(drops_a_tap, small, others)[0]) == ["dropped-tap=last"]
 
 
 def test_a_factor_that_changes_with_the_window_is_no_constant(rng):
@@ -132,3 +132,67 @@ def test_an_averages_cells_and_weights_are_measured(rng):
     report, _ = live(compute, case_of(rng, Pool("avg", [2], dialect="torch"), (1, 2, 6)))
     assert (causes(report), report.trace[0].came_from) == ([], [(0, 0, 2), (0, 1, 5)])
     assert report.trace[0].weights == pytest.approx([0.2, 0.7])
+
+
+def test_nan_that_only_the_next_cell_replaces_is_not_skipped():
+    def compute(case, y):
+        y[...] = -np.inf
+        for tap in range(case.kernel[0]):
+            cells = case.x[..., tap :: case.kernel[0]]
+            y[...] = np.where(y > cells, y, cells)
+
+    small = Case(Pool("max", [2], dialect="torch"), np.float32([[[np.nan, 1]]]))
+    other = Case(Pool("max", [3], dialect="torch"), np.float32([[[5, np.nan, 1]]]))
+    assert causes(live(compute, small)[0]) == causes(live(compute, small, [other])[0]) == ["nan-handling"]
+    assert explains(live(compute, other)[1], ["nan=skip", "nan-handling"]) == {"nan-handling"}
+
+
+def test_ties_in_the_order_of_lanes_are_not_by_columns(rng):
+    def compute(case, y, dx):
+        """Two lanes take the even and the odd cells of a global window, and the first lane wins a tie."""
+        y[...], dx[...] = case.expected.y, 0
+        order = np.r_[0 : case.x.size : 2, 1 : case.x.size : 2]
+        dx.flat[order[case.x.flat[order].argmax()]] = case.dy.item()
+
+    def case(rows):
+        return Case(Pool("max", global_pool=True, dialect="torch"), np.float32([[rows]]), np.float32([[[[1.3]]]]))
+
+    assert causes(live(compute, case([[0, 1], [1, 0]]))[0]) == ["ties=column"]
+    assert "ties=column" not in causes(live(compute, case([[0, 1], [1, 0]]), [case([[0, 1, 1], [0, 0, 0]])])[0])
+
+
+def test_a_cause_must_reproduce_every_witness(rng):
+    def compute(case, y):
+        y[...] = case.expected.y * np.float32(2) if case.kernel[0] < 5 else rng.standard_normal(y.shape)
+
+    small, *others = (case_of(rng, Pool("max", [k], dialect="torch"), (1, 2, 12)) for k in (1, 2, 3, 4, 5))
+    assert causes(live(compute, small, others[:-1])[0]) == ["scaled=2"]
+    assert causes(live(compute, small, others)[0]) == []
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_value_that_equals_the_poison_was_written(rng, dtype):
+    def compute(case, y):
+        y[...] = case.expected.y
+        y[..., -1:].view(np.uint8).fill(POISONS["finite"])
+
+    case = Case(Pool("max", [2], dialect="torch"), rng.integers(-9, 9, (1, 1, 4)).astype(dtype))
+    assert causes(live(compute, case)[0]) == []
+
+
+def test_zeros_that_move_with_the_data_were_written():
+    def run(case):
+        y = np.where(case.x[..., ::2] > case.x[..., 1::2], np.float32(0), case.expected.y)
+        return judged(case, Answer({"y": Source.of(y, "y")}), Tolerance())
+
+    failure = run(Case(Pool("avg", [2], dialect="torch"), np.float32([[[2.3, 1.1]]])))
+    assert causes(explain_live(failure, run, [], time.monotonic() + 30)) == []
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+def test_a_constant_in_place_of_the_result_is_no_start_and_no_clamp(rng, kind):
+    def compute(case, y):
+        y[...] = case.expected.y
+        y[..., -1] = 12345
+
+    assert causes(live(compute, case_of(rng, Pool(kind, [2], dialect="torch"), (1, 2, 4)))[0]) == []

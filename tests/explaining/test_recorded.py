@@ -60,6 +60,9 @@ def test_a_reported_fault(case):
     assert checked(case, case.fields)
     report = checked(case, case.fields["wrong"])
     causes = [explanation.cause for explanation in report.explanations]
-    cause = case.fields["cause"] or NAMED.get(case.id)
-    assert [each.startswith(cause or "?") for each in causes] == ([True] if cause else []), str(report)
+    recorded = case.fields["cause"] or NAMED.get(case.id) or []
+    starts = (recorded,) if isinstance(recorded, str) else tuple(recorded)
+    # A fault without a label may get a true cause one day. That cause is then added to NAMED.
+    assert [each for each in causes if not each.startswith(starts)] == [], str(report)
+    assert len(causes) == 1 or not starts, str(report)
     assert POINTERS.get(case.id, "FAIL") in str(report)

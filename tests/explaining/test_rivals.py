@@ -88,3 +88,65 @@ def test_nan_that_is_dropped_by_its_place_is_named(rng):
 def test_a_constant_that_a_rule_gives_was_written():
     op, x = Pool("avg", [2], ceil_mode=True, dialect="torch"), np.float32([[1, 2, 3, 4, 5]])
     assert causes(poolcli.check(x, op, dy=np.ones((1, 3), np.float32), dx=np.full_like(x, 0.5))) == ["divisor=kernel"]
+
+
+def test_a_mean_of_ones_that_is_too_small_was_written():
+    x, op = np.ones((1, 3, 5, 5), np.float32), Pool("avg", 5, dialect="torch")
+    assert causes(poolcli.check(x, op, y=np.full((1, 3, 1, 1), 0.76, np.float32))) == []
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (1, 4), (4, 16)])
+def test_an_error_just_past_the_bound_is_no_factor_of_1(rng, shape):
+    x, op = rng.uniform(1, 2, shape).astype(np.float32), Pool("max", 2, dims=1, dialect="torch")
+    y = np.nextafter(x.reshape(len(x), -1, 2).max(axis=-1), np.float32(9))
+    assert causes(poolcli.check(x, op, y=y)) == []
+
+
+def test_a_cell_of_x_is_no_padding():
+    x, op = np.float32([[-1, -2, -1, -3]]), Pool("max", [2], [4], [1], [2], dialect="torch")
+    found = causes(poolcli.check(x, op, y=np.float32([[-1]])))
+    assert found[0] == "ignored-dilation" and "pad=-1" not in found
+
+
+def test_a_dialect_is_no_cause(rng):
+    x, dy = rng.integers(0, 2, (1, 2, 6, 6)).astype(np.float32), rng.standard_normal((1, 2, 3, 3), np.float32)
+    x[0, 0, 0, 0] = np.nan
+    theirs = Pool("max", 2, 2, dialect="dfdx")
+    y, dx = poolcli.forward(x, theirs, device="numpy"), poolcli.backward(x, dy, theirs, device="numpy")
+    report = poolcli.check(x, Pool("max", 2, 2, dialect="torch"), y=y, dy=dy, dx=dx)
+    assert "dfdx" in report.dialects and not any("dialect" in cause for cause in causes(report))
+
+
+def test_a_cause_says_which_wrong_elements_it_leaves_out(rng):
+    layer = draw(rng, "avg", 2, 2, batch=2, channels=2, height=8, width=8)
+    y = np.concatenate([layer.y()[1:], layer.dy(rng)[:1]])
+    (explanation,) = poolcli.check(layer.x, layer.op, y=y).explanations
+    assert explanation.summary.endswith(
+        "does not account for 32 of the 64 wrong elements of y, which would be read from outside x (only in sample 1)"
+    )
+
+
+def test_a_cause_says_which_wrong_tensor_it_leaves_out(rng):
+    layer = draw(rng, "max")
+    report = poolcli.check(
+        layer.x, layer.op, y=2 * layer.y(), dy=layer.dy(rng), dx=rng.random(layer.x.shape, np.float32)
+    )
+    assert report.explanations[0].summary == "every value is 2 times the right one; it does not account for dx"
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+def test_a_column_of_one_constant_is_no_start_and_no_clamp(rng, kind):
+    layer = draw(rng, kind)
+    y = layer.y()
+    y[..., -1] = 77
+    assert causes(poolcli.check(layer.x, layer.op, y=y)) == []
+
+
+def test_one_output_of_noise_is_no_number(rng):
+    x, op = rng.standard_normal((1, 4), np.float32), Pool("avg", 4, dims=1, dialect="torch")
+    assert [causes(poolcli.check(x, op, y=y)) for y in rng.standard_normal((8, 1, 1), np.float32)] == [[]] * 8
+
+
+def test_a_whole_number_among_whole_numbers_is_no_start():
+    x, op = np.float32([[3, 8, 1, 5]]), Pool("max", 4, dims=1, dialect="torch")
+    assert causes(poolcli.check(x, op, y=np.float32([[9]]))) == []

@@ -269,6 +269,83 @@ def maximum_by_magnitude(rng):
     )
 
 
+def search_starts_from_old_output(rng):
+    layer = draw(rng, "max", batch=2, channels=4)
+    return layer, {"y": np.maximum(layer.y(), 3 * layer.dy(rng))}, "not-cleared"
+
+
+def maximum_is_a_little_high(rng):
+    layer = draw(rng, "max", batch=2)
+    return layer, {"y": layer.y() + np.maximum(layer.dy(rng), 0) / 4}, None
+
+
+def fixed_divisor_by_rescaling(rng):
+    layer, divisor = draw(rng, "avg", 3, 2, 1), int(rng.integers(2, 8))
+    op = Pool("avg", 3, 2, 1, divisor=divisor, dialect="torch")
+    return replace(layer, op=op), {"y": layer.y() * np.float32(9 / divisor)}, "border-divisor"
+
+
+def reshape_backwards(rng):
+    count, kernel = rng.integers(2, 5, 2).tolist()
+    x = noise(rng, height=count * kernel, width=count * kernel)
+    layer = (
+        adaptive(rng, pick(rng, ("max", "avg")), count, x)
+        if rng.random() < 0.5
+        else draw(rng, None, kernel, kernel, x=x)
+    )
+    interleaved = [range(start, count * kernel, count) for start in range(count)]
+    theirs, dy = replace(layer, rows=pick(rng, (interleaved, layer.rows)), columns=interleaved), layer.dy(rng)
+    return layer, {"y": theirs.y()} if rng.random() < 0.7 else {"dy": dy, "dx": theirs.dx(dy)}, "other-windows"
+
+
+def partial_channel_block_overlaps(rng):
+    layer = draw(rng, None, 2, 2, batch=1, channels=pick(rng, (12, 20)))
+    x, tail = layer.x.copy(), last(layer.x[:, -4:]).reshape(-1)
+    blocked = np.append(tail, rng.uniform(-4, 4, tail.size)).reshape(1, *x.shape[2:], 8)
+    x[:, -4:] = first(blocked[..., :4])
+    y = replace(layer, x=x).y()
+    return *(channels_last(layer, y) if rng.random() < 0.5 else (layer, {"y": y})), "input-strides"
+
+
+def result_stored_as_another_type(rng):
+    layer, stored = draw(rng, "max"), pick(rng, ("float64", "float16", "int64"))
+    name, right = ("indices", layer.places().astype(np.int32)) if stored == "int64" else ("y", layer.y())
+    raw = np.append(right.astype(stored).reshape(-1).view(np.uint8), np.zeros(right.nbytes, np.uint8))
+    return layer, {name: raw[: right.nbytes].view(right.dtype).reshape(right.shape)}, f"dtype={stored}"
+
+
+def quantisation_ignored(rng):
+    layer = draw(rng, "avg", 3, x=(noise(rng) * 25).astype(np.int8))
+    op = Pool(
+        "avg", 3, layer.op.stride, dialect="onnx", zero_point=-5, output_zero_point=3, scale=0.1, output_scale=0.07
+    )
+    mean = layer.y().astype(np.float64)
+    y = np.round(pick(rng, (mean, mean + 8, (mean + 5) / 0.7 - 5))).clip(-128, 127).astype(np.int8)
+    return replace(layer, op=op), {"y": y}, "ignored-quantisation"
+
+
+def nan_becomes_a_number(rng):
+    layer, number = draw(rng, batch=2), pick(rng, (0, -1, 65504))
+    layer.x[rng.random(layer.x.shape) < 0.1] = np.nan
+    return layer, {"y": np.nan_to_num(layer.y(), nan=number)}, f"nan={number}"
+
+
+def zeros_where_the_value_is_small(rng):
+    layer = draw(rng, "avg", batch=2)
+    return layer, {"y": np.where(np.abs(layer.y()) < 0.3, np.float32(0), layer.y())}, None
+
+
+def another_cell_of_the_window_wins(rng):
+    layer = draw(rng, "max", 3)
+    places = layer.places(
+        choose=lambda cells: np.where(
+            rng.random(cells.shape[:2]) < 0.03, cells.argsort()[..., -3], cells.argmax(axis=-1)
+        )
+    )
+    places[0, 0, 0, 0] = layer.places(choose=lambda cells: cells.argmin(axis=-1))[0, 0, 0, 0]
+    return layer, {"y": layer.x.reshape(*layer.x.shape[:2], -1)[(*np.indices(places.shape)[:2], places)]}, None
+
+
 FAULTS = [
     *(last_window_is_short, mean_of_two_runs, one_output_is_zero, padded_rows_read_as_dense, adaptive_extents_swapped),
     *(batch_size_is_stale, indices_use_padded_width, running_maximum_not_updated, quarter_of_outputs_written),
@@ -280,6 +357,9 @@ FAULTS = [
     *(winner_compared_with_rounded_y, indices_count_by_columns, average_pads_with_a_number, some_gradient_is_dropped),
     *(middle_column_counts_twice, maximum_by_magnitude, rows_within_a_window_step_by_the_height),
     *(inner_rows_lose_a_column_at_a_seam, height_and_width_exchanged),
+    *(search_starts_from_old_output, maximum_is_a_little_high, fixed_divisor_by_rescaling, reshape_backwards),
+    *(partial_channel_block_overlaps, result_stored_as_another_type, quantisation_ignored, nan_becomes_a_number),
+    *(zeros_where_the_value_is_small, another_cell_of_the_window_wins),
 ]
 
 

@@ -1,5 +1,6 @@
 """Causes in how numbers are kept and added."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,8 +10,10 @@ import numpy as np
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, ElementType
 from poolcli.core.plan import Plan
-from poolcli.explaining.causes.cause import Change, Check, Priority, Stage, cause
+from poolcli.explaining.bits import NUMBER, RARE
+from poolcli.explaining.causes.cause import MISSED, OPEN, Change, Check, Claim, cause
 from poolcli.explaining.evidence import Evidence
+from poolcli.explaining.tracing.excerpt import Excerpt
 from poolcli.judging.blocks import FaultModel, OutputBlock
 from poolcli.judging.judge import Judge
 from poolcli.judging.narrow import narrow_outputs
@@ -21,14 +24,14 @@ from poolcli.reference.sums import Sums
 from poolcli.reference.windows import Windows
 
 
-@cause("narrow-type", meaning="rounds its input, its result or an average's reciprocal to a narrower type")
+@cause("narrow-type", meaning="rounds its input, its result or an average's reciprocal to a narrower type", bits=RARE)
 def narrow_type(evidence: Evidence) -> Iterator[Change]:
     element = evidence.plan.element
     for narrow in (dtypes.TYPES[name] for name in ("float32", "float16", "bfloat16")):
         if element.is_float and narrow != element and narrow.size <= element.size:
-            change = partial(Change, "narrow-type", evidence_needed=1, priority=Priority.FALLBACK)
+            change = partial(Change, "narrow-type")
             stored, read = FaultModel(("y", "dx"), afterwards=partial(_stored_in, narrow)), partial(_read_as, narrow)
-            yield change(f"the input is rounded to {narrow.name}", reread=read, priority=Priority.NORMAL)
+            yield change(f"the input is rounded to {narrow.name}", reread=read)
             yield change(f"the result is rounded to {narrow.name}", model=stored)
             yield change(f"the input and the result are rounded to {narrow.name}", model=stored, reread=read)
             if evidence.first_failing == "dx":
@@ -64,22 +67,25 @@ def narrow_accumulator(evidence: Evidence) -> Iterator[Change]:
     if not evidence.plan.selects and evidence.plan.element.is_float and evidence.plan.taps > 1:
         summary = "the running sum is kept in too narrow a type"
         yield Change("narrow-accumulator", summary, model=FaultModel(("y",), output=_summed_narrow))
-        for name in evidence.plan.element.narrower if evidence.wrong("y") >= 3 else ():
-            check = Check.that("y", partial(_has_narrow_sums, dtypes.TYPES[name]))
-            summary = f"each wrong sum is a {name}, and no further off than summing in that type can bring it"
-            yield Change("narrow-accumulator", summary, check=check, stage=Stage.LAST)
+        for narrow in (dtypes.TYPES[name] for name in evidence.plan.element.narrower if evidence.plan.kind != "lp"):
+            is_telling = not np.array_equal(dtypes.rounded(evidence.values("x"), narrow), evidence.values("x"))
+            yield Change(
+                "narrow-accumulator",
+                f"each wrong sum is a {narrow.name}, and no further off than summing in that type can bring it",
+                check=Check.of_wrong(("y",), partial(_lacks_narrow_sum, narrow)),
+                bits=NUMBER if is_telling else math.inf,
+                claim=Claim.DESCRIBES,
+            )
 
 
-def _has_narrow_sums(narrow: ElementType, evidence: Evidence) -> bool:
+def _lacks_narrow_sum(narrow: ElementType, excerpt: Excerpt) -> Array:
     """For orders of summing that are not modelled."""
-    excerpt = evidence.excerpt("y")
-    if excerpt is None or not isinstance(pooled := excerpt.pooled, Sums) or pooled.plan.kind == "lp":
-        return False
-    sums, right = ((values * excerpt.divisors)[excerpt.wrong] for values in (excerpt.actual, excerpt.expected))
-    reach = excerpt.by_window(pooled.magnitude)[excerpt.wrong] * narrow.roundoff * np.sqrt(pooled.plan.taps)
+    pooled = excerpt.pooled
+    assert isinstance(pooled, Sums)
+    sums, right = (values * excerpt.divisors for values in (excerpt.actual, excerpt.expected))
+    reach = excerpt.by_window(pooled.magnitude) * narrow.roundoff * np.sqrt(pooled.plan.taps)
     is_narrow = np.isclose(dtypes.rounded(sums, narrow), sums, rtol=4 * pooled.plan.element.roundoff, atol=0)
-    is_telling = not np.array_equal(dtypes.rounded(excerpt.x, narrow), excerpt.x)
-    return bool(is_telling and (is_narrow & (sums != 0) & (np.abs(sums - right) <= reach)).all())
+    return np.asarray(~(is_narrow & (sums != 0) & (np.abs(sums - right) < reach)))
 
 
 def _summed_narrow(block: OutputBlock, bound: Array) -> Array:
@@ -91,6 +97,41 @@ def _summed_narrow(block: OutputBlock, bound: Array) -> Array:
         if fewest == 0:
             break
     return best
+
+
+@cause("dtype=NAME", meaning="has the right values, but stores them as another type than they are read as", bits=NUMBER)
+def other_type(evidence: Evidence) -> Iterator[Change]:
+    name, plan, judge = evidence.first_failing, evidence.plan, evidence.quick_judge
+    if evidence.samples(name) is None or not judge.results[name].names_type:
+        return
+    result, first = judge.results[name], judge.compare(plan, name, next(judge.pieces(plan, name))).each(np.ravel)
+    for element in (
+        each
+        for each in dtypes.TYPES.values()
+        if each.name != result.array.dtype.name and each.size < result.array.nbytes
+    ):
+        if not (_held_as(element, result.array.flat[:64], first) == MISSED).any():
+            check = Check((name,), partial(_mistyped, element), "lie past those values")
+            yield Change(f"dtype={element.name}", f"{name} holds the bytes of {element.name} values", check=check)
+
+
+def _mistyped(element: ElementType, evidence: Evidence, _: Plan, name: str) -> Iterator[Array]:
+    yield _held_as(element, evidence.judge.results[name].array.ravel(), evidence.compared(name))
+
+
+def _held_as(element: ElementType, theirs: Array, right: Comparison) -> Array:
+    """Marks their elements by whether the bytes in them, read as another type, are the first right values."""
+    count = min(right.expected.size, theirs.nbytes // element.size)
+    raw = theirs.view(np.uint8)[: count * element.size]
+    # A bfloat16 is the upper half of a float32, which spares the slow import of its own type.
+    values = (
+        dtypes.numbers(raw.view(element.dtype)) if element.in_numpy else (raw.view("u2").astype("u4") << 16).view("f4")
+    )
+    expected = right.expected[:count]
+    bound = right.bound[:count] + element.roundoff * finite(np.abs(expected.astype(np.float64)))
+    by_byte = np.full(theirs.nbytes, OPEN)
+    by_byte[: count * element.size] = np.repeat(Comparison(values, expected, bound).wrong(element), element.size)
+    return np.asarray(by_byte.reshape(len(theirs), -1).max(axis=1))
 
 
 @cause(
@@ -109,7 +150,7 @@ def overflowed(evidence: Evidence) -> Iterator[Change]:
     integers.sort(key=lambda each: bool(each.lowest) != bool(element.lowest))
     for held_in in (each for each in integers if each.size >= element.size):
         is_alike = bool(held_in.lowest) == bool(element.lowest)
-        change = partial(Change, evidence_needed=1, priority=Priority.NORMAL if is_alike else Priority.FALLBACK)
+        change = partial(Change, bits=RARE + (not is_alike))
         if held_in.size == element.size and not is_alike:
             misread = replace(wrapping, cells=partial(_cells_as, held_in, plan.zero_points[0]))
             yield change("wrapped", f"the cells are read as {held_in.name}", model=_with(misread))

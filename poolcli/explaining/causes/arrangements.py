@@ -9,8 +9,8 @@ import numpy as np
 
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
-from poolcli.core.spelling import spell_shape
 from poolcli.core.tasks import RESULTS
+from poolcli.explaining.bits import NUMBER
 from poolcli.explaining.causes.cause import Change, cause
 from poolcli.explaining.evidence import Evidence
 from poolcli.judging.judge import Judge
@@ -72,13 +72,13 @@ def _other_layout(plan: Plan) -> Plan:
     return replace(plan, leading=plan.leading[:-1], trailing=plan.leading[-1:])
 
 
-@cause("swapped-sizes", meaning="takes the tensor's height for its width, and its width for its height")
+@cause("swapped-sizes", meaning="takes the tensor's height for its width, and its width for its height", bits=NUMBER)
 def swapped_sizes(evidence: Evidence) -> Iterator[Change]:
     plan = evidence.plan
     if _reversed_axes(plan).input_shape != plan.input_shape and not evidence.judge.gradient.accumulate:
-        summary = f"x is taken to be {spell_shape(_reversed_axes(plan).input_shape)}"
+        summary = "the sizes of x and its windows are taken in reverse order"
         reread = partial(_same_bytes, plan)
-        yield Change("swapped-sizes", summary, edit_plan=_reversed_axes, reread=reread, evidence_needed=3)
+        yield Change("swapped-sizes", summary, edit_plan=_reversed_axes, reread=reread)
 
 
 def _reversed_axes(plan: Plan) -> Plan:

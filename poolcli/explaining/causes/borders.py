@@ -11,7 +11,8 @@ from poolcli.core.notation import NAMED_PADDINGS
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.window_counts import same_axis
-from poolcli.explaining.causes.cause import ALL_RESULTS, Change, Priority, cause
+from poolcli.explaining.bits import RARE
+from poolcli.explaining.causes.cause import ALL_RESULTS, Change, cause
 from poolcli.explaining.evidence import Evidence
 from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.reference.backend import pooling
@@ -82,6 +83,7 @@ def _unclipped(named: str, rounds_down: bool, plan: Plan) -> Plan:
     "edge-padding",
     "reflected-padding",
     meaning="fills the padding with the edge cell, or with the cells mirrored at it",
+    bits=RARE,
 )
 def filled_padding(evidence: Evidence) -> Iterator[Change]:
     fills: list[tuple[str, str, Callable[[Array, int], Array]]] = [
@@ -91,10 +93,10 @@ def filled_padding(evidence: Evidence) -> Iterator[Change]:
     ]
     axes = evidence.plan.axes
     if _has_border(evidence.plan):
-        for name, summary, fill in fills:
+        for rank, (name, summary, fill) in enumerate(fills):
             for fills_overhang in {False, any(axis.overhangs for axis in axes)}:
                 model = _laid(partial(_filled, fill, fills_overhang))
-                yield Change(name, f"the padding {summary}", model=model, priority=Priority.FALLBACK)
+                yield Change(name, f"the padding {summary}", model=model, bits=rank / 2)
 
 
 @cause("clamped-start", meaning="moves a window that starts in the padding to the first cell")

@@ -1,60 +1,65 @@
 """A cause, and the changes that it proposes."""
 
 import enum
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Plan
+from poolcli.explaining.bits import KNOWN
 from poolcli.explaining.evidence import Evidence
+from poolcli.explaining.tracing.excerpt import Excerpt
 from poolcli.judging.blocks import FaultModel
 from poolcli.judging.judge import Judge
+from poolcli.judging.tolerance import Comparison
 
 ALL_RESULTS = ("y", "indices", "dx")
-EVIDENCE_FOR_A_GUESS = 2  # the evidence needed for a change that is one of many alike
+# What a change makes of an element: it gives it, gives something else, or does not say. False and True serve too.
+GIVEN, MISSED, OPEN = np.uint8(0), np.uint8(1), np.uint8(2)
 
 
-class Stage(enum.IntEnum):
-    """A later stage is tried only if the earlier ones explain nothing."""
-
-    LISTED = enum.auto()  # one of a few known changes
-    FITTED = enum.auto()  # a change whose numbers are solved for
-    TRACED = enum.auto()  # a description of which cells reached which result
-    LAST = enum.auto()  # a description that says what happened, but gives no rule for it
+def marks_of(found: Comparison, plan: Plan) -> Array:
+    return np.where(found.unjudged, OPEN, found.wrong(plan.element))
 
 
-class Priority(enum.IntEnum):
-    """Of the changes of one stage that fit, only those of the highest priority are reported."""
+class Claim(enum.Enum):
+    """How much a change says about other cases."""
 
-    FALLBACK = enum.auto()  # used if nothing higher fits; only the first is reported
-    NORMAL = enum.auto()
-    DECISIVE = enum.auto()
+    PREDICTS = enum.auto()  # its name is enough to work out the wrong values of any case
+    FITS = enum.auto()  # it gives the wrong values, with numbers that are solved for anew under other windows
+    DESCRIBES = enum.auto()  # it says what the wrong elements have in common
 
 
 @dataclass(frozen=True, eq=False)
 class Check:
     """A change's own test of the tensors in `results`, for a fault that reaches beyond the cells around a window.
 
-    `misfits` takes the evidence, the plan and a tensor's name. It marks the elements that the fault does not give, in
-    blocks that follow one another in C order.
+    Attributes:
+        results: The tensors that the fault affects.
+        marks: Takes the evidence, the plan and a tensor's name. It marks each element as given, missed or open, in
+            blocks that follow one another in C order.
+        gap: Why some elements are open. It completes "the wrong elements that ...".
     """
 
     results: tuple[str, ...]
-    misfits: Callable[[Evidence, Plan, str], Iterable[Array]]
-    may_hold_partly: bool = False  # it predicts every element, so that it can be tested on some channels alone
+    marks: Callable[[Evidence, Plan, str], Iterable[Array]]
+    gap: str = ""
 
     @classmethod
-    def that(cls, name: str, holds: Callable[[Evidence], object]) -> "Check":
-        """For a statement about a whole wrong tensor."""
+    def of_wrong(cls, results: tuple[str, ...], marks: Callable[[Excerpt], Array | bool], gap: str = "") -> "Check":
+        """For a statement about each wrong element. It is tested a few whole planes at a time."""
 
-        def misfits(evidence: Evidence, *_: object) -> Iterable[Array]:
-            is_refuted = name in evidence.failures and not holds(evidence)
-            return [np.broadcast_to(is_refuted, evidence.judge.results[name].shape)]
+        def blocks(evidence: Evidence, plan: Plan, name: str) -> Iterator[Array]:
+            if evidence.excerpt(name) is None:
+                yield evidence.marks(name)
+                return
+            for excerpt in Excerpt.all(evidence.judge, plan, name):
+                yield excerpt.in_c_order(np.where(excerpt.wrong, excerpt.wrong.any() and marks(excerpt), GIVEN))
 
-        return cls((name,), misfits)
+        return cls(results, blocks, gap)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +74,10 @@ class Change:
         edit_plan: Changes the resolved plan.
         reread: Gives a judge with the tensors as the program took them, or None if their shapes rule that out.
         check: Takes the judge's place.
-        evidence_needed: The `Evidence.amount` below which the change could fit by accident, and is not tried.
-        stage: When it is tried, if that is later than its cause's stage.
-        priority: Whether it is reported beside others that fit.
-        family: Of the changes of one family that fit, such as several strides, only the first is reported.
+        bits: What it costs to write down. A cause proposes it with the bits of its numbers, and the search adds those
+            of the cause. It is infinite for a description that this case says too little to suggest.
+        claim: How much it says about other cases.
+        guess: The cause's first name, if the change is one of many settings that are tried in turn. The search sets it.
     """
 
     cause: str
@@ -82,10 +87,9 @@ class Change:
     edit_plan: Callable[[Plan], Plan] | None = None
     reread: Callable[[Judge, Plan], Judge | None] | None = None
     check: Check | None = None
-    evidence_needed: int = 0
-    stage: Stage = Stage.LISTED
-    priority: Priority = Priority.NORMAL
-    family: str | None = None
+    bits: float = 0
+    claim: Claim = Claim.PREDICTS
+    guess: str | None = None
 
     @property
     def hooks(self) -> set[str]:
@@ -101,21 +105,31 @@ class Change:
         return bool(self.options.keys() & {"kernel", "stride", "padding", "dilation", "dims", "layout", "output_size"})
 
 
+Reader: TypeAlias = Callable[[Evidence], Iterable[str]]
+
+
 @dataclass(frozen=True)
 class Cause:
-    """A kind of fault. `names` and `meaning`, which completes "the program ...", make its row in the docs.
+    """A kind of fault.
 
-    `propose` is not called before `stage`, and its changes are tried no earlier.
+    Attributes:
+        names: Its names in the docs.
+        meaning: Completes "the program ..." there.
+        propose: Takes the evidence, and gives changes. A cause that `reads` values takes one of them too.
+        bits: The least that one of its changes costs. `propose` is not called while cheaper changes are left.
+        reads: For a cause named NAME=VALUE, the values to try, the likeliest first. They are text, so that what is
+            tested on another case is exactly what was printed.
     """
 
     names: tuple[str, ...]
     meaning: str
-    propose: Callable[[Evidence], Iterable[Change]]
-    stage: Stage
+    propose: Callable[..., Iterable[Change]]
+    bits: float
+    reads: Reader | None
 
 
 def cause(
-    *names: str, meaning: str, stage: Stage = Stage.LISTED
-) -> Callable[[Callable[[Evidence], Iterable[Change]]], Cause]:
+    *names: str, meaning: str, bits: float = KNOWN, reads: Reader | None = None
+) -> Callable[[Callable[..., Iterable[Change]]], Cause]:
     """Makes a `Cause` of a function that proposes changes."""
-    return lambda propose: Cause(names, meaning, propose, stage)
+    return lambda propose: Cause(names, meaning, propose, bits, reads)

@@ -4,14 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.plan import Plan
-from poolcli.explaining.causes.cause import Change, Check, Priority, Stage, cause
+from poolcli.explaining.bits import NUMBER, RARE, SOLVED
+from poolcli.explaining.causes.cause import GIVEN, MISSED, OPEN, Change, Check, Claim, cause
 from poolcli.explaining.causes.strides import spell_strides
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.tracing import addresses, sampling, sources
@@ -19,14 +20,14 @@ from poolcli.explaining.tracing.excerpt import Excerpt
 from poolcli.explaining.tracing.sources import Place
 from poolcli.explaining.tracing.windows import places_of
 from poolcli.explaining.wording import axis_nouns, own_number
-from poolcli.judging import location
 from poolcli.judging.blocks import FaultModel, GradientBlock
 from poolcli.judging.judge import Judge
-from poolcli.judging.tolerance import Comparison, finite
+from poolcli.judging.tolerance import Comparison
 from poolcli.reference.extremes import Extremes
 
 _MAX_ROUTED = 2**25  # elements of a dx that is worked out whole
-_TRACED_CELLS = 96
+_TRACED_CELLS = 256  # of a few planes
+_UNTRACED = "were not traced"
 
 
 @cause("ignored-dy", meaning="sends back ones instead of `dy`")
@@ -71,35 +72,23 @@ def _last_window(order: int, block: GradientBlock) -> Array:
     return windows.scatter(np.where(is_last, gradients, 0.0))
 
 
-@cause("gradient-lost", meaning="drops some or all of the gradient")
+@cause("gradient-lost", meaning="drops some or all of the gradient", bits=RARE)
 def gradient_lost(evidence: Evidence) -> Iterator[Change]:
     if evidence.first_failing != "dx" or evidence.judge.gradient.accumulate or not evidence.samples("dx"):
         return
-    if _is_all_zeros(evidence):
-        check = Check.that("dx", _is_all_zeros)
-        yield Change("gradient-lost", "no gradient arrives: dx is all 0", check=check, priority=Priority.DECISIVE)
-    summary = "some windows' gradient never arrives, and the rest is right"
-    yield Change("gradient-lost", summary, check=Check.that("dx", _has_only_losses), stage=Stage.LAST)
+    check = Check(("dx",), _any_gradient)
+    yield Change("gradient-lost", "no gradient arrives: dx is all 0", check=check, bits=1, claim=Claim.FITS)
+    check = Check.of_wrong(("dx",), partial(_strays_otherwise, lambda *_: False), _UNTRACED)
+    summary = "some windows' gradient never arrives"
+    yield Change("gradient-lost", summary, check=check, bits=RARE, claim=Claim.DESCRIBES)
 
 
-def _is_all_zeros(evidence: Evidence) -> bool:
-    return evidence.constant("dx") == 0 and not dtypes.numbers(evidence.judge.results["dx"].array).any()
+def _any_gradient(evidence: Evidence, _: Plan, name: str) -> Iterator[Array]:
+    dx = evidence.judge.results[name].array
+    yield np.broadcast_to(dtypes.numbers(dx).any(), dx.shape)
 
 
-def _has_only_losses(evidence: Evidence) -> bool:
-    excerpt = evidence.excerpt("dx")
-    if excerpt is None:
-        return False
-    for cell in excerpt.some_wrong(_TRACED_CELLS):
-        found = sources.gradient_sources(excerpt, *cell)
-        if found is None or Counter(found) - Counter(sources.sending_windows(excerpt, *cell)):
-            return False
-    return True
-
-
-@cause(
-    "gradient-route", meaning="sends each window's gradient to other cells; the pattern is printed", stage=Stage.TRACED
-)
+@cause("gradient-route", meaning="sends each window's gradient to other cells; the pattern is printed", bits=SOLVED)
 def gradient_route(evidence: Evidence) -> Iterator[Change]:
     excerpt = evidence.excerpt("dx")
     if excerpt is None or evidence.first_failing != "dx" or evidence.judge.gradient.accumulate:
@@ -107,10 +96,14 @@ def gradient_route(evidence: Evidence) -> Iterator[Change]:
     if evidence.plan.selects and math.prod(evidence.plan.input_shape) <= _MAX_ROUTED:
         for terms, coefficients, summary in _address_formulas(excerpt):
             check = Check(("dx",), partial(_misrouted, terms, coefficients, evidence.plan.input_shape))
-            yield Change("gradient-route", summary, check=check, priority=Priority.DECISIVE)
-    if pattern := _pattern(evidence):
-        check = Check.that("dx", lambda other: _pattern(other) or _has_only_losses(other))
-        yield Change("gradient-route", pattern, check=check, stage=Stage.LAST, priority=Priority.FALLBACK)
+            yield Change("gradient-route", summary, check=check, claim=Claim.FITS)
+    # Where no formula gives the route, the narrowest statement that holds of every stray share is made.
+    strays = [(window, cell) for cell, found in _strays(excerpt).items() for window in found or ()]
+    for rank, (route, holds) in enumerate(_ROUTES.items() if strays else ()):
+        check = Check.of_wrong(("dx",), partial(_strays_otherwise, holds), _UNTRACED)
+        cost = rank if len(strays) * excerpt.bits >= SOLVED + NUMBER else math.inf
+        summary = route.format(gap=_widest_gap(excerpt, strays))
+        yield Change("gradient-route", summary, check=check, bits=cost, claim=Claim.DESCRIBES)
 
 
 def _tap_terms(excerpt: Excerpt) -> Array:
@@ -149,8 +142,7 @@ def _address_formulas(excerpt: Excerpt) -> Iterator[tuple[Callable[[Excerpt], Ar
     steps[pooled] = 0
     in_window = np.array(addresses.dense_strides([axis.kernel for axis in plan.axes])) * plan.channels
     summary = "the winner's number within its window is taken as a place in the plane"
-    if np.count_nonzero(excerpt.wrong) >= 4:
-        yield _tap_terms, np.array([0, *steps, *in_window]), summary
+    yield _tap_terms, np.array([0, *steps, *in_window]), summary
 
 
 def _spell_shift(plan: Plan, offset: int) -> str:
@@ -205,52 +197,53 @@ def _misrouted(
     yield Comparison(theirs, dx, rounding).wrong(plan.element)
 
 
-def _pattern(evidence: Evidence) -> str | None:
-    """What can be said of a route that no formula gives. None unless the wrong values are made of dy's."""
-    excerpt = evidence.excerpt("dx")
-    if excerpt is None:
-        return None
-    is_conserved, strays, untraced = _is_conserved(excerpt), list[tuple[Place, Place]](), 0
-    cells = [cell for cell in excerpt.some_wrong(_TRACED_CELLS) if excerpt.actual[(cell[0], *cell[1])] != 0]
-    for cell in cells:
+@lru_cache(maxsize=2)
+def _strays(excerpt: Excerpt) -> dict[Place, list[Place] | None]:
+    """For some wrong cells, the windows whose shares are there and should not be; None where that cannot be told."""
+    strays: dict[Place, list[Place] | None] = {}
+    for cell in excerpt.some_wrong(_TRACED_CELLS):
         found = sources.gradient_sources(excerpt, *cell)
-        untraced += found is None
-        if untraced > len(cells) // 8 and not is_conserved:
-            return None
-        strays += [(window, cell) for window in Counter(found or ()) - Counter(sources.sending_windows(excerpt, *cell))]
-    if not strays:
-        return "all the gradient arrives in its own plane, but in other cells" if is_conserved else None
-    if not is_conserved and len(strays) * excerpt.bits < 16:
-        return None
-    window, cell = strays[0]
-    example = f"dy{list(excerpt.position(*window))} goes to dx{list(excerpt.position(*cell))}"
-    return f"{_commonest_route(excerpt, strays)}; for example, {example}"
+        strays[cell] = found and list(Counter(found) - Counter(sources.sending_windows(excerpt, *cell)))
+    return strays
 
 
-def _is_conserved(excerpt: Excerpt) -> bool:
-    """Whether each plane's gradient has the right total, although much of it has moved."""
-    errors = (excerpt.actual - excerpt.expected).reshape(len(excerpt.actual), -1)
-    rounding = 4 * excerpt.plan.element.roundoff * finite(np.abs(excerpt.expected)).sum(axis=(1, 2, 3))
-    is_kept = (np.abs(errors.sum(axis=1)) <= rounding).all()
-    return bool(is_kept and excerpt.bits > 6 and np.abs(errors).sum() > 200 * rounding.max())
+def _strays_otherwise(holds: Callable[[Excerpt, Place, Place], bool], excerpt: Excerpt) -> Array:
+    """Marks the cells with a stray share of which the statement does not hold. Most cells must be made of shares."""
+    strays = _strays(excerpt)
+    traced = {cell: found for cell, found in strays.items() if found is not None}
+    nonzero = sum(excerpt.actual[plane][place] != 0 for plane, place in strays)
+    marks = np.full(excerpt.wrong.shape, OPEN if 2 * (len(strays) - len(traced)) <= nonzero else MISSED)
+    for cell, found in traced.items():
+        marks[cell[0]][cell[1]] = GIVEN if all(holds(excerpt, window, cell) for window in found) else MISSED
+    return marks
 
 
-def _commonest_route(excerpt: Excerpt, strays: list[tuple[Place, Place]]) -> str:
-    """`strays` pair a window with a cell that wrongly has its gradient."""
-    if any(window[0] != cell[0] for window, cell in strays):
-        return "gradient goes to other channels or samples"
-    if all(window in sources.sending_windows(excerpt, *cell) for window, cell in strays):
-        return "some windows send their gradient twice"
-    is_within = all(window[1] in sources.windows_over(excerpt, cell[1]) for window, cell in strays)
-    route = "gradient goes to other cells of its window" if is_within else "gradient goes to cells outside its window"
-    if not excerpt.plan.selects:
-        return route
-    pairs = [(won, cell) for window, cell in strays for won in sources.window_cells(excerpt, *window)]
-    if pairs and is_within and not (excerpt.wrong & (excerpt.actual == 0)).any():
-        gap = max(abs(float(excerpt.x[won[0]][won[1]]) - float(excerpt.x[cell[0]][cell[1]])) for won, cell in pairs)
-        return f"gradient also goes to cells that lost their window, by up to {gap:.2g}"
-    for move, count in Counter(tuple(np.subtract(cell[1], won[1]).tolist()) for won, cell in pairs).most_common(1):
-        if count >= max(0.7 * len(strays), 4):
-            spelled = " and ".join(_spell_move(n, noun) for n, noun in zip(move, location.AXES[2:], strict=True) if n)
-            return f"gradient that strays mostly goes {spelled} from its winner"
-    return route
+def _is_within(excerpt: Excerpt, window: Place, cell: Place) -> bool:
+    return window[0] == cell[0] and window[1] in sources.windows_over(excerpt, cell[1])
+
+
+def _goes_to_a_loser_too(excerpt: Excerpt, window: Place, cell: Place) -> bool:
+    if not (excerpt.plan.selects and _is_within(excerpt, window, cell)):
+        return False
+    winners = sources.window_cells(excerpt, *window)
+    return all(
+        window in (sources.gradient_sources(excerpt, *winner) or [window]) and excerpt.actual[winner[0]][winner[1]]
+        for winner in winners
+    )
+
+
+def _widest_gap(excerpt: Excerpt, strays: list[tuple[Place, Place]]) -> float:
+    """By how much a cell with a stray share has lost to its window's winner."""
+    pairs = (
+        (won, cell) for window, cell in strays if excerpt.plan.selects for won in sources.window_cells(excerpt, *window)
+    )
+    return max((abs(float(excerpt.x[a[0]][a[1]]) - float(excerpt.x[b[0]][b[1]])) for a, b in pairs), default=0)
+
+
+_ROUTES: dict[str, Callable[[Excerpt, Place, Place], bool]] = {
+    "some windows send their gradient twice": lambda each, window, cell: window in sources.sending_windows(each, *cell),
+    "gradient also goes to cells that lost their window, by up to {gap:.2g}": _goes_to_a_loser_too,
+    "gradient goes to other cells of its window": _is_within,
+    "gradient goes to other cells of its plane": lambda _, window, cell: window[0] == cell[0],
+    "gradient goes to other channels or samples": lambda *_: True,
+}

@@ -1,211 +1,217 @@
 """Causes in which a result shows what its memory held before the call."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from poolcli.core import dtypes
-from poolcli.core.dtypes import Array, ElementType
-from poolcli.explaining.causes.cause import Change, Check, Priority, Stage, cause
+from poolcli.core.dtypes import Array, DType
+from poolcli.core.plan import Plan
+from poolcli.explaining import bits
+from poolcli.explaining.causes.cause import ALL_RESULTS, Change, Check, Claim, cause
 from poolcli.explaining.evidence import Evidence
+from poolcli.explaining.tracing.excerpt import Excerpt, spread
 from poolcli.explaining.wording import spell_number
 from poolcli.judging import location
 from poolcli.judging.blocks import FaultModel
-from poolcli.judging.tolerance import Comparison, finite
+from poolcli.judging.tolerance import Comparison
 from poolcli.reference.backend import pooling
 from poolcli.reference.overrides import Overrides
 
 _FILLS = (0x7B, 0xA5, 0xAA, 0xAB, 0xBE, 0xCC, 0xCD, 0xDD, 0xFD)  # poolcli's own poison, and those of debug allocators
+_RANKED = 256  # wrong elements
 
 
-def poison_value(evidence: Evidence, name: str) -> float | None:
-    """What each element of a result held before the call, if that is known."""
-    dtype = evidence.judge.results[name].dtype
-    if evidence.poison is None:
-        return None
-    held: float = dtypes.numbers(np.full(dtype.itemsize, evidence.poison, np.uint8).view(dtype)).item()
-    return held
-
-
-def is_fill(evidence: Evidence, name: str, value: float) -> bool:
+def is_fill(value: float, dtype: DType) -> bool:
     """Whether a number is one byte repeated, and so hardly the result of any arithmetic."""
-    dtype = evidence.judge.results[name].dtype
     fill = set(dtypes.convert(np.array([value]), dtype).tobytes())
-    if len(fill) != 1 or fill <= {0, 0xFF}:
-        return False
-    return dtype.itemsize > 2 or (fill <= set(_FILLS) and (dtype.itemsize == 2 or evidence.wrong(name) >= 3))
+    return len(fill) == 1 and not fill <= {0, 0xFF} and (dtype.itemsize > 2 or fill <= set(_FILLS))
 
 
-@cause("unwritten", meaning="never writes some elements, which still hold one constant: the poison, 0 or NaN")
+def _lacking(evidence: Evidence, name: str, value: float) -> Array:
+    theirs = dtypes.numbers(evidence.judge.results[name].array)
+    return np.asarray(~np.isnan(theirs) if math.isnan(value) else theirs != value)
+
+
+@cause("unwritten", meaning="never writes some elements, which still hold the poison, 0 or NaN", bits=bits.RARE)
 def unwritten(evidence: Evidence) -> Iterator[Change]:
     values = {name: value for name in evidence.failures if (value := evidence.constant(name)) is not None}
-    stages = [_unwritten_stage(evidence, name, value) for name, value in values.items()]
-    if len(values) < len(evidence.failures) or not all(stages):
-        return
-    listed = " and ".join(dict.fromkeys(map(spell_number, values.values())))
-    summary, priority = f"every wrong element holds {listed}, as if it was never written", Priority.FALLBACK
-    if evidence.poison is not None:
+    if evidence.first_failing in values and evidence.poison is not None:
         summary = "every wrong element still holds the poison that it held before the call"
-    if evidence.poison is not None or not any(evidence.values(name).any() for name in values):
-        priority = Priority.NORMAL
-    check = Check(tuple(values), lambda other, _, name: [_written(other, name, values[name])])
-    yield Change("unwritten", summary, check=check, stage=max(filter(None, stages)), priority=priority)
-
-
-def _holding(evidence: Evidence, name: str, value: float) -> Array:
-    theirs = dtypes.numbers(evidence.judge.results[name].array)
-    return np.asarray(np.isnan(theirs) if math.isnan(value) else theirs == value)
-
-
-def _written(evidence: Evidence, name: str, value: float) -> Array:
-    return np.asarray(evidence.marks(name) & ~_holding(evidence, name, value))
-
-
-def _unwritten_stage(evidence: Evidence, name: str, value: float) -> Stage | None:
-    """When a constant is to be taken for memory that was never written, if at all. A known poison alone decides."""
-    if (poison := poison_value(evidence, name)) is not None:
-        return Stage.LISTED if np.array_equal(value, poison, equal_nan=True) else None
-    if math.isnan(value):
-        can_overflow = np.abs(evidence.values("x")).max() > evidence.plan.element.largest / evidence.plan.taps
-        return Stage.LISTED if evidence.is_finite and evidence.plan.kind != "lp" and not can_overflow else None
-    if is_fill(evidence, name, value):
-        return Stage.LISTED
-    holds, wrong = location.by_axes(evidence.plan, name, _holding(evidence, name, value)), evidence.failures[name].wrong
-    assert wrong is not None
-    if name == "dx" and value == 0:
-        if holds.all():
-            return Stage.LISTED if len(evidence.failures) > 1 else None
-        return Stage.FITTED if evidence.wrong(name) >= 3 and _lies_beyond(wrong, ~holds) else None
-    if holds.all() and value == 0:
-        return Stage.LISTED
-    if name != "indices" and value != 0 and (holds & ~wrong).any():  # a right value was copied
-        return None
-    if holds.all() and holds.size > 1 and value not in _start_values(evidence):
-        return Stage.LISTED
-    if (name == "indices" and value == -1) or _is_a_bound(evidence, name, value):
-        return None
-    is_slab = any(
-        not hit.all() and holds.compress(hit, axis).all() for axis, hit in enumerate(location.profiles(wrong))
-    )
-    is_tail = _holding(evidence, name, value).reshape(-1)[evidence.marks(name).argmax() :].all()
-    if (is_tail or is_slab) and evidence.wrong(name) >= (1 if value == 0 else 3):
-        return Stage.FITTED
-    return Stage.LAST if name == "y" and _is_foreign(evidence, value) else None
-
-
-def _start_values(evidence: Evidence) -> tuple[float, ...]:
-    element = evidence.plan.element
-    return {"max": (-math.inf, element.lowest), "min": (math.inf, element.largest)}.get(evidence.plan.kind, ())
-
-
-def _lies_beyond(wrong: Array, written: Array) -> bool:
-    """Whether the wrong elements all lie outside the box around the written ones, or after the last of them."""
-    box = np.ix_(*(range(np.flatnonzero(hit)[0], np.flatnonzero(hit)[-1] + 1) for hit in location.profiles(written)))
-    return bool(not wrong[box].any() or np.flatnonzero(written)[-1] < wrong.argmax())
-
-
-def _is_a_bound(evidence: Evidence, name: str, value: float) -> bool:
-    """Whether a start value, a padding or a clamp could as well have put the constant there."""
-    samples, plan = evidence.samples(name), evidence.plan
-    assert samples is not None
-    if name != "y":
-        return False
-    if value != 0 and (
-        math.isinf(value) or abs(value) >= plan.element.largest or value in (plan.element.lowest, *plan.bounds)
-    ):
-        return True
-    if value != 0 and np.isin(value, evidence.values("x")):
-        return True
-    raised, lowered, theirs = (samples.expected < value).all(), (samples.expected > value).all(), evidence.values("y")
-    if plan.selects and (raised if plan.kind == "max" else lowered):
-        return value != 0 or evidence.wrong(name) >= 3 or not (theirs * samples.expected[0] > 0).any()
-    return bool((raised and theirs.min() >= value) or (lowered and value != 0 and theirs.max() <= value))
-
-
-def _is_foreign(evidence: Evidence, value: float) -> bool:
-    """Whether a scattered constant in y is beyond what pooling gives; 0 must be no cell, and no flushed result."""
-    samples, plan = evidence.samples("y"), evidence.plan
-    assert samples is not None
-    if value != 0:
-        return evidence.wrong("y") >= 3 and not evidence.values("x").min() <= value <= evidence.values("x").max()
-    small = 4 if plan.requantises else 1e-3 * finite(np.abs(evidence.values("y").astype(np.float64))).max()
-    is_a_cell = plan.selects and np.isin(0, evidence.values("x"))
-    return bool(not is_a_cell and finite(np.abs(samples.expected.astype(np.float64))).max() > max(small, 1e-30))
-
-
-@cause("skipped-windows", meaning="writes some windows' start value, without having read their cells", stage=Stage.LAST)
-def skipped_windows(evidence: Evidence) -> Iterator[Change]:
-    plan, value = evidence.plan, evidence.constant("y")
-    is_an_empty_sum = value == 0 and not plan.selects and evidence.poison is not None
-    if value is not None and plan.element.is_float and (is_an_empty_sum or value in _start_values(evidence)):
-        summary = f"every wrong element holds the start value {spell_number(value)}, as if its window had no cells"
-        check = Check(("y",), lambda other, _, name: [_written(other, name, value)])
-        yield Change("skipped-windows", summary, check=check, priority=Priority.FALLBACK)
-
-
-@cause("not-cleared", meaning="adds to what its output held, or leaves that in the cells of `dx` that get no gradient")
-def not_cleared(evidence: Evidence) -> Iterator[Change]:
-    samples = evidence.samples("dx")
-    name = evidence.first_failing
-    if math.isnan(poison_value(evidence, name) or 0) and math.isnan(evidence.constant(name) or 0):
-        check = Check(tuple(evidence.failures), lambda other, _, name: [_written(other, name, math.nan)])
-        summary = "NaN that the output held before the call gets into the result"
-        yield Change("not-cleared", summary, check=check, priority=Priority.FALLBACK)
-    if name == "y":
-        yield from _pooled_with_poison(evidence)
-    if samples is None or name != "dx":
-        return
-    residues = samples.actual.astype(np.float64) - samples.expected
-    held = poison_value(evidence, "dx")
-    if held is None and len(np.unique(samples.expected)) > 1 and evidence.constant("dx") is None:
-        held = float(residues[np.abs(samples.expected).argmin()])
-    if held is not None and math.isfinite(held):
-        what = "the poison that dx held" if evidence.poison is not None else f"{held:.6g}, as if dx was not zeroed"
-        model = FaultModel(("dx",), afterwards=partial(_added_to, held, evidence.plan.element, evidence.plan.taps))
-        if evidence.poison is not None or evidence.wrong("dx") >= max(evidence.marks("dx").size / 8, 4):
-            yield Change("not-cleared", f"the gradient is added to {what}", model=model, priority=Priority.FALLBACK)
-    if evidence.poison is None:
-        summary = "the gradient is there, but on top of other values, as if dx was not zeroed"
+        yield Change("unwritten", summary, check=Check(ALL_RESULTS, partial(_written, evidence)), claim=Claim.FITS)
+    elif evidence.first_failing in values and all(_may_be_fresh(evidence, *each) for each in values.items()):
+        listed = " and ".join(dict.fromkeys(map(spell_number, values.values())))
+        is_surprising = sum(evidence.wrong(name) * evidence.value_bits(name) for name in values) >= bits.UNLIKELY
         yield Change(
-            "not-cleared", summary, check=Check.that("dx", _lies_on_junk), stage=Stage.LAST, priority=Priority.FALLBACK
+            "unwritten",
+            f"every wrong element holds {listed}, as if it was never written",
+            check=Check(tuple(values), partial(_written, evidence)),
+            bits=0 if is_surprising else math.inf,
+            claim=Claim.DESCRIBES,
         )
 
 
-def _pooled_with_poison(evidence: Evidence) -> Iterator[Change]:
-    """On ordinary data this looks unwritten, so it must also give a run on values as large as the poison."""
-    plan, poison = evidence.plan, poison_value(evidence, "y")
-    if poison is None or not (math.isfinite(poison) and plan.element.is_float) or plan.kind in ("min", "lp"):
+def _written(first: Evidence, evidence: Evidence, _: Plan, name: str) -> Iterable[Array]:
+    """What is never written follows the poison. Without one, it must at least stay the same on other data."""
+    places, held = evidence.marks(name), evidence.held(name)
+    if first.samples(name) and (held is None or evidence.judge.x.array is first.judge.x.array):
+        earlier = first.marks(name)
+        places = places | (earlier if earlier.shape == places.shape else earlier.any(axis=0))
+    return [places & _lacking(evidence, name, (first.constant(name) or 0) if held is None else held)]
+
+
+def _may_be_fresh(evidence: Evidence, name: str, value: float) -> bool:
+    """Whether a constant is one that new memory holds, and there is no sign that the program worked it out."""
+    plan, wrong = evidence.plan, evidence.failures[name].wrong
+    if math.isnan(value):
+        can_overflow = np.abs(evidence.values("x")).max() > plan.element.largest / plan.taps
+        return evidence.is_finite and plan.kind != "lp" and not can_overflow
+    if value != 0:
+        return is_fill(value, evidence.judge.results[name].dtype)
+    if name == "y":
+        return (excerpt := evidence.excerpt(name)) is None or not _follows_the_values(excerpt)
+    # Zero is an ordinary index, and programs write it to clear dx. So it must lie beyond all that was written.
+    written = location.by_axes(plan, name, _lacking(evidence, name, 0))
+    if wrong is None or not written.any():
+        return evidence.first_failing != "dx"
+    box = np.ix_(*(range(np.flatnonzero(hit)[0], np.flatnonzero(hit)[-1] + 1) for hit in location.profiles(written)))
+    return evidence.wrong(name) > 2 and bool(not wrong[box].any() or np.flatnonzero(written)[-1] < wrong.argmax())
+
+
+def _follows_the_values(excerpt: Excerpt) -> bool:
+    """Whether the right values tell which elements are 0: NaN, the subnormal ones, or all on one side of a limit."""
+    expected, least = excerpt.expected.astype(np.float64), bits.limits(excerpt.plan.element).get("smallest", 0)
+    lost, kept = expected[excerpt.wrong], expected[~excerpt.wrong & (expected != 0) & np.isfinite(expected)]
+    if (~np.isfinite(lost) | (np.abs(lost) < least)).all():
+        return True
+    if bits.choice_bits(len(lost) + len(kept), len(lost)) < bits.NUMBER:
+        return False
+    return any(measure(lost).max() < measure(kept).min() for measure in (np.positive, np.negative, np.abs))
+
+
+@cause("skipped-windows", meaning="writes some windows' start value, without having read their cells", bits=bits.NUMBER)
+def skipped_windows(evidence: Evidence) -> Iterator[Change]:
+    """Where no cell beats the value, the cells may have been read, and it is then only a start in some windows."""
+    plan, value, samples = evidence.plan, evidence.constant("y"), evidence.samples("y")
+    if value is None or samples is None or not (plan.selects and plan.element.is_float):
         return
-    steps = [Overrides(y=lambda _, y: np.maximum(y, poison) if plan.selects else y + poison)]
-    if plan.kind == "avg":
-        steps.append(Overrides(total=lambda _, total: total + poison))
-    for overrides in steps:
-        model = FaultModel(("y",), partial(pooling, overrides=overrides))
-        yield Change("not-cleared", "each window starts from what y held", model=model, priority=Priority.DECISIVE)
+    sign, spelled = 1 if plan.kind == "max" else -1, spell_number(value)
+    starts = {
+        -sign * math.inf: None,
+        -sign * plan.element.largest: "finite",
+        bits.limits(plan.element)["smallest"]: spelled,
+    }
+    if value not in starts:
+        return
+    name, summary = "skipped-windows", f"every wrong element holds the start value {spelled}"
+    check = Check.of_wrong(("y",), lambda excerpt: excerpt.actual != value)
+    if (sign * samples.expected < sign * value).all():
+        name, summary = f"start={starts[value]}", f"the search begins from {spelled}, in some windows"
+        check = Check.of_wrong(("y",), lambda each: (each.actual != value) | (sign * each.expected > sign * value))
+    yield Change(name, summary, check=check, claim=Claim.DESCRIBES)
 
 
-def _added_to(held: float, element: ElementType, additions: int, found: Comparison) -> Comparison:
-    bound = found.bound + (additions + 1) * element.roundoff * (abs(held) + np.abs(found.expected))
-    return found.accepting(~replace(found, expected=found.expected + held, bound=bound).wrong(element))
+@cause("not-cleared", meaning="starts from what its output held, or leaves that in the cells of `dx` without gradient")
+def not_cleared(evidence: Evidence) -> Iterator[Change]:
+    name, plan, change = evidence.first_failing, evidence.plan, partial(Change, "not-cleared", claim=Claim.FITS)
+    samples = evidence.samples(name)
+    if samples is None or name == "indices":
+        return
+    if evidence.poison is not None:
+        summary = "each window starts from what y held" if name == "y" else "the gradient is added to what dx held"
+        for is_divided in (False, True) if name == "y" and not plan.selects else (False,):
+            if is_divided or name == "dx" or plan.kind != "lp":
+                yield change(summary, check=Check((name,), partial(_on_poison, partial(_starting, plan, is_divided))))
+        check = Check(ALL_RESULTS, partial(_on_poison, lambda *_: None))
+        yield change("NaN that the output held before the call gets into the result", check=check, bits=0.5)
+        return
+    held = float((samples.actual.astype(np.float64) - samples.expected)[np.abs(samples.expected).argmin()])
+    if name == "dx" and math.isfinite(held) and evidence.constant(name) is None:
+        summary = f"the gradient is added to {held:.6g}, as if dx was not zeroed"
+        yield change(
+            summary, model=_starting(plan, False, name, held), bits=bits.NUMBER + evidence.number_bits(held, name)
+        )
+    if (name == "dx" or plan.selects) and (excerpt := evidence.excerpt(name)) and not _lacks_junk(excerpt).any():
+        summary = "every wrong value beats its window and is unrelated to x, as if the search began from what y held"
+        if name == "dx":
+            summary = "the gradient is there, but among other values, as if dx was not zeroed"
+        is_shown = (_lies_on_junk if name == "dx" else _loses_to_junk)(excerpt)
+        check = Check.of_wrong((name,), _lacks_junk)
+        yield change(summary, check=check, bits=bits.NUMBER if is_shown else math.inf, claim=Claim.DESCRIBES)
 
 
-def _lies_on_junk(evidence: Evidence) -> bool:
-    """Cells that get no gradient show the junk. The others must be right, or hold their gradient on top of the like."""
-    excerpt = evidence.excerpt("dx")
-    if excerpt is None or not np.isfinite(excerpt.actual).all():
-        return False
+def _on_poison(
+    model_for: Callable[[str, float], FaultModel | None], evidence: Evidence, plan: Plan, name: str
+) -> Iterable[Array]:
+    """Programs differ in what they make of NaN, so an element that held it may be right, or else NaN."""
+    held, judge = evidence.held(name) or 0, evidence.quick_judge
+    if math.isnan(held):
+        return [evidence.marks(name) & _lacking(evidence, name, held)]
+    model = model_for(name, held)
+    return (judge.compare(plan, name, piece, model).wrong(plan.element) for piece in judge.pieces(plan, name))
+
+
+def _starting(plan: Plan, is_divided: bool, name: str, held: float) -> FaultModel:
+    """A program whose every element starts from a number. A sum may be divided before or after it is added."""
+
+    def added(found: Comparison) -> Comparison:
+        rounding = (plan.taps + 1) * plan.element.roundoff * (abs(held) + np.abs(found.expected))
+        return replace(found, expected=found.expected + np.float64(held), bound=found.bound + rounding)
+
+    better = np.maximum if plan.kind == "max" else np.minimum
+    if name == "y" and plan.selects:
+        return FaultModel((name,), partial(pooling, overrides=Overrides(y=lambda _, y: better(y, held))))
+    if is_divided:
+        return FaultModel((name,), partial(pooling, overrides=Overrides(total=lambda _, total: total + held)))
+    return FaultModel((name,), afterwards=added)
+
+
+def _lacks_junk(excerpt: Excerpt) -> Array:
+    """The wrong elements that old contents cannot be behind: copies of an input, and maxima that are too low."""
+    theirs, sign = excerpt.actual, 1 if excerpt.plan.kind == "max" else -1
+    if excerpt.name == "dx":
+        return excerpt.wrong & (~np.isfinite(theirs) | np.isin(theirs, excerpt.dy))
+    is_copy = np.isin(theirs, excerpt.x) & excerpt.plan.element.is_float  # every small integer is some cell
+    return np.asarray(excerpt.wrong & (is_copy | ~(sign * (theirs - excerpt.expected.astype(np.float64)) > 0)))
+
+
+def _loses_to_junk(excerpt: Excerpt) -> bool:
+    """Old contents know nothing of the windows.
+
+    So they lie anywhere, and a wrong value is as likely to be in any window that it could have won. A result that is
+    only somewhat too high is always in one of those with the highest right values.
+    """
+    sign = 1 if excerpt.plan.kind == "max" else -1
+    theirs, right = (sign * each.reshape(-1).astype(np.float64) for each in (excerpt.actual, excerpt.expected))
+    places, ranks = np.flatnonzero(excerpt.wrong), []
+    for place in spread(places, _RANKED):
+        rivals = right[(right < theirs[place]) & (theirs <= theirs[place])]
+        ranks.append(_ranks(right[place : place + 1], rivals)[0])
+    is_scattered = bits.place_bits(excerpt.wrong[None]) + bits.UNLIKELY >= bits.choice_bits(len(theirs), len(places))
+    is_varied = len(np.unique(theirs[places])) >= bits.UNLIKELY  # each is too high, which is one bit
+    return is_scattered and is_varied and bits.are_uniform(np.array(ranks), bits.NUMBER)
+
+
+def _lies_on_junk(excerpt: Excerpt) -> bool:
+    """Cells that get no gradient show the junk. The others are right, or look like it only without their gradient."""
     idle, theirs = excerpt.expected == 0, excerpt.actual.astype(np.float64)
-    if np.count_nonzero(idle) < 4 or idle.all() or excerpt.wrong[idle].mean() < 0.9:
+    if np.count_nonzero(idle) < bits.UNLIKELY or idle.all() or not excerpt.wrong[idle].all():
         return False
-    if not excerpt.wrong[~idle].any():
-        return not np.isin(theirs[idle], excerpt.dy).any()
-    right, centre, spread = excerpt.expected[~idle], theirs[idle].mean(), theirs[idle].std()
-    residues = theirs[~idle] - right - centre
-    # How much likelier the values are with the gradient in them than without it, as a logarithm.
-    gain = ((residues + right) ** 2 - residues**2).sum() / (2 * spread**2)
-    is_alike = 1 / 2.5 < np.sqrt(np.mean(residues**2)) / spread < 2.5 and spread > 1e-3 * np.abs(right).mean()
-    slope_error = abs(residues @ right) / (spread * np.linalg.norm(right))
-    return bool(gain > 9 and is_alike and slope_error < 4)
+    junk, right = theirs[idle], excerpt.expected[~idle]
+
+    def is_junk(values: Array) -> bool:
+        """Whether they lean neither toward the gradient nor away from it, and are spread as widely as the junk."""
+        ranks = _ranks(values, junk)
+        leanings = np.where(right > 0, ranks, 1 - ranks)
+        return all(bits.are_uniform(spread(each, len(junk) // 2)) for each in (leanings, np.abs(2 * ranks - 1)))
+
+    return not excerpt.wrong[~idle].any() or (is_junk(theirs[~idle] - right) and not is_junk(theirs[~idle]))
+
+
+def _ranks(values: Array, among: Array) -> Array:
+    """The share of the others that lies below each value. Equal ones count half."""
+    among = np.sort(among)
+    return (np.searchsorted(among, values, "left") + np.searchsorted(among, values, "right")) / (2 * len(among))

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from poolcli.core.dtypes import Array
+from poolcli.core.notation import NAMED_PADDINGS
 from poolcli.core.options import rounds_up
-from poolcli.core.pieces import Piece, forward_piece
+from poolcli.core.pieces import Piece
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.spelling import spell
 from poolcli.core.window_counts import window_count
-from poolcli.explaining.causes.cause import ALL_RESULTS, EVIDENCE_FOR_A_GUESS, Change, Stage, cause
+from poolcli.explaining.bits import GUESSED
+from poolcli.explaining.causes.cause import ALL_RESULTS, Cause, Change, cause
 from poolcli.explaining.causes.windows import with_window_counts
 from poolcli.explaining.evidence import Evidence
 from poolcli.judging.blocks import FaultModel, Pooled
@@ -23,83 +25,68 @@ from poolcli.reference.windows import Windows
 
 _NEARBY = 8  # how far a number is looked for where the output's size says nothing
 _MOST_TRIED = 150  # settings of each parameter
-_FEW_TAPS = 27
+
+_STEPS = {"asked+1": 1, "asked-1": -1}
 
 
-_NAMES = ("kernel=", "stride=", "padding=", "dilation=")
-_MEANING = "uses other numbers, on any one axis or side too, or a named padding"
-
-
-@cause(*_NAMES, meaning=_MEANING)
-def off_by_one(evidence: Evidence) -> Iterator[Change]:
-    for name, asked in evidence.plan.window_numbers().items() if evidence.op.kernel else ():
-        for step in (1, -1):
-            values = [np.add(value, step).tolist() for value in asked]
-            if not _is_a_route(evidence, name, values):
-                yield _setting(name, values, Stage.LISTED)
-
-
-def _is_a_route(evidence: Evidence, name: str, values: Sequence[Any]) -> bool:
-    """A kernel of 1 in backward alone is better told as a gradient that goes to each window's first cell."""
-    return evidence.plan.selects and evidence.first_failing != "y" and name == "kernel" and set(values) == {1}
-
-
-@cause(*_NAMES, meaning=_MEANING, stage=Stage.FITTED)
-def other_numbers(evidence: Evidence) -> Iterator[Change]:
-    counts = evidence.window_counts
-    if evidence.op.kernel is None or not evidence.may_be_other_windows:
+def _numbers(name: str, evidence: Evidence) -> Iterator[str]:
+    """One more or less on every axis comes first, and then those that give the output's size, the nearest first."""
+    counts, asked = evidence.window_counts, evidence.plan.window_numbers()[name]
+    if evidence.op.kernel is None or counts is None or not _may_be_other_windows(evidence):
         return
-    for named in ("same", "same-lower"):
-        summary = f"the padding is {named}"
-        yield Change(f"padding={named}", summary, {"padding": named}, evidence_needed=1)
-    for name, asked in evidence.plan.window_numbers().items() if counts else ():
-        for values in (*_settings(evidence, name, asked, counts or ()), *_traced_settings(evidence, name)):
-            if not _is_a_route(evidence, name, values):
-                yield _setting(name, values, Stage.FITTED)
+    yield from (_spelled(np.add(asked, step).tolist()) for step in _STEPS.values())
+    yield from _STEPS
+    yield from ("same", "same-lower") if name == "padding" else ()
+    yield from map(_spelled, _settings(evidence, name, asked, counts))
 
 
-def _traced_settings(evidence: Evidence, name: str) -> Iterator[list[Any]]:
-    """A program that is handed the output's size keeps it, so only the trace tells its numbers."""
-    asked = evidence.plan.window_numbers()
-    for fit in evidence.window_fits[:1] if evidence.first_failing != "dx" else ():
-        axes = [each.formula or axis for each, axis in zip(fit.axes, evidence.plan.volume, strict=True)]
-        sliding = tuple(axis for axis in axes[3 - len(evidence.plan.axes) :] if isinstance(axis, Axis))
-        found = replace(evidence.plan, axes=sliding).window_numbers()
-        if [each for each in asked if found[each] != asked[each]] == [name]:
-            yield list(found[name])
+def _spelled(values: Sequence[Any]) -> str:
+    return spell(tuple(tuple(value) if isinstance(value, list) else value for value in values)).rstrip(",")
 
 
-@cause("output-size=", meaning="has the right windows, but more or fewer of them", stage=Stage.FITTED)
-def output_size(evidence: Evidence) -> Iterator[Change]:
+def _setting(name: str, evidence: Evidence, text: str) -> Iterator[Change]:
+    """One number for one axis is written with a comma, since it would otherwise stand for every axis."""
+    value, words = text, text
+    if text in _STEPS:
+        value = _spelled(np.add(evidence.plan.window_numbers()[name], _STEPS[text]).tolist())
+        words = f"one {'more' if _STEPS[text] > 0 else 'less'} than was asked for"
+    if len(evidence.plan.axes) == 1 and text not in NAMED_PADDINGS:
+        value += ","
+    yield Change(f"{name}={text}", f"the {name} is {words}", {name: value})
+
+
+WINDOW_NUMBERS = [
+    Cause((f"{name}=...",), meaning, partial(_setting, name), GUESSED, partial(_numbers, name))
+    for name, meaning in {
+        "kernel": "uses another kernel, on any one axis too",
+        "stride": "uses another stride",
+        "dilation": "uses another dilation",
+        "padding": "uses another padding, on any one side too, or a named one",
+    }.items()
+]
+
+
+def _may_be_other_windows(evidence: Evidence) -> bool:
+    """False spares hundreds of guesses. Other windows give maxima that are cells of x, and spoil every plane."""
+    excerpt = evidence.excerpt("y")
+    if excerpt is None or not evidence.plan.selects:
+        return excerpt is None or excerpt.wrong.any(axis=(1, 2, 3)).mean() > 0.5
+    return len(np.setdiff1d(excerpt.actual[excerpt.wrong], excerpt.x)) <= 3  # a start value and the clamp's two bounds
+
+
+def _output_sizes(evidence: Evidence) -> list[str]:
     counts = evidence.window_counts
-    if counts is None or evidence.output_shape == evidence.plan.output_shape:
-        return
-    spelled = ",".join(map(str, counts))
+    return [_spelled(counts)] if counts and evidence.output_shape != evidence.plan.output_shape else []
+
+
+@cause("output-size=...", meaning="has the right windows, but more or fewer of them", bits=GUESSED, reads=_output_sizes)
+def output_size(evidence: Evidence, text: str) -> Iterator[Change]:
+    counts = tuple(map(int, text.split(",")))
     if evidence.op.output_size:
-        yield Change(f"output-size={spelled}", f"the output size is {spelled}", {"output_size": counts})
-    elif evidence.op.kernel:
-        summary = f"the windows are right, but the output size is {spelled}"
-        resize = partial(with_window_counts, counts)
-        yield Change(
-            f"output-size={spelled}",
-            summary,
-            edit_plan=resize,
-            evidence_needed=EVIDENCE_FOR_A_GUESS,
-            family="output-size",
-        )
-
-
-def _setting(name: str, values: Sequence[Any], stage: Stage) -> Change:
-    numbers = tuple(tuple(value) if name == "padding" else value for value in values)
-    spelled = spell(numbers).rstrip(",")
-    return Change(
-        f"{name}={spelled}",
-        f"the {name} is {spelled}",
-        {name: numbers},
-        evidence_needed=EVIDENCE_FOR_A_GUESS,
-        stage=stage,
-        family=name,
-    )
+        yield Change(f"output-size={text}", f"the output size is {text}", {"output_size": counts})
+    elif evidence.op.kernel and len(counts) == len(evidence.plan.axes):
+        summary = f"the windows are right, but the output size is {text}"
+        yield Change(f"output-size={text}", summary, edit_plan=partial(with_window_counts, counts))
 
 
 def _settings(evidence: Evidence, name: str, asked: tuple[Any, ...], counts: Sequence[int]) -> list[tuple[Any, ...]]:
@@ -134,44 +121,24 @@ def _with(axis: Axis, name: str, value: Any) -> Axis:
     return replace(axis, lo=value[0], hi=value[1]) if name == "padding" else replace(axis, **{name: value})
 
 
-@cause("dropped-tap=ROW,COLUMN", meaning="skips the same tap in every window", stage=Stage.FITTED)
-def dropped_tap(evidence: Evidence) -> Iterator[Change]:
+def _taps(evidence: Evidence) -> Iterator[str]:
     plan = evidence.plan
     sizes = [axis.kernel for axis in plan.volume]
-    if plan.taps < 2 or evidence.output_shape != plan.output_shape or any(axis.adaptive for axis in plan.axes):
-        return
-    if not evidence.may_be_other_windows:
-        return
-    for tap in np.ndindex(*sizes) if np.prod(sizes) <= _FEW_TAPS else _suspects(evidence):
-        spelled = ",".join(map(str, tap[3 - len(plan.axes) :]))
-        summary = f"every window skips its tap {spelled}, counting from 0"
-        yield Change(
-            f"dropped-tap={spelled}",
-            summary,
-            model=_without(tap),
-            evidence_needed=EVIDENCE_FOR_A_GUESS,
-            family="dropped-tap",
-        )
+    if plan.taps > 1 and evidence.output_shape == plan.output_shape and _may_be_other_windows(evidence):
+        taps = np.ndindex(*sizes) if np.prod(sizes) <= _MOST_TRIED else ()
+        yield from (*(_spelled(tap[3 - len(plan.axes) :]) for tap in taps), "first", "last")
 
 
-def _suspects(evidence: Evidence) -> list[tuple[int, ...]]:
-    """The taps of the worst window whose loss would come nearest to its output, and the last."""
-    plan, taps = evidence.plan, [tuple(axis.kernel - 1 for axis in evidence.plan.volume)]
-    mismatch = evidence.failures["y"].mismatch if "y" in evidence.failures else None
-    if not mismatch or not (worst := mismatch.worst):
-        return taps
-    shape = (plan.planes, *(axis.out for axis in plan.volume), plan.channels)
-    *box, channel = (int(at) for at in np.unravel_index(mismatch.samples[0], shape))
-    piece = forward_piece(plan, tuple(range(at, at + 1) for at in box))
-    pooled = pooling(plan, piece, evidence.judge.x.block(plan, piece.cells)[..., channel, None])
-    divisor = worst.window.divisor if worst.window and worst.window.divisor else 1
-    lost = worst.expected if plan.selects else (worst.expected - worst.actual) * divisor
-    nearest = np.argsort(np.abs(pooled.cells.reshape(-1).astype(np.float64) - lost))[:_NEARBY]
-    axes = pooled.windows.axes
-    for ranks in zip(*np.unravel_index(nearest, [len(along.place) for along in axes]), strict=True):
-        steps = zip(axes, ranks, plan.volume, strict=True)
-        taps.append(tuple(int(along.place[rank, 0] - along.start[0]) // axis.dilation for along, rank, axis in steps))
-    return list(dict.fromkeys(taps))
+@cause("dropped-tap=ROW,COLUMN", meaning="skips the same tap in every window", bits=GUESSED, reads=_taps)
+def dropped_tap(evidence: Evidence, text: str) -> Iterator[Change]:
+    sizes = [axis.kernel for axis in evidence.plan.volume]
+    ends = {"first": [0, 0, 0], "last": [size - 1 for size in sizes]}
+    tap = ends.get(text) or [0, 0, *map(int, text.split(","))][-3:]
+    summary = (
+        f"every window skips its {text} tap" if text in ends else f"every window skips its tap {text}, counting from 0"
+    )
+    if np.less(tap, sizes).all() and not any(axis.adaptive for axis in evidence.plan.axes):
+        yield Change(f"dropped-tap={text}", summary, model=_without(tap))
 
 
 def _without(tap: Sequence[int]) -> FaultModel:

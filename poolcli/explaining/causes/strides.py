@@ -11,13 +11,14 @@ from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
-from poolcli.explaining.causes.cause import Change, Check, Priority, Stage, cause
+from poolcli.explaining.bits import NUMBER, SOLVED
+from poolcli.explaining.causes.cause import OPEN, Change, Check, Claim, cause
 from poolcli.explaining.evidence import Evidence
 from poolcli.explaining.tracing import addresses, sampling
 from poolcli.explaining.tracing.addresses import Addressing, Samples, Skew
 from poolcli.explaining.tracing.excerpt import Excerpt, unravelled
 from poolcli.explaining.wording import axis_nouns, own_number
-from poolcli.judging.blocks import FaultModel, Pooled
+from poolcli.judging.blocks import FaultModel
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Comparison
 from poolcli.reference.backend import pooling
@@ -25,7 +26,7 @@ from poolcli.reference.overrides import Overrides
 from poolcli.reference.windows import Windows, windows_of
 
 _MAX_INPUT, _MAX_RESULT = 2**26, 2**23  # elements that are held at once
-_MARGIN_BITS = 5
+_TRIED = 4  # of the addressings that are solved for
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Misreading:
     def sources(self, *terms: Array) -> Array:
         """The element that is read in place of each dense address, a sum of these terms; -1 where there is none."""
         return self.addressing.elements(reduce(np.add, terms)) if self.is_stored else self.addressing.addresses(*terms)
+
+    @property
+    def bits(self) -> float:
+        """Tensors are stored in few ways."""
+        return min(self.addressing.bits, NUMBER) if self.is_stored else self.addressing.bits
 
     def summary(self, plan: Plan, tensor: str) -> str:
         if self.is_stored:
@@ -60,90 +66,91 @@ def spell_strides(plan: Plan, addressing: Addressing, tensor: str, verb: str, us
     return "; ".join(clauses)
 
 
-def _misreadings(samples: Samples, plan: Plan, bits: float) -> Iterator[tuple[Misreading, bool]]:
-    """Those that give enough wrong values, the best first; and whether they do without memory that holds no element."""
-    solved = [Misreading(each) for each in addresses.solved_addressings(samples, sampling.pooled_axes(plan))]
-    ranked = []
-    for misreading in (*solved, *(Misreading(each, is_stored=True) for each in addresses.storages(samples.shape))):
-        inside, with_zeros, tried = samples.hits(misreading.sources)
-        # A few values could be any others of the tensor, shuffled, however many digits they have.
-        worth = bits if with_zeros == tried else min(bits, math.log2(len(samples.buffer)))
-        cost = min(misreading.addressing.bits, 9) if misreading.is_stored else misreading.addressing.bits
-        if with_zeros * worth >= cost + _MARGIN_BITS:
-            cost -= 0 if misreading.addressing.changed_axes else 2  # for one sample or block, an offset says it best
-            ranked.append((cost - with_zeros * worth, misreading, inside * worth >= cost + _MARGIN_BITS))
-    return (entry[1:] for entry in sorted(ranked, key=lambda entry: entry[0])[:4])
+def _likeliest(samples: Samples, misreadings: Iterable[Misreading]) -> list[Misreading]:
+    """Those that give most wrong values, since the judge takes far longer over each."""
+    hits = {each: samples.hits(each.sources) for each in misreadings}
+    return sorted((each for each in hits if hits[each]), key=lambda each: (-hits[each], each.bits))[:_TRIED]
+
+
+def _misreadings(samples: Samples, plan: Plan) -> list[Misreading]:
+    stored = (Misreading(each, is_stored=True) for each in addresses.storages(samples.shape))
+    solved = map(Misreading, addresses.solved_addressings(samples, sampling.pooled_axes(plan)))
+    return _likeliest(samples, (*stored, *solved))
 
 
 @cause(
     "input-strides",
     "transposed-dy",
     meaning="reads `x` or `dy` with other strides or from another offset, or as dense where it is not",
-    stage=Stage.TRACED,
+    bits=SOLVED,
 )
 def input_strides(evidence: Evidence) -> Iterator[Change]:
     name, plan = evidence.first_failing, evidence.plan
     excerpt = evidence.excerpt(name)
     if excerpt is None or evidence.judge.x.array.size > _MAX_INPUT:
         return
+    change = partial(Change, claim=Claim.FITS)
     if name == "y" and (samples := sampling.of_input(evidence, excerpt)):
-        for misreading, is_enough in _misreadings(samples, plan, excerpt.bits):
-            summary = misreading.summary(plan, "x")
-            check = Check(tuple(evidence.failures), partial(_misread_input, misreading, False), may_hold_partly=True)
-            priority = Priority.DECISIVE if misreading.is_stored else Priority.NORMAL
-            yield Change("input-strides", summary, check=check, priority=priority)
-            if is_enough:
-                check = Check(("y",), partial(_misread_input, misreading, True))
-                yield Change("input-strides", summary, check=check, priority=Priority.FALLBACK)
-        for skew in addresses.solved_skews(samples, sampling.pooled_axes(plan), excerpt.bits):
+        for each in _misreadings(samples, plan):
+            within = not each.addressing.offset and {*each.addressing.changed_axes} <= {*sampling.pooled_axes(plan)}
+            gap = f"would be read from outside {'their plane' if within else 'x'}"
+            check = Check(tuple(evidence.failures), partial(_misread_input, each, within), gap)
+            yield change("input-strides", each.summary(plan, "x"), check=check, bits=each.bits)
+        for skew in addresses.solved_skews(samples, sampling.pooled_axes(plan)):
             dense, noun = addresses.dense_strides(plan.input_shape)[skew.axis], axis_nouns(plan)[skew.axis]
             where = "to find a window's first cell" if skew.moves_origins else "within a window"
             stride = f"{dense + skew.extra} apart, not {dense}{own_number(plan, dense + skew.extra, dense)}"
-            check = Check(("y",), partial(_skewed_input, skew), may_hold_partly=True)
-            summary = f"{where}, {noun}s of x are taken {stride}"
-            yield Change("input-strides", summary, check=check, priority=Priority.FALLBACK)
+            check = Check(("y",), partial(_skewed_input, skew), "would be read from outside x")
+            yield change("input-strides", f"{where}, {noun}s of x are taken {stride}", check=check, bits=2 * NUMBER)
     if name == "dx" and evidence.judge.gradient.dy and (samples := sampling.of_dy(excerpt)):
         transposes = [each.strides for each in addresses.permutations(samples.shape)]
-        for misreading, _ in _misreadings(samples, plan, excerpt.bits):
-            is_transposed = misreading.addressing.strides in transposes and not misreading.addressing.offset
-            label, reread = "transposed-dy" if is_transposed else "input-strides", partial(_misread_dy, misreading)
-            yield Change(label, misreading.summary(plan, "dy"), reread=reread, family="dy")
+        for each in _misreadings(samples, plan):
+            is_transposed = each.addressing.strides in transposes and not each.addressing.offset
+            label, reread = "transposed-dy" if is_transposed else "input-strides", partial(_misread_dy, each)
+            yield change(label, each.summary(plan, "dy"), reread=reread, bits=each.bits)
 
 
-def _misread_input(misreading: Misreading, waives: bool, evidence: Evidence, plan: Plan, name: str) -> Iterator[Array]:
-    """Memory that holds no cell is taken as zeros; or, if it `waives`, as anything."""
+def _misread_input(
+    misreading: Misreading, is_within_planes: bool, evidence: Evidence, plan: Plan, name: str
+) -> Iterator[Array]:
+    """Nothing is known of memory outside x. Nor need it be the next plane that lies beyond a plane, as x is stored."""
     judge = evidence.quick_judge
     if plan.input_shape != misreading.addressing.shape:
         yield np.ones(judge.results[name].shape, bool)
         return
-    flat, marks, done = judge.x.whole().reshape(-1), evidence.marks(name).reshape(-1), 0
+    flat, wrong, done = judge.x.whole().reshape(-1), evidence.marks(name).reshape(-1), 0
     for piece in judge.pieces(plan, name):
-        sources = misreading.sources(*_address_terms(plan, piece))
+        terms = _address_terms(plan, piece)
+        sources = misreading.sources(*terms)
         x = np.where(sources < 0, np.zeros((), flat.dtype), flat[sources])
-        misfits = judge.compare(plan, name, piece, _pooling_instead(x, name)).wrong(plan.element).reshape(-1)
-        if waives:
-            strays = windows_of(plan, piece).gather(sources < 0, False).any(axis=1).reshape(-1)
-            misfits = misfits & ~(strays & marks[done : done + len(misfits)])
-        done += len(misfits)
-        yield misfits
+        marks = judge.compare(plan, name, piece, _pooling_instead(x, name)).wrong(plan.element).reshape(-1)
+        if name != "dx":
+            gather, size = windows_of(plan, piece).gather, flat.size // plan.planes
+            outside = gather(sources < 0, False).any(axis=1).reshape(-1)
+            elsewhere = gather((sources // size != terms[0] // size) & is_within_planes, False).any(axis=1).reshape(-1)
+            # The gaps of a stored tensor often hold zeros, and then the judge has tested them.
+            is_open = (outside & (marks | (not misreading.is_stored))) | (elsewhere & marks)
+            marks = np.where(is_open & wrong[done : done + len(marks)], OPEN, marks)
+        done += len(marks)
+        yield marks
 
 
 def _skewed_input(skew: Skew, evidence: Evidence, plan: Plan, name: str) -> Iterator[Array]:
     judge = evidence.quick_judge
     flat = dtypes.numbers(judge.x.whole()).reshape(-1)
-
-    def pool(plan: Plan, piece: Piece, x: Array) -> Pooled:
-        def reread(windows: Windows, cells: Array) -> Array:
-            right = windows.gather(reduce(np.add, _address_terms(plan, piece)), 0)
-            places = unravelled(right, plan.input_shape)[skew.axis]
-            steps = places[:, :1] if skew.moves_origins else places - places[:, :1]
-            read = flat.take(right + skew.extra * steps, mode="clip").astype(cells.dtype)
-            return np.where(windows.exists, read if plan.selects else read - plan.zero_points[0], cells)
-
-        return pooling(plan, piece, x, overrides=Overrides(cells=reread))
-
     for piece in judge.pieces(plan, name):
-        yield judge.compare(plan, name, piece, FaultModel((name,), pool)).wrong(plan.element)
+        windows = windows_of(plan, piece)
+        right = windows.gather(reduce(np.add, _address_terms(plan, piece)), 0)
+        places = unravelled(right, plan.input_shape)[skew.axis]
+        sources = right + skew.extra * (places[:, :1] if skew.moves_origins else places - places[:, :1])
+        overrides = Overrides(cells=partial(_cells_instead, plan, flat.take(sources, mode="clip")))
+        found = judge.compare(plan, name, piece, FaultModel((name,), partial(pooling, overrides=overrides)))
+        outside = (((sources < 0) | (sources >= flat.size)) & windows.exists).any(axis=1).reshape(found.actual.shape)
+        yield np.where(outside, OPEN, found.wrong(plan.element))
+
+
+def _cells_instead(plan: Plan, read: Array, windows: Windows, cells: Array) -> Array:
+    return np.where(windows.exists, read.astype(cells.dtype) - (0 if plan.selects else plan.zero_points[0]), cells)
 
 
 def _pooling_instead(x: Array, name: str) -> FaultModel:
@@ -169,7 +176,7 @@ def _misread_dy(misreading: Misreading, judge: Judge, _: Plan) -> Judge | None:
 @cause(
     "output-strides",
     meaning="has the right values, but writes them with other strides or from another offset; they are printed",
-    stage=Stage.TRACED,
+    bits=SOLVED,
 )
 def output_strides(evidence: Evidence) -> Iterator[Change]:
     name, plan = evidence.first_failing, evidence.plan
@@ -178,49 +185,37 @@ def output_strides(evidence: Evidence) -> Iterator[Change]:
         return
     if evidence.constant(name) is not None or not sampling.holds_right_values(evidence, excerpt):
         return
-    right = _whole_comparison(evidence, plan, name)
+    right = evidence.compared(name)
     for is_written, buffer, values in ((True, right.actual, right.expected), (False, right.expected, right.actual)):
-        samples, ranked = sampling.of_result(evidence, excerpt, buffer, values), []
-        for addressing in addresses.solved_addressings(samples, sampling.pooled_axes(plan)):
-            hits, _, tried = samples.hits(addressing.addresses)
-            worth = min(excerpt.bits, math.log2(len(buffer)) * (2 if hits == tried else 1))
-            if hits * worth >= addressing.bits + _MARGIN_BITS and 8 * hits >= tried:
-                ranked.append((addressing.bits - hits * worth, addressing))
-        for _, addressing in sorted(ranked, key=lambda entry: entry[0]):
+        samples = sampling.of_result(evidence, excerpt, buffer, values)
+        solved = addresses.solved_addressings(samples, sampling.pooled_axes(plan))
+        for addressing in (each.addressing for each in _likeliest(samples, map(Misreading, solved))):
             summary = spell_strides(plan, addressing, name, "written")
             if not is_written:
                 summary = f"{name} is written as if dense, but {spell_strides(plan, addressing, 'it', 'read')}"
             results = ("dx",) if name == "dx" else tuple(evidence.failures.keys() - {"dx"})
-            check = Check(results, partial(_misplaced, addressing, is_written))
-            yield Change("output-strides", summary, check=check, priority=Priority.FALLBACK)
-
-
-def _whole_comparison(evidence: Evidence, plan: Plan, name: str) -> Comparison:
-    judge = evidence.quick_judge
-    parts = [judge.compare(plan, name, piece) for piece in judge.pieces(plan, name)]
-    arrays = ([getattr(part, what).reshape(-1) for part in parts] for what in ("actual", "expected", "bound"))
-    return Comparison(*map(np.concatenate, arrays))
+            check = Check(results, partial(_misplaced, addressing, is_written), "no right value would reach")
+            yield Change("output-strides", summary, check=check, bits=addressing.bits + NUMBER, claim=Claim.FITS)
 
 
 def _misplaced(addressing: Addressing, is_written: bool, evidence: Evidence, plan: Plan, name: str) -> Iterator[Array]:
-    """A wrong element that no right one lands on may hold anything."""
     if evidence.judge.results[name].shape != addressing.shape:
         yield np.ones(evidence.judge.results[name].shape, bool)
         return
-    right = _whole_comparison(evidence, plan, name)
+    right = evidence.compared(name)
     elements = np.arange(len(right.actual))
     sources = addressing.addresses(elements)
     if is_written:
         targets, sources = sources, np.full_like(sources, -1)
         np.maximum.at(sources, targets[targets >= 0], elements[targets >= 0])  # the last write stays
     misfits = Comparison(right.actual, right.expected[sources], right.bound[sources]).wrong(plan.element)
-    yield np.where(sources < 0, ~evidence.marks(name).reshape(-1) & (right.actual != 0), misfits)
+    yield np.where(sources < 0, np.where(evidence.marks(name).reshape(-1), OPEN, right.actual != 0), misfits)
 
 
 @cause(
     "index-strides",
     meaning="finds the right winners, but counts their indices with other strides or from another offset",
-    stage=Stage.TRACED,
+    bits=SOLVED,
 )
 def index_strides(evidence: Evidence) -> Iterator[Change]:
     plan, excerpt = evidence.plan, evidence.excerpt("indices")
@@ -244,12 +239,12 @@ def index_strides(evidence: Evidence) -> Iterator[Change]:
         if plan.rules.index != "column" and _counts_by_columns(plan, found[1:]):
             summary += ": they count by columns within a plane"
         check = Check(("indices",), partial(_miscounted, sampling.winner_terms, found))
-        yield Change("index-strides", summary, check=check, priority=Priority.DECISIVE)
+        yield Change("index-strides", summary, check=check, bits=NUMBER * int((found != usual).sum()), claim=Claim.FITS)
     if (found := addresses.solved_coefficients(by_tap, theirs, zeros)) is not None:
         steps = " and ".join(f"{noun}s {n} apart" for noun, n in zip(axis_nouns(plan), found[1:], strict=True) if n)
         summary = f"indices count a window's taps from {found[0]}, padding included: {steps}"
         check = Check(("indices",), partial(_miscounted, _tap_terms, found))
-        yield Change("index-strides", summary, check=check, priority=Priority.DECISIVE)
+        yield Change("index-strides", summary, check=check, bits=NUMBER * int((found != 0).sum()), claim=Claim.FITS)
 
 
 def _counts_by_columns(plan: Plan, strides: Array) -> bool:

@@ -1,8 +1,9 @@
-"""Causes in which each window is pooled rightly, but over other cells or with other weights."""
+"""Causes in which each window is pooled rightly, but over other cells or with another divisor."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -10,48 +11,41 @@ import numpy as np
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Axis, Plan
-from poolcli.explaining.causes.cause import ALL_RESULTS, EVIDENCE_FOR_A_GUESS, Change, Check, Priority, Stage, cause
+from poolcli.explaining.bits import GUESSED, RARE, SOLVED, place_bits
+from poolcli.explaining.causes.cause import ALL_RESULTS, Change, Check, Claim, cause, marks_of
 from poolcli.explaining.evidence import Evidence
-from poolcli.explaining.tracing.excerpt import Excerpt, in_whole_planes, spread, window_ranges
+from poolcli.explaining.tracing.excerpt import Excerpt, in_whole_planes, window_ranges
 from poolcli.explaining.tracing.trace import spell_range
-from poolcli.explaining.tracing.windows import AxisFit, Spacing, WindowFit, fitted_windows, respaced
+from poolcli.explaining.tracing.windows import AxisFit, Spacing, WindowFit, fitted_windows, usual_windows
 from poolcli.explaining.wording import own_number
 from poolcli.judging import location
 from poolcli.judging.blocks import FaultModel, Pooled
 from poolcli.reference.backend import pooling
 from poolcli.reference.overrides import Overrides
+from poolcli.reference.requantised import Requantised
 from poolcli.reference.sums import Sums
 from poolcli.reference.windows import AxisWindows, Windows
 
 _LISTED = 4  # windows of one axis, and divisors
-_MAX_WEIGHTS = 125
+_MOST_DIVISORS = 256
 _TRIED_FITS = 4
 
 
-@cause(
-    "other-windows", meaning="is right for other cells than each window's; both ranges are printed", stage=Stage.TRACED
-)
+@cause("other-windows", meaning="is right for other cells than each window's; both ranges are printed", bits=SOLVED)
 def other_windows(evidence: Evidence) -> Iterator[Change]:
     name, plan, counts = evidence.first_failing, evidence.plan, evidence.window_counts
-    if counts is None or not evidence.may_be_other_windows:
-        return
     excerpt, resize = evidence.excerpt(name), None
-    if evidence.output_shape != plan.output_shape:
+    if counts and evidence.output_shape != plan.output_shape:
         resize = partial(with_window_counts, counts)
         excerpt = Excerpt.of(evidence.judge, resize(plan), name)
     if excerpt is None:
         return
-    fits = (fitted_windows(excerpt) if resize else evidence.window_fits)[:_TRIED_FITS]
-    if (
-        name == "dx" and not plan.selects and evidence.amount > EVIDENCE_FOR_A_GUESS
-    ):  # its divisors hide an average's windows
-        fits += respaced(excerpt.plan)
-    for fit in fits:
+    for fit in (*fitted_windows(excerpt)[:_TRIED_FITS], *usual_windows(excerpt.plan)):
         summary = _spell_windows(excerpt.plan, fit)
         if resize:
-            summary += f"; the output size is {','.join(map(str, counts))}"
+            summary += f"; the output size is {','.join(map(str, counts or ()))}"
         check = _pooled_as(ALL_RESULTS, partial(_in_windows, fit))
-        yield Change("other-windows", summary, edit_plan=resize, check=check)
+        yield Change("other-windows", summary, edit_plan=resize, check=check, bits=fit.bits, claim=Claim.FITS)
 
 
 def with_window_counts(counts: Shape, plan: Plan) -> Plan:
@@ -63,9 +57,9 @@ def _pooled_as(results: tuple[str, ...], pool: Callable[[Plan, Piece, Array], Po
 
     def misfits(evidence: Evidence, plan: Plan, name: str) -> Iterator[Array]:
         judge, model = evidence.quick_judge, FaultModel(results, pool)
-        return (judge.compare(plan, name, piece, model).wrong(plan.element) for piece in in_whole_planes(plan, name))
+        return (marks_of(judge.compare(plan, name, piece, model), plan) for piece in in_whole_planes(plan, name))
 
-    return Check(results, misfits, may_hold_partly=True)
+    return Check(results, misfits)
 
 
 def _in_windows(fit: WindowFit, plan: Plan, piece: Piece, x: Array) -> Pooled:
@@ -89,6 +83,8 @@ def _in_windows(fit: WindowFit, plan: Plan, piece: Piece, x: Array) -> Pooled:
 def _spell_windows(plan: Plan, fit: WindowFit) -> str:
     along = zip(location.AXES[2:], plan.volume, fit.axes, strict=True)
     clauses = [_spell_axis(plan, noun, axis, found) for noun, axis, found in along if found.numbers]
+    if plan.kind != "avg":
+        return "; ".join(clauses)
     if fit.divisor == "count":
         clauses.append("each sum is divided by its own count")
     elif fit.divisor != "asked":
@@ -120,85 +116,54 @@ def _spell_formula(plan: Plan, axis: Axis, formula: Axis | Spacing) -> str:
         return f"windows divide a length of {extent}, with starts rounded {formula.start} and ends {formula.end}"
     words = {"kernel": "kernel", "stride": "stride", "dilation": "dilation", "lo": "leading padding"}
     if axis.adaptive:
-        return f"windows slide with a kernel of {formula.kernel} and a stride of {formula.stride}"
+        dilation = f", dilated by {formula.dilation}," if formula.dilation > 1 else ""
+        return f"windows slide with a kernel of {formula.kernel}{dilation} and a stride of {formula.stride}"
     changed = (name for name in words if getattr(formula, name) != getattr(axis, name))
     return " and ".join(f"the {words[name]} is {getattr(formula, name)} for {getattr(axis, name)}" for name in changed)
 
 
-@cause(
-    "border-divisor",
-    meaning="has the right sums, and whole divisors that no rule gives; they are printed",
-    stage=Stage.FITTED,
-)
+@cause("border-divisor", meaning="has the right sums, and divisors that no rule gives; they are printed", bits=GUESSED)
 def border_divisor(evidence: Evidence) -> Iterator[Change]:
+    """Each window's divisor is fitted over all planes, and taken as a whole number or else as a simple fraction."""
     plan, name = evidence.plan, evidence.first_failing
-    excerpt, samples = evidence.excerpt(name), evidence.samples(name)
-    if plan.kind != "avg" or plan.requantises or excerpt is None or samples is None:
+    excerpt = evidence.excerpt(name) if plan.kind == "avg" and not (name == "dx" and plan.overlaps) else None
+    if excerpt is None:
         return
-    right, theirs = excerpt.expected, excerpt.actual.astype(np.float64)
-    if name == "dx":
-        if plan.overlaps:
-            return
-        starts = np.ix_(
-            *(
-                [min(cells.start, size - 1) for cells in ranges]
-                for ranges, size in zip(excerpt.ranges, right.shape[1:], strict=True)
-            )
+    right, theirs, wrong = excerpt.expected, excerpt.actual.astype(np.float64), excerpt.wrong
+    if isinstance(excerpt.pooled, Requantised):
+        right, theirs = (each - plan.zero_points[1] for each in (excerpt.by_window(excerpt.pooled.unrounded), theirs))
+    if name == "dx":  # any one cell of a window shows its divisor
+        sides = zip(excerpt.ranges, right.shape[1:], strict=True)
+        starts = (slice(None), *np.ix_(*([min(cells.start, size - 1) for cells in ranges] for ranges, size in sides)))
+        right, theirs, wrong = right[starts], theirs[starts], wrong[starts]
+    changed, usable = wrong.max(axis=0), np.isfinite(right * theirs)
+    fitted = (excerpt.divisors * (right**2).sum(axis=0, where=usable) / (right * theirs).sum(axis=0, where=usable))[
+        changed
+    ]
+    taps = math.prod(axis.kernel for axis in plan.axes)
+    if not (changed.any() and (np.abs(np.log(np.abs(fitted) / taps)) < SOLVED).all()):
+        return
+    values, which = np.unique(fitted.astype(np.float16), return_inverse=True)
+    means = np.bincount(which, fitted) / np.bincount(which)
+    for most in ((1,) if plan.requantises else (1, taps)) if len(values) <= _MOST_DIVISORS else ():
+        fractions = [Fraction(mean).limit_denominator(most) or Fraction(1) for mean in means.tolist()]
+        divisors = excerpt.divisors.copy()
+        divisors[changed] = np.array(fractions, np.float64)[which]
+        pairs = sorted(set(zip(excerpt.divisors[changed].tolist(), (fractions[at] for at in which), strict=True)))
+        listed = [f"{found} for {right:g}" for right, found in pairs[: 2 * _LISTED]] + ["..."] * (
+            len(pairs) > 2 * _LISTED
         )
-        right, theirs = right[(slice(None), *starts)], theirs[(slice(None), *starts)]
-    fitted = excerpt.divisors * np.nansum(right**2, axis=0) / np.nansum(right * theirs, axis=0)
-    divisors = np.where(np.isfinite(fitted), np.round(fitted), excerpt.divisors)
-    changed = divisors != excerpt.divisors
-    pairs = sorted(set(zip(excerpt.divisors[changed].tolist(), divisors[changed].tolist(), strict=True)))
-    # Each divisor is read off one output. Its neighbours must lie well outside the tolerance, unless more confirm it.
-    spacing = (samples.bound / np.maximum(np.abs(samples.expected), 1e-300)).min() * divisors.max()
-    is_telling = spacing < (0.25 if evidence.wrong(name) > np.count_nonzero(changed) else 0.002) and excerpt.bits > 4
-    if pairs and is_telling and 1 <= divisors.min() <= divisors.max() <= 4 * math.prod(a.span for a in plan.axes):
-        listed = ", ".join(f"{found:g} for {right:g}" for right, found in pairs[: 2 * _LISTED])
-        if len(pairs) > 2 * _LISTED:
-            listed += ", ..."
-        overrides = Overrides(divisor=lambda *_: divisors.reshape(-1, 1))
+        cost = sum(RARE + math.log2(abs(found.numerator) * found.denominator) for _, found in pairs)
         yield Change(
             "border-divisor",
-            f"the sums are right, but some windows divide by {listed}",
-            check=_pooled_as(("y", "dx"), partial(pooling, overrides=overrides)),
-            evidence_needed=EVIDENCE_FOR_A_GUESS,
-            priority=Priority.FALLBACK,
+            f"the sums are right, but some windows divide by {', '.join(listed)}",
+            check=_pooled_as(
+                ("y", "dx"), partial(pooling, overrides=Overrides(divisor=partial(_divided_by, divisors)))
+            ),
+            bits=cost + place_bits(changed[None, None]),
+            claim=Claim.FITS,
         )
 
 
-@cause("other-weights", meaning="weights a window's cells otherwise; the weights are printed", stage=Stage.TRACED)
-def other_weights(evidence: Evidence) -> Iterator[Change]:
-    """Every output is one equation in the taps' weights."""
-    plan, excerpt = evidence.plan, evidence.excerpt("y")
-    kernel = [axis.kernel for axis in plan.axes]
-    if (
-        excerpt is None
-        or plan.kind not in ("avg", "sum")
-        or plan.requantises
-        or not 1 < math.prod(kernel) <= _MAX_WEIGHTS
-    ):
-        return
-    pooled = excerpt.pooled
-    assert isinstance(pooled, Sums)
-    if excerpt.wrong.mean() < 0.5 or excerpt.bits < 6:
-        return
-    shares = (
-        np.where(pooled.windows.place_in_kernel[:, :, None] == tap, pooled.cells, 0) for tap in range(math.prod(kernel))
-    )
-    terms = np.stack([excerpt.by_window(share.sum(axis=1) / pooled.divisor).reshape(-1) for share in shares], axis=1)
-    theirs = excerpt.actual.reshape(-1).astype(np.float64)
-    rows = spread(np.flatnonzero(np.isfinite(terms).all(axis=1) & np.isfinite(theirs)), 16 * math.prod(kernel))
-    if len(rows) < math.prod(kernel) + 3:
-        return
-    weights, _, rank, _ = np.linalg.lstsq(terms[rows], theirs[rows], rcond=None)
-    for digits in (1, 3, 12) if rank == len(weights) else ():
-        rounded = np.asarray(np.round(weights, digits) + 0.0)
-        if np.ptp(rounded) > 1e-2:
-            listed = " / ".join(" ".join(f"{w:.4g}" for w in row) for row in rounded.reshape(-1, kernel[-1]))
-            model = FaultModel(("y",), partial(pooling, overrides=Overrides(cells=partial(_weighted, rounded))))
-            yield Change("other-weights", f"the taps count {listed} times, row by row", model=model)
-
-
-def _weighted(weights: Array, windows: Windows, cells: Array) -> Array:
-    return np.asarray(cells * np.take(weights, windows.place_in_kernel, mode="clip")[:, :, None])
+def _divided_by(divisors: Array, *_: object) -> Array:
+    return divisors.reshape(-1, 1)

@@ -1,5 +1,6 @@
 """Causes in the search for a window's winner, and in what NaN does to it."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeAlias
@@ -10,10 +11,12 @@ from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Plan
-from poolcli.explaining.causes.cause import ALL_RESULTS, Change, Check, Priority, Stage, cause
+from poolcli.explaining.bits import NUMBER
+from poolcli.explaining.causes.cause import ALL_RESULTS, Change, Check, Claim, cause
 from poolcli.explaining.evidence import Evidence
-from poolcli.explaining.tracing import sources
+from poolcli.explaining.tracing.excerpt import Excerpt, by_plane
 from poolcli.judging.blocks import FaultModel, Pooled
+from poolcli.reference.backend import by_window
 from poolcli.reference.extremes import Extremes
 from poolcli.reference.overrides import Overrides
 
@@ -23,11 +26,13 @@ Scores: TypeAlias = Callable[[Array, int], Array]
 
 @cause(
     "other-winner",
-    meaning="compares cells wrongly: by magnitude, as integers, with the wrong sign, or with a stale best",
+    "gradient-route",
+    meaning="compares cells wrongly: by magnitude, as integers, or with a stale best; a route if only `dx` shows it",
+    bits=NUMBER,
 )
 def other_winner(evidence: Evidence) -> Iterator[Change]:
     """Where only the gradient shows it, it is a `gradient-route`."""
-    if not evidence.plan.selects or not evidence.may_be_other_windows:
+    if not evidence.plan.selects:
         return
     is_a_route = evidence.first_failing == "dx"
     for winner, scores in _wrong_searches(evidence.plan, with_fixed=evidence.first_failing != "y"):
@@ -35,8 +40,7 @@ def other_winner(evidence: Evidence) -> Iterator[Change]:
             "gradient-route" if is_a_route else "other-winner",
             f"each window's gradient goes to {winner}" if is_a_route else f"each window's winner is {winner}",
             model=FaultModel(ALL_RESULTS, partial(_won_by, scores)),
-            evidence_needed=3,
-            priority=Priority.FALLBACK,
+            claim=Claim.FITS if is_a_route else Claim.PREDICTS,
         )
 
 
@@ -85,20 +89,16 @@ def _won_by(scores: Scores, plan: Plan, piece: Piece, x: Array) -> Pooled:
     return Extremes(plan, piece, x, windows, Overrides(y=lambda *_: y, hits=lambda *_: hits))
 
 
-@cause("no-winner", meaning="finds no winner where no cell beats the start, as in a window of -inf")
+@cause("no-winner", meaning="finds no winner where no cell beats the start, as in a window of -inf", bits=0)
 def no_winner(evidence: Evidence) -> Iterator[Change]:
-    """Any other start value would do the same to such windows, so it is no evidence for one."""
+    """Any other start value would do the same to such windows, so it costs less than they do."""
     if not evidence.plan.selects or "y" in evidence.failures:
         return
     index = evidence.constant("indices")
-    effects = {"indices": f"the index {index}", "dx": "no gradient"}
     if index is not None or "indices" not in evidence.failures:
-        name = "no-winner" if index is not None else "gradient-lost"
-        summary = (
-            f"a window in which no cell beats the start gets {' and '.join(effects[n] for n in evidence.failures)}"
-        )
+        effect = "no gradient" if index is None else f"the index {index}"
         model = FaultModel(("indices", "dx"), partial(_unwon, -1 if index is None else int(index)))
-        yield Change(name, summary, model=model, priority=Priority.DECISIVE)
+        yield Change("no-winner", f"a window in which no cell beats the start gets {effect}", model=model)
 
 
 def _unwon(index: int, plan: Plan, piece: Piece, x: Array) -> Pooled:
@@ -112,39 +112,34 @@ def _unwon(index: int, plan: Plan, piece: Piece, x: Array) -> Pooled:
     "nan-handling",
     "spread-nan",
     meaning="is wrong only in windows that hold NaN, by no one rule; or lets NaN or infinity spoil other windows",
-    stage=Stage.LAST,
+    bits=NUMBER,
 )
 def stray_nan(evidence: Evidence) -> Iterator[Change]:
-    name = evidence.first_failing
-    if evidence.is_finite or name == "dx":
-        return
-    summary = "only windows that hold NaN are wrong: it is dropped or kept by no one rule, as when its place decides"
-    yield Change("nan-handling", summary, check=Check.that(name, partial(_only_with_nan, name)))
+    summary = "only windows that hold or give NaN are wrong, and no one rule for NaN gives them"
+    is_telling = evidence.plan.selects or evidence.wrong(evidence.first_failing) > 1  # one sum may be anything
+    check = Check.of_wrong(ALL_RESULTS, _lacks_nan)
+    yield Change("nan-handling", summary, check=check, bits=0 if is_telling else math.inf, claim=Claim.DESCRIBES)
     summary = "NaN appears in windows that hold none, beside NaN or infinity in x, as from a running sum or a mask of 0"
-    yield Change("spread-nan", summary, check=Check.that("y", _has_spread_nan))
+    samples = evidence.samples("y")
+    if samples and np.isfinite(samples.expected).any():
+        yield Change("spread-nan", summary, check=Check.of_wrong(("y",), _lacks_spread_nan), claim=Claim.DESCRIBES)
 
 
-def _only_with_nan(name: str, evidence: Evidence) -> bool:
-    """Whether each wrong window holds NaN, and gives one of its cells, the start, or for a sum a finite number."""
-    excerpt = evidence.excerpt(name)
-    if excerpt is None:
-        return False
+def _lacks_nan(excerpt: Excerpt) -> Array:
+    """A search that meets NaN must still give one of its cells, or the start."""
     pooled = excerpt.pooled
-    if not excerpt.by_window(np.isnan(pooled.cells).max(axis=1))[excerpt.wrong].all():
-        return False
-    if name == "indices" or not isinstance(pooled, Extremes):
-        return evidence.wrong(name) > 1 or name == "indices"
-    finite = (at for at in excerpt.some_wrong(32) if np.isfinite(excerpt.actual[at[0]][at[1]]))
-    return all(
-        excerpt.actual[plane][window] in sources.window_values(excerpt, plane, window) for plane, window in finite
-    )
+    if not excerpt.plan.element.is_float:
+        return excerpt.wrong
+    meets_nan = np.isnan(pooled.cells).any(axis=1) | np.isnan(pooled.y)
+    if excerpt.name == "dx":
+        return np.asarray(by_plane(pooled.windows.scatter(meets_nan[:, None] & pooled.windows.exists)) == 0)
+    if excerpt.name == "y" and excerpt.plan.selects:
+        theirs = by_window(excerpt.in_c_order(excerpt.actual))
+        meets_nan &= ~(np.abs(theirs) < excerpt.plan.element.largest) | (pooled.cells == theirs[:, None]).any(axis=1)
+    return excerpt.by_window(~meets_nan)
 
 
-def _has_spread_nan(evidence: Evidence) -> bool:
-    excerpt = evidence.excerpt("y")
-    if excerpt is None or np.isfinite(excerpt.actual[excerpt.wrong]).any():
-        return False
-    is_spoiled = ~np.isfinite(excerpt.x).min(axis=(1, 2, 3))
-    return bool(
-        is_spoiled[excerpt.wrong.any(axis=(1, 2, 3))].all() and np.isfinite(excerpt.expected[excerpt.wrong]).any()
-    )
+def _lacks_spread_nan(excerpt: Excerpt) -> Array:
+    is_clean = np.isfinite(excerpt.x).all(axis=(1, 2, 3), keepdims=True)
+    holds_nan = excerpt.by_window(np.isnan(excerpt.pooled.cells.astype(np.float64)).max(axis=1))
+    return np.asarray(~np.isnan(excerpt.actual) | is_clean | holds_nan)

@@ -16,12 +16,12 @@ from functools import lru_cache
 import numpy as np
 
 from poolcli.core.dtypes import Array, Shape
+from poolcli.explaining.bits import GUESSED, NUMBER
 from poolcli.explaining.tracing.excerpt import spread, unravelled
 
 _SEARCH_READS = 2**16  # for one sample, over all candidates of a step
 _FIRST_SAMPLES, _SURVIVORS, _SAMPLES, _BEAM = 3, 256, 24, 8
 _MAX_PITCH = 64  # cells that pad a stored row
-_OWN_NUMBER_BITS, _OTHER_NUMBER_BITS = 5, 9
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
@@ -102,23 +102,17 @@ class Samples:
                 candidates = np.unique(candidates, axis=0)
         return candidates
 
-    def hits(self, sources: Callable[[Array], Array]) -> tuple[int, int, int]:
-        """Counts the distinct wrong values that are given if each address is replaced by its source, or by -1.
-
-        Returns those that need no such -1, those that are given if it reads 0, and how many were tried.
-        """
+    def hits(self, sources: Callable[[Array], Array]) -> int:
+        """Counts the distinct wrong values that are given if each address is replaced by its source; -1 reads as 0."""
         values = spread(np.flatnonzero(self.is_wrong), 2 * _SAMPLES)
         addresses = sources(self.taps[values] @ np.array(dense_strides(self.shape)))
-        reads, gaps = np.where(addresses < 0, 0, self.buffer[addresses]), np.asarray((addresses < 0).any(axis=1))
-        inside, with_zeros, misses = set(), set(), 0
-        for number, read, has_gap in zip(values.tolist(), reads, gaps.tolist(), strict=True):
-            if self.gives(number, read[None])[0] and self.values[number]:
-                with_zeros.add(self.values[number])
-                if not has_gap:
-                    inside.add(self.values[number])
-            elif not has_gap and (misses := misses + 1) > len(with_zeros) + 1:
+        reads, given, misses = np.where(addresses < 0, 0, self.buffer[addresses]), set(), 0
+        for number, read, has_gap in zip(values.tolist(), reads, addresses.min(axis=1) < 0, strict=True):
+            if self.gives(number, read[None])[0]:
+                given.add(self.values[number])
+            elif not has_gap and (misses := misses + 1) > len(given) + _FIRST_SAMPLES:
                 break
-        return len(inside), len(with_zeros), len(np.unique(self.values[values]))
+        return len(given - {0})
 
 
 @np.errstate(all="ignore")
@@ -147,11 +141,9 @@ class Skew:
 
 
 @np.errstate(all="ignore")
-def solved_skews(samples: Samples, inner: Sequence[int], bits: float) -> Iterator[Skew]:
-    """Those that give most of the wrong values, if these are worth more than the number, at `bits` each."""
+def solved_skews(samples: Samples, inner: Sequence[int]) -> Iterator[Skew]:
+    """Those that give most of the wrong values."""
     wrong, dense = spread(np.flatnonzero(samples.is_wrong), _SAMPLES), np.array(dense_strides(samples.shape))
-    if len(np.unique(samples.values[wrong])) * min(bits, math.log2(len(samples.buffer))) < 2 * _OTHER_NUMBER_BITS:
-        return
     origins = np.broadcast_to(samples.taps[:, :1], samples.taps.shape)
     for axis, moves_origins in itertools.product(inner, (True, False)):
         steps = (origins if moves_origins else samples.taps - origins)[..., axis]
@@ -225,10 +217,9 @@ def own_numbers(shape: Shape) -> list[int]:
 def _bits(candidates: Array, shape: Shape) -> Array:
     """A stride that is dense, or that follows from the next one, is free. One of the tensor's own numbers is cheap."""
     dense, sizes = np.array([0, *dense_strides(shape)]), np.array(shape)
-    bits = np.where(np.isin(np.abs(candidates), own_numbers(shape)), _OWN_NUMBER_BITS, _OTHER_NUMBER_BITS)
+    bits = np.where(np.isin(np.abs(candidates), own_numbers(shape)), NUMBER, GUESSED)
     bits = bits + np.log2(1 + np.abs(candidates - dense)) / 16
     bits[:, 1:-1][candidates[:, 1:-1] == candidates[:, 2:] * sizes[1:]] = 0.5
-    bits[:, 0] += 1
     return np.asarray(np.where(candidates == dense, 0, bits).sum(axis=1))
 
 

@@ -12,8 +12,10 @@ from poolcli.core.dtypes import Array, Shape
 from poolcli.core.pieces import Piece
 from poolcli.core.plan import Axis, Plan
 from poolcli.core.tasks import RESULTS
+from poolcli.explaining.bits import value_bits
 from poolcli.judging.blocks import Pooled
 from poolcli.judging.judge import Judge
+from poolcli.judging.tolerance import Comparison
 from poolcli.reference.backend import pooling
 from poolcli.reference.extremes import Extremes
 from poolcli.reference.sums import Sums
@@ -57,12 +59,17 @@ class Excerpt:
         return cls(judge, plan, name, piece, *(by_plane(np.broadcast_to(a, found.actual.shape)) for a in arrays))
 
     @cached_property
+    def block(self) -> Array:
+        """The cells, as the reference takes them."""
+        return self.judge.x.block(self.plan, self.piece.cells)
+
+    @cached_property
     def x(self) -> Array:
-        return by_plane(dtypes.numbers(self.judge.x.block(self.plan, self.piece.cells)))
+        return by_plane(dtypes.numbers(self.block))
 
     @cached_property
     def pooled(self) -> Pooled:
-        return pooling(self.plan, self.piece, self.judge.x.block(self.plan, self.piece.cells))
+        return pooling(self.plan, self.piece, self.block)
 
     @cached_property
     def dy(self) -> Array:
@@ -133,24 +140,10 @@ class Excerpt:
 
     @cached_property
     def bits(self) -> float:
-        """About how many bits of evidence it is when a description gives one wrong value exactly."""
-        if self.plan.selects and self.name != "dx":
-            return math.log2(len(np.unique(self.x.flat[:256])))
-        values = np.concatenate([self.expected.flat[:4096], self.actual.flat[:16]]).astype(np.float64)
-        values = np.abs(values[np.isfinite(values)] - self.plan.zero_points[1])
-        size = float(np.median(values[values > 0])) if values.any() else 0.0
-        step = max(2 * float(np.median(self.bound[self.wrong])) if self.wrong.any() else 0.0, self._finest_step(size))
-        return math.log2(max(size / step, 1.5)) if 0 < step < math.inf else 0.5
-
-    def _finest_step(self, size: float) -> float:
-        """Sums of round numbers meet by chance far more often than their type's precision suggests."""
-        if self.plan.requantises:
-            return 2.0
-        terms = (self.dy if self.name == "dx" else self.x).flat[:4096]
-        for step in (1.0, 0.25):
-            if (terms[np.isfinite(terms)] % step == 0).all():
-                return step / float(np.abs(self.divisors).max())
-        return 2 * self.plan.element.roundoff * size
+        """What it is worth to give one wrong value exactly."""
+        places = spread(np.flatnonzero(self.wrong), 16)
+        wrong = Comparison(*(array.flat[places] for array in (self.actual, self.expected, self.bound)))
+        return value_bits(self.plan, self.name, wrong, (self.dy if self.name == "dx" else self.x).flat[:4096])
 
 
 def unravelled(flat: Array, shape: Shape) -> list[Array]:

@@ -39,10 +39,6 @@ def window_cells(excerpt: Excerpt, plane: int, window: Shape) -> list[Place]:
     return [(plane, cell) for cell in itertools.product(*_box(excerpt, window))]
 
 
-def window_values(excerpt: Excerpt, plane: int, window: Shape) -> Array:
-    return np.asarray(excerpt.x[plane][np.ix_(*(np.array(cells, int) for cells in _box(excerpt, window)))])
-
-
 def selected_cell(excerpt: Excerpt, plane: int, window: Shape) -> list[Place] | None:
     """The one cell that holds a wrong maximum, looking in its window, then in its plane, then in the others."""
     box = np.ix_(*(np.array(cells, int) for cells in _box(excerpt, window)))

@@ -6,8 +6,8 @@ first window's on all axes at once, and from there one axis at a time. An averag
 cells and windows exchanged, since each cell sums a box of windows.
 
 Then the simplest windows within the limits are chosen: the request's own, or those of another kernel, stride or
-rounding, or else the request's with a few ends moved. A description costs bits, and the wrong values that it gives
-must be worth more, so that a table of windows is never fitted to noise.
+rounding, or else the request's with a few ends moved. Each fit says what it costs, so that the search never
+takes a table of windows that was fitted to noise.
 """
 
 import itertools
@@ -21,6 +21,7 @@ import numpy as np
 
 from poolcli.core.dtypes import Array
 from poolcli.core.plan import Axis, Plan
+from poolcli.explaining.bits import NUMBER, RARE
 from poolcli.explaining.tracing import sources
 from poolcli.explaining.tracing.boxes import Divisor, membership, ranges_along, ranges_near, solve_box
 from poolcli.explaining.tracing.excerpt import Excerpt, window_ranges
@@ -28,7 +29,6 @@ from poolcli.judging.tolerance import finite
 
 _MAX_TABLE = 2**21  # windows times cells, on one axis
 _SOLVED_PLANES, _MAX_FAR_KERNEL = 8, 512
-_NUMBER_BITS, _MARGIN_BITS = 4, 4
 ROUNDINGS: dict[str, Callable[[int, int], int]] = {
     "down": lambda top, bottom: top // bottom,
     "up": lambda top, bottom: -(-top // bottom),
@@ -68,8 +68,10 @@ class WindowFit:
     divisor: float | Literal["asked", "count"] = "asked"
 
     @property
-    def bits(self) -> int:
-        return _NUMBER_BITS * (sum(axis.numbers for axis in self.axes) + isinstance(self.divisor, float))
+    def bits(self) -> float:
+        """A number of a formula lies near the request's. An entry of a table names a window and two ends."""
+        costs = (a.numbers * (2 * RARE if a.formula else NUMBER + RARE + math.log2(len(a.ranges))) for a in self.axes)
+        return sum(costs) + NUMBER * isinstance(self.divisor, float)
 
 
 @np.errstate(all="ignore")
@@ -87,8 +89,6 @@ def fitted_windows(excerpt: Excerpt) -> list[WindowFit]:
         if not spoiled.all():
             region = spoiled if excerpt.name != "dx" else wrong.any(axis=(1, 2, 3), keepdims=True)
             fits += _searched(excerpt, np.where(region, places, -1), np.where(region, values, np.nan))
-        count = np.count_nonzero(wrong) / (2 if excerpt.name == "dx" else 1)  # a moved gradient spoils two cells
-        evidence = count * min(math.log2(plan.taps + 1) + 1.5, max(excerpt.bits, 1))
     else:
         planes = np.flatnonzero(wrong.any(axis=(1, 2, 3)))[:_SOLVED_PLANES]
         fits = list(_summed(excerpt, planes, excerpt.actual[planes]))
@@ -96,21 +96,31 @@ def fitted_windows(excerpt: Excerpt) -> list[WindowFit]:
             fits += _summed(excerpt, planes, np.where(spoiled, excerpt.actual, np.nan)[planes])
         if not fits and excerpt.name == "dx" and plan.kind == "avg":
             fits = list(_regressed(excerpt))
-        evidence = np.count_nonzero(wrong & (excerpt.actual != 0)) * excerpt.bits
-    worthy = (f for f in fits if any(axis.numbers for axis in f.axes) and f.bits + _MARGIN_BITS <= evidence)
-    return sorted(dict.fromkeys(worthy), key=lambda fit: fit.bits)
+    moved = (fit for fit in fits if any(axis.numbers for axis in fit.axes))
+    return sorted(dict.fromkeys(moved), key=lambda fit: fit.bits)
 
 
-def respaced(plan: Plan) -> Iterator[WindowFit]:
-    """Adaptive windows with their ends rounded otherwise on every axis."""
-    for start, end in itertools.product(ROUNDINGS, repeat=2):
-        axes = []
-        for axis in plan.volume:
-            spacing, asked = Spacing(axis.size, start, end), window_ranges(axis)
-            ranges = spacing.ranges(axis) if axis.adaptive else asked
-            axes.append(AxisFit(tuple(asked)) if ranges == asked else AxisFit(tuple(ranges), spacing, 1))
-        if any(axis.numbers for axis in axes):
-            yield WindowFit(tuple(axes), "count")
+def usual_windows(plan: Plan) -> Iterator[WindowFit]:
+    """Other ways to divide an axis among its windows, on all axes or on one, which need not be solved for."""
+    same = [AxisFit(tuple(window_ranges(axis))) for axis in plan.volume]
+    for formulas in zip(*map(_divisions, plan.volume), strict=True):
+        fits = []
+        for axis, asked, formula in zip(plan.volume, same, formulas, strict=True):
+            ranges = tuple(_ranges(formula, axis)) if formula else asked.ranges
+            fits.append(asked if ranges == asked.ranges else AxisFit(ranges, formula, 1))
+        singles = ((*same[:number], fit, *same[number + 1 :]) for number, fit in enumerate(fits))
+        yield from (WindowFit(axes, "count") for axes in dict.fromkeys((tuple(fits), *singles)) if [*axes] != same)
+
+
+def _divisions(axis: Axis) -> Iterator[Axis | Spacing | None]:
+    """An adaptive window's ends may be rounded otherwise. A reshape in the wrong order interleaves the windows."""
+    yield from (Spacing(axis.size, *ends) if axis.adaptive else None for ends in itertools.product(ROUNDINGS, repeat=2))
+    kernel = max(axis.size // axis.out, 1) if axis.adaptive else axis.kernel
+    yield replace(axis, kernel=kernel, stride=1, dilation=axis.out, adaptive=False)
+
+
+def _ranges(formula: Axis | Spacing, axis: Axis) -> list[range]:
+    return window_ranges(formula) if isinstance(formula, Axis) else formula.ranges(axis)
 
 
 def _selected(excerpt: Excerpt) -> tuple[Array, Array]:
@@ -315,7 +325,7 @@ def _simplest(plan: Plan, number: int, required: Array, allowed: Array) -> AxisF
         options[window] = list(dict.fromkeys(itertools.compress(near, fitting(near, slice(window, window + 1)))))
     fits = [_table(asked, options)] if all(options.values()) else []
     for formula, numbers in sorted(_formulas(plan, axis, required), key=lambda pair: pair[1]):
-        ranges = window_ranges(formula) if isinstance(formula, Axis) else formula.ranges(axis)
+        ranges = _ranges(formula, axis)
         if fitting(ranges).all():
             fits.insert(0 if axis.out > 1 else len(fits), AxisFit(tuple(ranges), formula, numbers))
             break
