@@ -2,7 +2,7 @@
 
 The pools are every combination of small numbers, sorted into groups that runtimes may treat differently. Each group
 gives its smallest pool and a larger one. A failure is filed under the hazard that its pool has, or else under its
-symptom, and the smallest of each is shown.
+symptom, and the smallest of each is shown. The judge of `fuzz` alone says whether it is wrong or open.
 """
 
 import contextlib
@@ -14,15 +14,20 @@ from dataclasses import replace
 import numpy as np
 
 from poolcli import Case, Pool, PoolError
+from poolcli.core.rules import ANY_READING
 from poolcli.core.window_counts import overshoot
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.calls import Parameters
+from poolcli.explaining.verdict import examined
 from poolcli.fuzzing.outcome import judged
+from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Tolerance
 from poolcli.models.hazards import OBSERVED, causes_at, sort_of
 from poolcli.models.portable import float_meaning
+from poolcli.pool import edited
 from poolcli.subjects import runtimes
 from poolcli.subjects.opening import opened
+from poolcli.tensors.blocks import Source
 from poolcli.translation.differences import shown
 from tests.support.command import ROOT
 from tests.support.tables import table
@@ -40,7 +45,7 @@ VARIANTS = (
 )
 PADDINGS = (0, 1, "0:1", "same", "same-lower", "valid")
 HAZARDS = {
-    "divisor=kernel": "The overhang of ceil mode counts in the divisor",
+    "divisor=kernel": "An average that counts padding, and overhangs it",
     "lp=scaled": "An lp window that overhangs is scaled or shifted",
     "last-window=keep": "Ceil mode keeps a window that starts past the input",
     "ceil-under-named-padding": "Ceil mode adds a window under `auto_pad`",
@@ -50,12 +55,6 @@ HAZARDS = {
     "large-padding": "Pads as large as the kernel",
     "kernel-over-input": "A kernel larger than the padded input",
 }
-NAN, LOSING_INFINITY = "A window that holds NaN", "A window of -inf"
-OPEN = {
-    NAN,
-    LOSING_INFINITY,
-    *(HAZARDS[cause] for cause in ("divisor=kernel", "negative-padding", "empty-window")),
-}
 INTRODUCTION = """# Conformance
 
 What real runtimes give for small pools, on an x86-64 CPU. `make conformance` writes this page, and the data from which
@@ -64,8 +63,10 @@ each finding; `--runtime NAME+indices` finds the rows about indices.
 
 The ONNX runtimes are held to opset 22, and LiteRT and PyTorch to their [dialects](dialects.md). The pools have kernels
 and strides up to 3, with every kind of padding, in one and two dimensions. Each row has the smallest example that was
-found. **Wrong** results contradict the specification. On an **open** point it gives no answer, or no clear one, and the
-runtime departs from poolcli's. For a quantised average that is the answer of the float model.
+found. **Wrong** results fit no reasonable reading of the specification, and `check` and `fuzz` fail them. On an
+[**open** point](oracle.md#open-points) it gives no answer, or no clear one. A result that is listed there differs from
+poolcli's, but it passes under `--rule reading=any`, which `fuzz` gives every runtime. For a quantised average,
+poolcli's answer on this page is that of the float model.
 """
 
 
@@ -98,18 +99,26 @@ def cases(dialect):
     for group in small_pools(dialect):
         op, size, dtype = group[0]
         shape = with_channels(layout, 1, [size] * len(op.kernel))
-        yield Case(float_meaning(op, np.dtype(dtype)), np.arange(1, np.prod(shape) + 1, dtype=dtype).reshape(shape))
+        yield Case(op, np.arange(1, np.prod(shape) + 1, dtype=dtype).reshape(shape))
         op, size, dtype = group[rng.integers(len(group))]
         x = rng.integers(0 if dtype == "uint8" else -9, 10, with_channels(layout, 2, [size] * len(op.kernel)))
-        yield Case(float_meaning(op, np.dtype(dtype)), x.astype(dtype))
-    # Naming the dialect's own rule for NaN has these windows judged, where the specification leaves them open.
-    rules = {"nan": DIALECTS[dialect].rules.nan}
+        yield Case(op, x.astype(dtype))
     for values, dtype in itertools.product(([np.nan, 1], [1, np.nan], [-np.inf] * 2), ("float32", "float16")):
         for kind, window in itertools.product(("max", "avg"), ({"kernel": (1, 2)}, {"global_pool": True})):
             x = np.array(values, dtype).reshape(with_channels(layout, 1, [1, 2]))
-            yield Case(Pool(kind, dialect=dialect, rules=rules, **window), x)
+            yield Case(Pool(kind, dialect=dialect, **window), x)
     if dialect == "tflite":
         yield Case(Pool("avg", 257, dialect=dialect), np.full((1, 257, 257, 1), 2**15 - 1, np.int16))
+
+
+def sorted_out(case, answer):
+    """How the answer departs from poolcli's own, and whether `fuzz` lets a runtime pass with it."""
+    outcome = judged(Case(edited(case.op, rules=ANY_READING), case.x), answer, Tolerance())
+    if outcome.failed or not answer.tensors:
+        return outcome, False
+    meant = Case(float_meaning(case.op, case.x.dtype), case.x)
+    report, _ = examined(Judge(Source.of(case.x, "x"), answer.tensors, lenient=False), meant.op)
+    return (replace(outcome, case=meant, kind="wrong", report=report), True) if report.mismatches else (outcome, False)
 
 
 def hazard_of(case):
@@ -123,11 +132,10 @@ def title_of(outcome):
     if not outcome.report.mismatches:
         return f"The type of a {case.x.dtype} {kind}"
     first, values = outcome.report.mismatches[0], case.x.astype(np.float64)
-    is_specified = kind != "max" and case.op.dialect == "onnx"
     if np.isnan(values).any():
-        return "An average over NaN" if is_specified else NAN
+        return "A window that holds NaN" if kind == "max" else "An average over NaN"
     if np.isinf(values).any():
-        return "An average of -inf" if is_specified else LOSING_INFINITY
+        return "A window of -inf" if kind == "max" else "An average of -inf"
     if first.tensor == "indices":
         is_empty = any(axis.may_have_empty_windows for axis in case.plan.axes)
         return HAZARDS["empty-window"] if is_empty else "The indices of a max"
@@ -166,16 +174,16 @@ def answer_of(subjects, case):
 
 def survey(spec, observed):
     """The runtime's section of the page. What it does on each hazard goes into `observed`."""
-    runtime, counts, smallest = runtimes.named(spec), Counter(), {}
+    runtime, counts, smallest = runtimes.named(spec), Counter(), {False: {}, True: {}}
     with contextlib.ExitStack() as stack:
         specs = [spec, f"{spec}+indices"] if runtime.model_format == "onnx" else [spec]
         subjects = [stack.enter_context(opened(runtime=each, backward=False)) for each in specs]
         for case in cases(runtime.defaults["dialect"]):
-            outcome = judged(case, answer_of(subjects, case), Tolerance())
+            outcome, is_open = sorted_out(case, answer_of(subjects, case))
             counts[outcome.kind] += 1
             title, cause = title_of(outcome) if outcome.failed else None, hazard_of(case)
-            if title and (title not in smallest or size_of(outcome) < size_of(smallest[title])):
-                smallest[title] = outcome
+            if title:
+                smallest[is_open][title] = min(smallest[is_open].get(title, outcome), outcome, key=size_of)
             # A hazard is no reason for refusing a dilated integer average, which ONNX cannot write at all.
             if runtime.model_format == "onnx" and cause and not (case.plan.requantises and max(case.dilation) > 1):
                 seen = observed["hazards"][cause][sort_of(case.op, case.plan)]
@@ -190,7 +198,7 @@ def survey(spec, observed):
     ran, failed = counts.total() - counts["unsupported"], counts["wrong"] + counts["crashed"] + counts["timed_out"]
     lines = [f"## {spec} {runtime.version}\n", f"It ran {ran:,} pools, and gave another result for {failed:,}.\n"]
     for heading, is_open in (("Wrong", False), ("Open", True)):
-        rows = [row_of(title, each) for title, each in sorted(smallest.items()) if (title in OPEN) == is_open]
+        rows = [row_of(title, each) for title, each in sorted(smallest[is_open].items())]
         if rows:
             lines += [f"**{heading}**\n", table(["point", "pool", "x", "poolcli", "it gives"], rows)]
     print(spec, dict(counts), flush=True)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from poolcli.core.dtypes import Shape
-from poolcli.core.rules import CHOICES
+from poolcli.core.rules import SETTABLE
 from poolcli.core.spelling import quote
 from poolcli.errors import MalformedValue, PoolError
 
@@ -160,8 +160,8 @@ def rules(value: Any) -> tuple[tuple[str, str], ...]:
         given = dict(value.items() if isinstance(value, Mapping) else value)
     except (TypeError, ValueError):
         raise MalformedValue(f'rules must map names to values, as in {{"ties": "all"}}, not {quote(value)}') from None
-    named = {choice("rule", name, CHOICES): setting for name, setting in given.items()}
-    return tuple(sorted((name, choice(f"{name} rule", named[name], CHOICES[name])) for name in named))
+    named = {choice("rule", name, SETTABLE): setting for name, setting in given.items()}
+    return tuple(sorted((name, choice(f"{name} rule", named[name], SETTABLE[name])) for name in named))
 
 
 def _word(value: object) -> str:

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from poolcli.core.dtypes import ElementType, Shape
 from poolcli.core.quantisation import Quantisation
 from poolcli.core.rules import EXTREMES, Rules
+
+OpenPoint = Literal["overhang", "negative-padding", "empty-value", "empty-index", "infinities"]
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Plan:
     power: float = 2.0
     quantisation: Quantisation = field(default_factory=Quantisation)
     clamp: tuple[float, float] | None = None
+    open_points: tuple[OpenPoint, ...] = ()  # on which the judge accepts other answers too
 
     def __hash__(self) -> int:
         return self._hash

@@ -198,6 +198,13 @@ class Rules:
         kinds=EXTREMES,
         acts_on="verdicts",
     )
+    reading: Literal["own", "any"] = _rule(
+        {
+            "own": "where the specification leaves a point open, only the dialect's own answer is right",
+            "any": "where the specification leaves a point open, any reasonable answer is right",
+        },
+        acts_on="verdicts",
+    )
 
     @property
     def one_winner(self) -> bool:
@@ -243,5 +250,8 @@ def _overridden(rules: Rules, changes: tuple[tuple[str, Any], ...]) -> Rules:
 
 
 RULES = {rule.name: rule for rule in (Rule(each.name.replace("_", "-"), **each.metadata) for each in fields(Rules))}
-# The rules that decide an answer, which users may set.
+# The rules that decide an answer.
 CHOICES = {name: tuple(rule.meanings) for name, rule in RULES.items() if rule.acts_on != "verdicts"}
+# The rules that users may set.
+SETTABLE = CHOICES | {"reading": tuple(RULES["reading"].meanings)}
+ANY_READING = {"reading": "any"}

@@ -93,6 +93,14 @@ class Request:
             return self.some(lambda axis: last_start(axis) >= axis.size + axis.hi)
         return self.plan.rules.divisor == "real" and self.has_empty_windows
 
+    @property
+    def takes_any_reading(self) -> bool:
+        return ("reading", "any") in self.op.rules
+
+    def names(self, *rules: str) -> bool:
+        """Whether the user gave one of these rules. Whoever does so wants it tested."""
+        return any(name in rules for name, _ in self.op.rules)
+
     def some(self, test: Callable[[Axis], bool]) -> bool:
         """Whether any axis of a pool with a kernel passes."""
         return self.op.kernel is not None and any(map(test, self.plan.axes))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from poolcli.core.plan import OpenPoint
 from poolcli.core.rules import CHOICES, EXTREMES, RULES, Rules
 from poolcli.dialects.calls import NativeCall, Parameters, in_poolcli_words
 from poolcli.dialects.conditions import WITHOUT, Condition, Request
@@ -34,6 +35,7 @@ class Dialect:
     name: What `--dialect` takes.
     rules: Its choice for every rule.
     exceptions: The situations in which it follows other rules.
+    open_points: Where its specification gives no clear answer. They count only under the rule `reading=any`.
     limits: What the framework itself accepts. `strict` refuses the rest, and no case is drawn from it.
     options: Which of Pool's options it has, besides the kind, kernel, stride and padding. To refuse one, use `limits`.
     call: Writes a pool in its own words, for `translate`.
@@ -53,6 +55,7 @@ class Dialect:
     name: str
     rules: Rules
     exceptions: tuple[Except, ...] = ()
+    open_points: Mapping[OpenPoint, Callable[[Request], bool]] = field(default_factory=dict)
     limits: tuple[Condition, ...] = ()
     options: frozenset[str] = frozenset()
     call: Callable[[Parameters], NativeCall] = in_poolcli_words

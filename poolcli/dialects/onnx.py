@@ -1,6 +1,7 @@
 """ONNX, as onnxruntime runs it."""
 
 from poolcli.core.rules import Rules
+from poolcli.core.window_counts import overshoot
 from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters, as_integer
 from poolcli.dialects.conditions import Condition
@@ -16,7 +17,7 @@ _WHOLE_PLANE = Condition(
     "one unpadded window", lambda r: all((a.kernel, a.lo, a.hi) == (a.size, 0, 0) for a in r.plan.axes)
 )
 # Whoever names a rule for NaN wants it tested, although the specification has none.
-_NO_RULE_FOR_NAN = Condition("no rule for NaN is given", lambda r: "nan" not in dict(r.op.rules))
+_NO_RULE_FOR_NAN = Condition("no rule for NaN is given", lambda r: not r.names("nan"))
 
 
 def _call(p: Parameters) -> NativeCall:
@@ -67,6 +68,11 @@ ONNX = Dialect(
         Except(_WHOLE_PLANE, {"zero-point": "after", "scaling": "ratio"}),
         Except(_NO_RULE_FOR_NAN, {"specified": "numbers"}),
     ),
+    open_points={
+        "overhang": lambda r: bool(r.op.count_include_pad) and r.some(lambda a: a.overhangs) and not r.names("divisor"),
+        "negative-padding": lambda r: r.named_padding and r.some(lambda a: overshoot(a) < 0),
+        "empty-value": lambda r: r.floats and r.has_empty_windows and not r.names("empty", "start", "nan"),
+    },
     integer_averages=True,
     unsteady={"nan": ("skip", "first"), "start": ("inf", "finite")},
     always_batched=True,

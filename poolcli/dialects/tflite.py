@@ -4,11 +4,12 @@ from poolcli.core.rules import Rules
 from poolcli.dialects import conditions as c
 from poolcli.dialects.calls import NativeCall, Parameters
 from poolcli.dialects.conditions import Condition
-from poolcli.dialects.dialect import Dialect
+from poolcli.dialects.dialect import Dialect, Except
 from poolcli.dialects.known_differences import KnownDifference
 
 # The kernels take any bounds, but a model and `TfLitePoolParams` can only name an activation.
 NAMED_CLAMP = Condition("a clamp that is a named activation", lambda r: r.op.clamp is None)
+_NAN_IS_OPEN = Condition("any reading of NaN", lambda r: r.floats and r.takes_any_reading and not r.names("nan"))
 # No request has this, since the dialect takes one scale. Only a model can.
 IGNORED_OUTPUT_SCALE = KnownDifference(
     "the output has another scale or zero point than the input, which LiteRT's kernels ignore",
@@ -38,12 +39,18 @@ _KNOWN_DIFFERENCES = (
         "LiteRT's kernels take any clamp, but a model can only name an activation.",
         lambda r: not NAMED_CLAMP.holds(r),
     ),
-    KnownDifference("LiteRT's XNNPACK path turns NaN into -inf."),
+    KnownDifference(
+        "LiteRT's XNNPACK path keeps infinities, and turns NaN into -inf. `--rule reading=any` allows for both, but "
+        "not for an average that loses its NaN."
+    ),
 )
 
 TFLITE = Dialect(
     "tflite",
     Rules(start="finite", divisor="real"),
+    # The operators' documentation says nothing of NaN or infinity, and LiteRT's own kernels disagree on them.
+    exceptions=(Except(_NAN_IS_OPEN, {"specified": "numbers"}),),
+    open_points={"infinities": lambda r: r.floats and NAMED_CLAMP.holds(r) and not r.names("start", "nan")},
     layout="channels-last",
     always_batched=True,
     integer_averages=True,

@@ -126,6 +126,7 @@ TORCH = Dialect(
             {"zero-point": "none", "scaling": "exact", "round": "toward-zero"},
         ),
     ),
+    open_points={"empty-index": lambda r: r.has_empty_windows and not r.names("index")},
     integer_averages=True,
     stride_is_kernel=True,
     limits=(

@@ -3,7 +3,8 @@
 An element is right within `bound` of the float64 reference. A few have `alternatives` too: other values that a
 framework's real arithmetic gives. For 280 ones that meet in one cell of a bfloat16 gradient, the range is 280 give or
 take a rounding. Under PyTorch, which adds into the gradient itself and stalls at 256, 256 is an alternative, and 270
-is still wrong. An element that no specification settles is `unspecified`, and may be anything.
+is still wrong. An element that no specification settles is `unspecified`, and may be anything. An open point whose
+answer holds for a whole call is in `readings.py`.
 
 `check`, `--expect`, `fuzz` and `golden` use `Accepted.compare`, and the board header uses `Accepted.ranges`.
 """
@@ -91,7 +92,11 @@ def for_indices(block: OutputBlock, any_tie: bool, lenient: bool) -> Comparison:
     found = Comparison(actual, pooled.indices(), EXACT)
     if any_tie:
         found = found.accepting(np.asarray((pooled.named_by(actual) & eligible(pooled)).any(axis=1)))
-    return found.accepting(_without_a_specified_winner(pooled), unjudged=True) if lenient else found
+    if not lenient:
+        return found
+    if "empty-index" in pooled.plan.open_points:  # the dialect's own -1 still counts as a match
+        found = found.accepting(_is_empty(pooled) & (actual != found.expected), unjudged=True)
+    return found.accepting(_without_a_specified_winner(pooled), unjudged=True)
 
 
 def for_output(pooled: Pooled, lenient: bool = True, actual: Array | None = None, thorough: bool = True) -> Accepted:
@@ -128,7 +133,9 @@ def for_gradient(block: GradientBlock, lenient: bool = True, gradients: Array | 
     else:
         expected, roundings = windows.scatter(gradients), 2
     roundings += {"mean": 2, "exp-mean": 16}.get(block.loss or "", 0)
-    bound, accuracy = map(finite, bounds.backward(windows, gradients, plan.element, roundings))
+    bound = accuracy = EXACT
+    if roundings or plan.overlaps:
+        bound, accuracy = map(finite, bounds.backward(windows, gradients, plan.element, roundings))
     unspecified = NOWHERE
     if isinstance(pooled, Sums) and plan.kind == "lp":
         powers_in = plan.element if lenient and plan.rules.powers == "narrow" else plan.element.wide
@@ -175,6 +182,10 @@ def _meets_nan(pooled: Extremes) -> Array:
     return np.asarray(np.isnan(pooled.cells).any(axis=1))
 
 
+def _is_empty(pooled: Extremes) -> Array:
+    return np.asarray(pooled.windows.count("real") == 0)
+
+
 def _only_loses(pooled: Extremes) -> Array:
     """The windows that hold nothing but the losing infinity, or no cell at all."""
     return np.asarray((pooled.cells == (-np.inf if pooled.plan.kind == "max" else np.inf)).all(axis=1))
@@ -184,7 +195,7 @@ def _without_a_specified_winner(pooled: Extremes) -> Array:
     rules = pooled.plan.rules
     if rules.nan != "open" and rules.specified == "everything":
         return NOWHERE
-    return np.asarray(_meets_nan(pooled) | _only_loses(pooled) | (pooled.windows.count("real") == 0))
+    return np.asarray(_meets_nan(pooled) | _only_loses(pooled) | _is_empty(pooled))
 
 
 def _for_extremes(pooled: Extremes) -> Accepted:
@@ -192,14 +203,15 @@ def _for_extremes(pooled: Extremes) -> Accepted:
     if plan.rules.nan != "open" and plan.rules.specified == "everything":
         return exact
     if plan.rules.nan == "open":
-        has_cells = pooled.windows.count("real") > 0
-        return replace(exact, unspecified=_meets_nan(pooled) | (_only_loses(pooled) & has_cells))
+        return replace(exact, unspecified=_meets_nan(pooled) | (_only_loses(pooled) & ~_is_empty(pooled)))
 
-    def finite_start() -> Iterator[Alternative]:  # the specification does not say what a search starts from
+    def other_starts() -> Iterator[Alternative]:  # the specification does not say what a search starts from
         start = plan.element.lowest if plan.kind == "max" else plan.element.largest
         yield Alternative(_only_loses(pooled), np.clip(np.array(start, pooled.output.dtype), *plan.bounds))
+        if "empty-value" in plan.open_points:
+            yield Alternative(_is_empty(pooled), np.full((), np.nan))
 
-    return replace(exact, alternatives=finite_start if plan.element.is_float else tuple, unspecified=_meets_nan(pooled))
+    return replace(exact, alternatives=other_starts if plan.element.is_float else tuple, unspecified=_meets_nan(pooled))
 
 
 def _for_integer_averages(pooled: Requantised) -> Accepted:

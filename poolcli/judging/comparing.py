@@ -9,7 +9,6 @@ from poolcli.core.dtypes import Array
 from poolcli.core.plan import Plan
 from poolcli.core.spelling import option
 from poolcli.judging import location
-from poolcli.judging.blocks import FaultModel
 from poolcli.judging.judge import Judge
 from poolcli.judging.mismatch import Mismatch, described, misshapen, worst_of
 from poolcli.judging.plain_faults import Doubt
@@ -28,15 +27,28 @@ class TensorComparison:
     doubt: Doubt | None = None
 
 
-def compare_tensor(judge: Judge, plan: Plan, name: str, model: FaultModel | None = None) -> TensorComparison:
+def compare_tensor(judge: Judge, plan: Plan, name: str) -> TensorComparison:
+    """What is right under the reading that the results follow is not wrong. The rest is held to the dialect's own."""
+    own = _under(judge, plan, name)
+    if own.wrong is None or (reading := judge.reading(plan)) is plan:
+        return own
+    by_reference = replace(judge, answers={})
+    if (still_wrong := by_reference.wrong(reading, name)).any():
+        return _under(judge, plan, name, among=still_wrong)
+    return _under(by_reference, reading, name)
+
+
+def _under(judge: Judge, plan: Plan, name: str, among: Array | None = None) -> TensorComparison:
     shape = judge.results[name].shape
     if not judge.fits(plan, name):
         return TensorComparison(misshapen(judge, plan, name))
     wrong, done, worst, worst_excess = np.zeros(math.prod(shape), bool), 0, None, -1.0
     unjudged, shows_something, plain_fault, offsets, samples = 0, False, None, [], []
     for piece in judge.pieces(plan, name):
-        comparison = judge.compare(plan, name, piece, model)
+        comparison = judge.compare(plan, name, piece)
         found = comparison.wrong(plan.element)
+        if among is not None:
+            found = found & among[done : done + found.size].reshape(found.shape)
         if found.any():
             wrong[done : done + found.size] = found.reshape(-1)
             excess, element = worst_of(comparison, found, shape, done)
@@ -45,7 +57,7 @@ def compare_tensor(judge: Judge, plan: Plan, name: str, model: FaultModel | None
             chosen = _telling(comparison, found)
             offsets += (chosen + done).tolist()
             samples.append([array.flat[chosen] for array in (comparison.actual, comparison.expected, comparison.bound)])
-        elif not (worst or plain_fault or model):
+        elif not (worst or plain_fault):
             plain_fault = judge.plain_fault(plan, name, piece, comparison)
         done += found.size
         unjudged += int(np.count_nonzero(np.broadcast_to(comparison.unjudged, found.shape)))
@@ -87,8 +99,8 @@ def _advice_on_wide_bounds(judge: Judge, plan: Plan, name: str) -> str:
 def _telling(comparison: Comparison, wrong: Array) -> Array:
     """Wrong elements from all over the piece, and those that are most too high, too low, and largest."""
     places = np.flatnonzero(wrong)
-    actual, expected = (np.take(a, places).astype(np.float64) for a in (comparison.actual, comparison.expected))
     with np.errstate(all="ignore"):
+        actual, expected = (np.take(a, places).astype(np.float64) for a in (comparison.actual, comparison.expected))
         error = np.nan_to_num(actual - expected)
     spread = np.linspace(0, len(places) - 1, _SAMPLES).astype(int)
     return np.asarray(places[np.unique([*spread, error.argmax(), error.argmin(), finite(np.abs(expected)).argmax()])])

@@ -13,6 +13,7 @@ from poolcli.core.plan import Plan
 from poolcli.core.tasks import RESULTS
 from poolcli.judging import accepted, plain_faults, ties
 from poolcli.judging.blocks import FaultModel, GradientBlock, OutputBlock, Pooled
+from poolcli.judging.readings import other_readings
 from poolcli.judging.text_rounding import TextRounding
 from poolcli.judging.tolerance import EXACT, Comparison, Tolerance, finite
 from poolcli.reference.backend import Reference, by_window, gradient_by_window, pooling
@@ -49,6 +50,26 @@ class Judge:
     def passes(self, plan: Plan, name: str) -> bool:
         parts = (self.compare(plan, name, piece) for piece in self.pieces(plan, name))
         return self.fits(plan, name) and not any(part.wrong(plan.element).any() for part in parts)
+
+    def wrong(self, plan: Plan, name: str) -> Array:
+        """Marks the wrong elements of a tensor that fits, flat."""
+        parts = (self.compare(plan, name, piece) for piece in self.pieces(plan, name))
+        return np.concatenate([part.wrong(plan.element).reshape(-1) for part in parts])
+
+    def reading(self, plan: Plan) -> Plan:
+        """The reading that the results follow. Another one counts only if it makes some elements right, none wrong."""
+        others = other_readings(plan) if self.lenient else []
+        names, by_reference = [name for name in self.results if self.fits(plan, name)], replace(self, answers={})
+        # An answer that departs from the reference is what the results must match, whatever is open.
+        answers = replace(by_reference, results=self.answers)
+        if not others or not all(answers.passes(plan, name) for name in names if name in self.answers):
+            return plan
+        marks = [np.concatenate([by_reference.wrong(each, name) for name in names]) for each in (plan, *others)]
+        best, fewest = plan, marks[0]
+        for other, wrong in zip(others, marks[1:], strict=True):
+            if (wrong < fewest).any() and not (wrong > fewest).any():
+                best, fewest = other, wrong
+        return best
 
     def compare(self, plan: Plan, name: str, piece: Piece, model: FaultModel | None = None) -> Comparison:
         """Under a `model`, what is expected is what a program with that fault gives."""

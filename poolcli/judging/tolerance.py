@@ -95,11 +95,6 @@ class Comparison:
             is_between = (low <= self.actual) & (self.actual <= high)
             return np.asarray(~is_between & ~(np.isnan(self.actual) & np.isnan(low)))
 
-    def loose(self, share: float, scale: float = 0.0) -> int:
-        """How many elements have a bound above this share of the largest value, or of `scale`."""
-        largest = max(scale, finite(np.abs(self.expected.astype(np.float64))).max())
-        return int(np.count_nonzero(np.broadcast_to(self.bound > share * largest, self.actual.shape)))
-
 
 def finite(bound: Array) -> Array:
     """Windows with NaN or infinity have no tolerance: those must match."""

@@ -45,7 +45,7 @@ class SubjectVerdict:
         return replace(self, detail=f"{self.detail}; {remark}" if self.detail else remark)
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"explanations": [each.as_json() for each in self.explanations]}
 
 
 class Runner:
