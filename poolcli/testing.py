@@ -10,7 +10,7 @@ from poolcli.explaining.report import Report
 from poolcli.pool import Pool
 
 if TYPE_CHECKING:
-    from poolcli.fuzzing.report import FuzzReport
+    from poolcli.findings.report import FuzzReport
 
 __all__ = ["assert_matches", "assert_pools"]
 

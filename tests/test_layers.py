@@ -8,7 +8,7 @@ from tests.support.command import ROOT
 PACKAGE = ROOT / "poolcli"
 LAYERS = (
     *("errors", "version", "resources", "core", "tensors", "dialects", "request", "pool", "reference", "opencl"),
-    *("compute", "judging", "explaining", "casefiles", "generation", "subjects", "fuzzing"),
+    *("compute", "judging", "explaining", "casefiles", "generation", "subjects", "fuzzing", "findings"),
     *("translation", "models", "api", "testing", "__init__", "cli", "__main__"),
 )
 # Folders that may see less than all that lies below them.

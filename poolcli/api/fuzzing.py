@@ -10,8 +10,8 @@ from poolcli.judging.tolerance import Tolerance
 
 if TYPE_CHECKING:
     from poolcli.casefiles.case import Case
+    from poolcli.findings.report import FuzzReport
     from poolcli.fuzzing.identify import Identity
-    from poolcli.fuzzing.report import FuzzReport
 
 
 def cases(*, count: int | None = None, **pins: Any) -> "list[Case]":
@@ -34,6 +34,8 @@ def fuzz(
     *,
     backward: Callable[..., Any] | str | bool | None = None,
     count: int | None = None,
+    jobs: int | None = None,
+    time: float | None = None,
     fail_fast: bool = False,
     min_passed: int = 1,
     shrink_time: float = 30,
@@ -46,7 +48,7 @@ def fuzz(
     output_dtype: Any = None,
     **settings: Any,
 ) -> "FuzzReport":
-    """Search for every distinct fault in your pooling code; shrink each, and say when and why it strikes.
+    """Search for every distinct fault in your pooling code; shrink each, and say where, when and why it occurs.
 
     Args:
         subject: A function of `(x, case)` that gives `y` or `(y, indices)`, and raises NotImplementedError for what it
@@ -54,6 +56,9 @@ def fuzz(
         backward: A function of `(x, dy, case)` that gives `dx`, named as `subject` is. By default the gradient is
             tested if there is one, as with torch tensors and autograd. True insists on it, and False leaves it out.
         count: How many cases to run. By default it depends on how much the subject supports.
+        jobs: How many processes run cases. By default one for each core, or one for a subject on a device. A function
+            object always has one. The cases are the same for any number.
+        time: The whole run, with its findings, ends within about so many seconds.
         fail_fast: Stop at the first failure.
         min_passed: Fail if fewer cases pass.
         shrink_time: The most seconds for shrinking each finding.
@@ -74,17 +79,30 @@ def fuzz(
     Returns:
         A report, which is true only if its `verdict` is "pass". `str` gives what the command prints.
     """
-    from poolcli.fuzzing.campaign import Campaign
+    from poolcli.findings.campaign import Campaign
     from poolcli.generation.space import CaseSpace
     from poolcli.subjects.opening import opened
 
-    calling, pins = _calling_and_pins(settings)
+    calling, pins = _calling_and_pins(settings, is_judged=True)
     space = CaseSpace.of(is_broad=True, backward=backward if isinstance(backward, bool) else None, **pins)
-    paths = (None if path is None else Path(path) for path in (output, keep, known))
-    tolerance = Tolerance(atol, rtol, any_tie, output_dtype)
-    campaign = Campaign(space, tolerance, count, fail_fast, min_passed, shrink_time, *paths)
+    campaign = Campaign(
+        space,
+        Tolerance(atol, rtol, any_tie, output_dtype),
+        count=count,
+        jobs=jobs,
+        time=time,
+        fail_fast=fail_fast,
+        min_passed=min_passed,
+        shrink_time=shrink_time,
+        output=None if output is None else Path(output),
+        keep=None if keep is None else Path(keep),
+        known=None if known is None else Path(known),
+    )
     with opened(subject, backward=backward, traced=True, **calling) as code:
-        return campaign.run(code)
+        report = campaign.run(code)
+    if report.is_interrupted:  # The caller may be a test runner, which must stop too.
+        raise KeyboardInterrupt(f"\n{report}")
+    return report
 
 
 def identify(
@@ -113,12 +131,12 @@ def identify(
         return Identifier(code, space).identity()
 
 
-def _calling_and_pins(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    from poolcli.fuzzing.campaign import with_runtime_defaults
+def _calling_and_pins(settings: dict[str, Any], is_judged: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
+    from poolcli.findings.campaign import with_runtime_defaults
     from poolcli.subjects import runtimes
     from poolcli.subjects.opening import KEYWORDS
 
     calling = {name: value for name, value in settings.items() if name in KEYWORDS}
     pins = {name: value for name, value in settings.items() if name not in KEYWORDS}
     runtime = calling.get("runtime")
-    return calling, with_runtime_defaults(pins, None if runtime is None else runtimes.named(runtime))
+    return calling, with_runtime_defaults(pins, None if runtime is None else runtimes.named(runtime), is_judged)

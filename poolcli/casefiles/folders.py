@@ -31,11 +31,12 @@ def write_case(
     failed: Sequence[str] = (),
     results: Mapping[str, Array] | None = None,
     models: Mapping[str, bytes] | None = None,
+    fault: Mapping[str, Any] | None = None,
 ) -> None:
     """Takes the place of any case that was there.
 
     `failed` names the tensors that make it a stored failure. A finding also has the subject's `results`, and a
-    runtime's `models` by their file names.
+    runtime's `models` by their file names, and `fault` is what was found out about it.
     """
     written: dict[str, str] = {}
 
@@ -48,6 +49,7 @@ def write_case(
 
     owned_files.remove(folder)
     fields = {"format": fixtures.FORMAT, "id": case.name, "source": SOURCE} | _fields(case, store, "", failed)
+    fields |= {"fault": fault} if fault else {}
     if answers:
         fields |= {key: store(f"expected/{key}", tensor) for key, tensor in case.expected.items()}
     for name, tensor in (results or {}).items():
@@ -57,17 +59,18 @@ def write_case(
     write("case.json", json.dumps(fields | {"resolved": case.resolved, "written": written}).encode() + b"\n")
 
 
-def keep(path: Path, case: Case, failed: Sequence[str]) -> None:
+def keep(path: Path, case: Case, failed: Sequence[str], fault: Mapping[str, Any] | None = None) -> None:
     """Appends a failure to a fixture file, unless it is there already."""
     content = _fields(case, lambda _, tensor: {"sha": hashlib.sha256(tensor.tobytes()).hexdigest()}, "", failed)
-    name = f"kept-{hashlib.sha256(json.dumps([content, case.resolved]).encode()).hexdigest()[:12]}"
+    found = {"fault": fault} if fault else {}
+    name = f"kept-{hashlib.sha256(json.dumps([content | found, case.resolved]).encode()).hexdigest()[:12]}"
     if path.exists() and name.encode() in path.read_bytes():
         return
 
     def store(key: str, tensor: Array) -> dict[str, Any]:
         return fixtures.stored_beside(path, f"{name}-{key.replace('/', '-')}", tensor)
 
-    fields = {"id": name, "source": SOURCE} | _fields(case, store, "", failed)
+    fields = {"id": name, "source": SOURCE} | _fields(case, store, "", failed) | found
     fixtures.append(path, fields | {key: store(key, tensor) for key, tensor in case.expected.items()})
 
 

@@ -8,7 +8,7 @@ import click
 
 from poolcli.cli.shared import options, output
 from poolcli.cli.shared.options import command
-from poolcli.core.rules import CHOICES, RULES
+from poolcli.core.rules import RULES, SETTABLE
 from poolcli.core.spelling import flags_for
 from poolcli.dialects import DIALECTS
 from poolcli.dialects.dialect import ROW_GROUPS, Dialect
@@ -24,7 +24,7 @@ def dialects(name: str | None, as_json: bool) -> None:
     if as_json:
         limits = {name: [limit.text for limit in dialect.all_limits] for name, dialect in chosen.items()}
         names = {name: dialect.names for name, dialect in chosen.items()}
-        output.print_json({"dialects": rows, "choices": CHOICES, "strict": limits, "names": names})
+        output.print_json({"dialects": rows, "choices": SETTABLE, "strict": limits, "names": names})
     elif name:
         output.say(*_wrapped(_description(DIALECTS[name])))
     else:
@@ -34,7 +34,7 @@ def dialects(name: str | None, as_json: bool) -> None:
             output.table(["dialect", *(rule.removeprefix("default ") for rule in group)], shown)
             output.say("")
         legend = "* has exceptions, which `poolcli dialects NAME` tells. - cannot be shown."
-        output.say(legend, "", *_wrapped(f"--rule {name}={'|'.join(choices)}" for name, choices in CHOICES.items()))
+        output.say(legend, "", *_wrapped(f"--rule {name}={'|'.join(choices)}" for name, choices in SETTABLE.items()))
 
 
 def _description(dialect: Dialect) -> Iterator[str]:

@@ -13,7 +13,7 @@ from poolcli.tensors import writing
 from poolcli.tensors.overwriting import Output, require_harmless
 
 if TYPE_CHECKING:  # --help loads this module, so each command imports its own work
-    from poolcli.fuzzing.report import FuzzReport
+    from poolcli.findings.report import FuzzReport
 
 
 @command(
@@ -33,6 +33,8 @@ if TYPE_CHECKING:  # --help loads this module, so each command imports its own w
 )
 @option("--keep", type=PATH, metavar="FILE.jsonl", help="Also append each to this fixture file, for `golden`.")
 @option("--known", type=PATH, metavar="FILE.jsonl", help="Such a file, whose faults do not fail the run.")
+@option("--jobs", type=int, metavar="N", help="How many processes run cases. Default: one for each core.")
+@option("--time", type=float, metavar="SECONDS", help="End the whole run within about this time.")
 @option("--fail-fast", is_flag=True, help="Stop at the first failure.")
 @option("--shrink-time", type=float, default=30.0, metavar="T", help="Seconds for shrinking each finding. Default: 30.")
 @drawing.min_passed
@@ -47,6 +49,8 @@ def fuzz(
     folder: str,
     keep: str | None,
     known: str | None,
+    jobs: int | None,
+    time: float | None,
     fail_fast: bool,
     shrink_time: float,
     min_passed: int | None,
@@ -56,7 +60,7 @@ def fuzz(
     count: int | None,
     **tolerance: Any,
 ) -> int:
-    """Find every distinct fault in your pooling code; shrink each, and say when and why it strikes.
+    """Find every distinct fault in your pooling code; shrink each, and say where, when and why it occurs.
 
     Operation options that you give are pinned. The others vary, over all that the dialect accepts and your code does
     not decline.
@@ -65,23 +69,37 @@ def fuzz(
     dx.npy if there is a dy.npy; indices.npy is checked if written), or exits 77 for "unsupported".
     """
     from poolcli.casefiles.fixtures import takes_more_cases
-    from poolcli.fuzzing.campaign import Campaign, with_runtime_defaults
+    from poolcli.findings.campaign import Campaign, with_runtime_defaults
     from poolcli.generation.space import CaseSpace
 
     require_harmless([junit.output(junit_path), Output("--keep", keep, takes_more_cases)], prints_json=as_json)
     if junit_path:
         writing.require_writable(junit_path)
-    space = CaseSpace.of(is_broad=True, backward=named.backward_choice, **with_runtime_defaults(pins, named.runtime))
-    paths = (Path(path) if path else None for path in (folder or ".", keep, known))
-    campaign = Campaign(space, Tolerance(**tolerance), count, fail_fast, min_passed or 1, shrink_time, *paths)
-    with named.opened(traced=True) as subject, output.progress("fuzzing", count or 0, not quiet) as advance:
-        report = campaign.run(subject, advance, output.note)
+    pins = with_runtime_defaults(pins, named.runtime, is_judged=True)
+    space = CaseSpace.of(is_broad=True, backward=named.backward_choice, **pins)
+    campaign = Campaign(
+        space,
+        Tolerance(**tolerance),
+        count=count,
+        jobs=jobs,
+        time=time,
+        fail_fast=fail_fast,
+        min_passed=min_passed or 1,
+        shrink_time=shrink_time,
+        output=Path(folder or "."),
+        keep=Path(keep) if keep else None,
+        known=Path(known) if known else None,
+    )
+    with named.opened(traced=True) as subject, output.status(not quiet) as tell:
+        report = campaign.run(subject, tell, output.note)
     if as_json:
         output.print_json(report.as_json())
     else:
         output.say(str(report))
     if junit_path:
         junit.write(junit_path, _for_junit(report))
+    if report.is_interrupted:
+        raise KeyboardInterrupt
     return EXIT_CODES[report.verdict]
 
 

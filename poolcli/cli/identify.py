@@ -21,7 +21,7 @@ def identify(named: Named, pins: dict[str, Any], as_json: bool) -> int:
 
     The code works from a case's options by its own conventions, and may give any shape.
     """
-    from poolcli.fuzzing.campaign import with_runtime_defaults
+    from poolcli.findings.campaign import with_runtime_defaults
     from poolcli.fuzzing.identify import Identifier
     from poolcli.generation.space import CaseSpace
 

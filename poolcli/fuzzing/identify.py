@@ -23,7 +23,7 @@ from poolcli.explaining.plans import normal_form
 from poolcli.fuzzing.probes import RARE_STYLES, probes
 from poolcli.fuzzing.requested import Requested, untested_line
 from poolcli.generation.data import NOT_FINITE
-from poolcli.generation.factors import Factors
+from poolcli.generation.fields import factors_of
 from poolcli.generation.space import CaseSpace
 from poolcli.judging.judge import Judge
 from poolcli.pool import Pool, edited
@@ -197,7 +197,7 @@ class Identifier:
             return None
         values = dtypes.numbers(first.whole())
         agree = all(other and _alike(values, dtypes.numbers(other.whole())) for other in answers[1:])
-        self._requested.tested(Factors.of(probe), [name])
+        self._requested.tested(factors_of(probe), [name])
         return _Sighting(probe, name, first) if agree else None
 
     def _ask(self, case: Case, backward: bool) -> Answer:

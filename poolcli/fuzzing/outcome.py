@@ -1,12 +1,13 @@
 """What came of one case."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from poolcli.casefiles.case import Case
+from poolcli.core import dtypes
 from poolcli.core.dtypes import Array
 from poolcli.errors import PoolError
 from poolcli.explaining.evidence import Evidence
@@ -14,12 +15,14 @@ from poolcli.explaining.report import Report, spell_doubt
 from poolcli.explaining.verdict import examined
 from poolcli.judging.judge import Judge
 from poolcli.judging.tolerance import Tolerance
-from poolcli.subjects.subject import Answer
+from poolcli.subjects.subject import MOST_STORES, Answer, Frame, Subject
 from poolcli.tensors.blocks import Source
 
 Kind: TypeAlias = Literal["passed", "wrong", "crashed", "timed_out", "unsupported", "inconclusive"]
 OUTCOMES: tuple[Kind, ...] = get_args(Kind)
+FAILURES: tuple[Kind, ...] = ("wrong", "crashed", "timed_out")
 MAX_TIMEOUTS = 5  # after which a run stops
+_QUICK_STORES = 2**11  # that are watched for each failure of a run, which may have thousands
 
 
 class Symptom(NamedTuple):
@@ -27,6 +30,22 @@ class Symptom(NamedTuple):
 
     kind: Kind
     origin: Hashable  # of a crash; for a wrong result, its first wrong tensor and what is wrong with it
+    routines: tuple[str, ...] = ()  # the functions on its stack, innermost first
+    needs_non_finite: bool = False  # The result is right if numbers take the place of NaN and infinity.
+
+    @property
+    def failed(self) -> bool:
+        return self.kind in FAILURES
+
+    def resembles(self, other: "Symptom") -> bool:
+        """Whether they are equal, but that one stack may go on into further helpers, or be unknown."""
+        is_same_place = all(a == b for a, b in zip(self.routines[::-1], other.routines[::-1], strict=False))
+        return is_same_place and self._replace(routines=()) == other._replace(routines=())
+
+    @property
+    def harm(self) -> int:
+        """The lowest is the worst."""
+        return 2 if self.needs_non_finite else 1 if self.kind == "wrong" else 0
 
 
 @dataclass(frozen=True)
@@ -39,14 +58,16 @@ class Outcome:
     evidence: Evidence | None = None
     headline: str = ""  # the detail in one line
     origin: Hashable = None
+    where: tuple[Frame, ...] = ()  # the stack of a crash, or of the last store to the worst element
+    needs_non_finite: bool = False
 
     @property
     def failed(self) -> bool:
-        return self.kind in ("wrong", "crashed", "timed_out")
+        return self.kind in FAILURES
 
     @property
     def symptom(self) -> Symptom:
-        return Symptom(self.kind, self.origin)
+        return Symptom(self.kind, self.origin, tuple(each.function for each in self.where), self.needs_non_finite)
 
     @property
     def wrong_tensors(self) -> list[str]:
@@ -63,6 +84,38 @@ def judged(case: Case, answer: Answer, tolerance: Tolerance, answers: Mapping[st
         if not outcome.failed and (other := _judged_once(case, repeat, tolerance, answers or {})).failed:
             outcome = other
     return outcome
+
+
+def diagnosed(outcome: Outcome, subject: Subject, run: Callable[[Case], Outcome]) -> Outcome:
+    """With the stack of a failure, which must be the subject's last answer.
+
+    A wrong result is tried again without NaN and infinity. If it is still wrong, that is the failure.
+    """
+    outcome = located(outcome, subject, _QUICK_STORES)
+    if outcome.kind != "wrong":
+        return outcome
+    case = outcome.case
+    x, dy = _finite(case.x), None if case.dy is None else _finite(case.dy)
+    if x is case.x and dy is case.dy:
+        return outcome
+    finite = run(replace(case, x=x, dy=dy))
+    return diagnosed(finite, subject, run) if finite.kind == "wrong" else replace(outcome, needs_non_finite=True)
+
+
+def located(outcome: Outcome, subject: Subject, most_stores: int = MOST_STORES) -> Outcome:
+    if outcome.kind == "crashed":
+        return replace(outcome, where=subject.locate())
+    first = outcome.report.mismatches[0] if outcome.report is not None and outcome.report.mismatches else None
+    if first is None or first.worst is None:
+        return outcome
+    element = first.tensor, int(np.ravel_multi_index(first.worst.position, first.shape))
+    return replace(outcome, where=subject.locate(element, most_stores))
+
+
+def _finite(tensor: Array) -> Array:
+    numbers = dtypes.numbers(tensor)
+    is_finite = np.isfinite(numbers)
+    return tensor if is_finite.all() else dtypes.convert(np.where(is_finite, numbers, 1), tensor.dtype)
 
 
 def _judged_once(case: Case, answer: Answer, tolerance: Tolerance, answers: Mapping[str, Source]) -> Outcome:

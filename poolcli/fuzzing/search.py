@@ -1,35 +1,43 @@
-"""Runs the survey's probes and the schedule's cases on a subject, and keeps account of what came of them."""
+"""Runs the survey's probes and the schedule's cases, and writes what came of them into the log.
+
+A case is drawn when the results of all but the last few cases before it are known. How many those are depends only on
+its number. So several cases can run at once, and a seed still gives the same ones for any number of jobs.
+"""
 
 import contextlib
-from collections import Counter
+import math
+from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
-from poolcli.casefiles.case import Case
-from poolcli.casefiles.folders import case_name
-from poolcli.fuzzing.outcome import MAX_TIMEOUTS, OUTCOMES, Outcome, Symptom, judged
-from poolcli.fuzzing.requested import Requested
+from poolcli.fuzzing.log import Entry, Log, Observation
+from poolcli.fuzzing.outcome import MAX_TIMEOUTS, Outcome, Symptom
+from poolcli.fuzzing.runner import Result, Runner, Task
 from poolcli.fuzzing.survey import Survey
-from poolcli.fuzzing.triage import Failure, Fault
-from poolcli.fuzzing.unhandled import Unhandled
-from poolcli.fuzzing.variants import Failing
-from poolcli.generation.blueprint import Blueprint
-from poolcli.generation.coverage import Coverage
+from poolcli.generation.blueprint import SMALL_WORK
 from poolcli.generation.factors import Setting
-from poolcli.generation.mutation import SMALL_WORK
-from poolcli.generation.schedule import CASE_COST, Drawn, Schedule
+from poolcli.generation.schedule import Drawn, Schedule
 from poolcli.generation.space import CaseSpace
 from poolcli.judging.tolerance import Tolerance
 from poolcli.subjects.subject import Subject
 
-_PROGRAM_COST = 8 * CASE_COST  # of starting a process, and of its files
-_TRACE_COST = 2  # for each cell and tap
-_LONGEST_CALL = 1.0  # seconds that a case may be expected to take in the subject
-_MOST_SUBJECT_SECONDS = 120.0  # after which a run without a count ends
+TOO_SLOW = Symptom("inconclusive", "too slow")
+
+_MOST_UNDER_WAY = 96
+_MOST_INTERPRETED_WORK = 2**16
+_HANG = 10  # times as long as a case should take
+_RETRY_TURN = 8  # One case in so many tries a declined setting again.
+_LAST_RESORTS = 4  # settings that are searched although none has passed a probe
 
 
-class _Ended(Exception):
-    """The run has reached its count, its timeouts, or the failure at which it was to stop."""
+@dataclass(frozen=True)
+class SearchLimits:
+    count: int | None = None
+    fail_fast: bool = False
+    jobs: int = 1
+    # The `time.monotonic()` at which the search ends, and that at which it ends if it has a failure to study.
+    deadline: float = math.inf
+    deadline_with_failures: float = math.inf
 
 
 class Search:
@@ -38,148 +46,125 @@ class Search:
         subject: Subject,
         space: CaseSpace,
         tolerance: Tolerance,
-        count: int | None = None,
-        fail_fast: bool = False,
-        progress: Callable[[int], None] = lambda _: None,
-        report_first: Callable[[Fault], None] = lambda _: None,
+        limits: SearchLimits,
+        progress: Callable[["Search"], None] = lambda _: None,
+        report_first: Callable[[Outcome], None] = lambda _: None,
     ) -> None:
-        self._subject, self._tolerance, self._count, self._fail_fast = subject, tolerance, count, fail_fast
+        self._subject, self._tolerance, self.limits = subject, tolerance, limits
         self._progress, self._report_first = progress, report_first
-        self._schedule = Schedule(space)
-        self.survey = Survey(space, self._probe, subject)
-        self.coverage = Coverage(space)
-        self.requested = Requested(space.listed, subject.requested)
-        self.history: list[Blueprint] = []
-        self.failures: list[Failure] = []
-        self.first_outcomes: dict[Symptom, tuple[Failure, Outcome]] = {}
-        self.counts: dict[str, int] = dict.fromkeys(OUTCOMES, 0)
-        self.unhandled = Unhandled()
-        self._undecided: list[tuple[Failure, Outcome]] = []  # failed probes, which may be of an unhandled setting
-        self._partly_judged = 0
-        self._subject_seconds = 0.0
-        self._timed = Counter[str]()  # the work and the seconds of the larger cases
-        if subject.stateless:
-            self._schedule.without_sequences()
-
-    @property
-    def statements(self) -> list[str]:
-        """What was compared, where that was not everything."""
-        return ["some windows were left out, since no answer is specified there"] if self._partly_judged else []
-
-    @property
-    def cut_short(self) -> str | None:
-        """Why it had fewer cases than were asked for, and what to do about that."""
-        if self.counts["timed_out"] >= MAX_TIMEOUTS:
-            return f"the run stopped after {MAX_TIMEOUTS} timeouts; decline those cases, or fix the hang"
-        if self._count and len(self.history) < self._count:
-            return f"only {len(self.history)} of {self._count} cases could be drawn; pin fewer options"
-        return None
+        self.log, self.schedule = Log(), Schedule(space, has_state=not subject.stateless)
+        self.survey = Survey(self.schedule.design, subject)
+        self.failures: list[Entry] = []  # but for those of an unhandled setting
+        self.first_outcomes: dict[Symptom, tuple[Entry, Outcome]] = {}
+        self.unhandled: dict[str, Outcome] = {}  # the first failure for each term
+        self.is_whole = False  # It ran to the end of a default run.
+        self.is_out_of_time = False
+        self._undecided: list[tuple[Entry, Outcome]] = []  # failures that may be of an unhandled setting
+        self._under_way: deque[Drawn] = deque()
 
     @property
     def settings(self) -> list[Setting]:
         """Those in which failures count."""
-        taken = dict.fromkeys([*self._schedule.settings, *self.survey.open, *self.survey.broken])
-        return [setting for setting in taken if not self.unhandled.excludes_setting(setting)]
+        taken, unhandled = dict.fromkeys([*self.schedule.settings, *self.survey.broken]), self.survey.unhandled
+        return [setting for setting in taken if not unhandled.excludes_setting(setting)]
 
     def run(self) -> None:
-        with contextlib.suppress(_Ended):
-            self._run_survey()
-            if self._fail_fast and self.survey.unhandled:
-                raise _Ended
-            while (self._count or not self._is_spent()) and (drawn := self._schedule.next()):
-                self._run_drawn(drawn)
-            self.coverage.is_whole = self._subject_seconds <= _MOST_SUBJECT_SECONDS
-        self.coverage.is_whole |= self._schedule.is_spent
-        self.unhandled = self.survey.unhandled
-        with contextlib.suppress(_Ended):
-            self._decide(self.unhandled)
+        """If it is interrupted, the log and the failures are those of the cases that had finished."""
+        runner = Runner(self._subject, self._tolerance, bool(self.survey.space.backward), self.limits.jobs)
+        try:
+            with contextlib.closing(runner):
+                while not self._must_stop() and self._step(runner):
+                    self._progress(self)
+        finally:
+            self.is_whole = self.survey.is_done and self.schedule.is_spent
+            self._decide(everything=True)
 
-    def _is_spent(self) -> bool:
-        return self._schedule.is_spent or self._subject_seconds > _MOST_SUBJECT_SECONDS
+    def _must_stop(self) -> bool:
+        has_failed = self.failures or (self.survey.is_done and self.survey.has_unhandled)
+        return self.log.counts["timed_out"] >= MAX_TIMEOUTS or bool(self.limits.fail_fast and has_failed)
 
-    def _run_survey(self) -> None:
-        """The search starts as soon as one setting is open, so that even a short run has varied cases."""
-        for setting in self.survey.settings():
-            if setting in self.survey.open:
-                self._schedule.narrow(self.survey.space)
-                self._schedule.open(setting, has_backward=setting not in self.survey.forward_only)
-                self._decide(self.survey.unhandled, open_only=True)
-            if drawn := self._schedule.next():
-                self._run_drawn(drawn)
-        self._decide(self.survey.unhandled)
-        # A setting that declined its probe may still take other windows, so it gets a few of the design's cases.
-        self._schedule.retry([] if self._subject.stateless else self.survey.declined)
-        if not self._schedule.settings:  # its comparisons, or sheer variety, may still lead to a case that it takes
-            for setting in self.survey.broken or self.survey.declined:
-                self._schedule.open(setting)
+    def _step(self, runner: Runner) -> bool:
+        """Draws all that may be drawn, and takes one result. False if the search is over."""
+        most = min(2 + len(self.log) // 4, _MOST_UNDER_WAY, (self.limits.count or math.inf) - len(self.log))
+        while len(self._under_way) < most and (drawn := self._next(number := len(self.log) + len(self._under_way))):
+            self._under_way.append(drawn)
+            runner.submit(Task(number, drawn.blueprint, drawn.source == "steering", drawn.wants_comparisons))
+        if not self._under_way:
+            return False
+        deadline = self.limits.deadline_with_failures if self.failures or self._undecided else self.limits.deadline
+        if (result := runner.result(len(self.log), deadline)) is None:
+            self.is_out_of_time = True
+            return False
+        drawn = self._under_way.popleft()
+        if result.observation.symptom.kind == "timed_out" and self._is_only_slow(drawn):
+            result = self._give_up_on_size(drawn, runner)
+        self._learn(drawn, result)
+        return True
 
-    def _decide(self, unhandled: Unhandled, open_only: bool = False) -> None:
-        """Makes failures of the failed probes, but for those of an unhandled setting."""
-        decided = [
-            each for each in self._undecided if not open_only or each[0].blueprint.factors.setting in self.survey.open
-        ]
-        self._undecided = [each for each in self._undecided if not any(each is other for other in decided)]
-        for failure, outcome in decided:
-            if not unhandled.excludes(failure.blueprint.factors):
-                self._note(failure, outcome)
+    def _next(self, number: int) -> Drawn | None:
+        """The survey and the schedule take turns, so that even a short run has varied cases."""
 
-    def _probe(self, blueprint: Blueprint, case: Case | None) -> Outcome:
-        outcome = self._run(blueprint, case)
-        if outcome.kind == "passed" or not self.survey.open:  # a refusal's comparisons tell what it would take
-            self._schedule.learn_path(Drawn(blueprint, "survey"), outcome.kind, self._subject.trace(outcome.case))
-        if outcome.failed and case is None:
-            self._undecided.append((Failure(len(self.history) - 1, blueprint, outcome.symptom), outcome))
-        self._end_if_due()
-        return outcome
+        def probe() -> Drawn | None:
+            blueprint = self.survey.next()
+            return Drawn(blueprint, "survey") if blueprint else None
 
-    def _run_drawn(self, drawn: Drawn) -> None:
-        blueprint = drawn.blueprint
-        outcome = self._run(blueprint)
-        is_traced = not outcome.failed and drawn.wants_feedback
-        feedback = self._subject.trace(outcome.case) if is_traced else None
-        extra = (_PROGRAM_COST if self._subject.stateless else 0) + (_TRACE_COST * blueprint.work if feedback else 0)
-        self._schedule.learn(drawn, outcome.kind, len(outcome.tensors) or 2 * outcome.failed, feedback, extra)
-        if outcome.failed and not self._is_unhandled(blueprint):
-            self._note(Failure(len(self.history) - 1, blueprint, outcome.symptom), outcome)
-        self._end_if_due()
+        def scheduled() -> Drawn | None:
+            if self.survey.is_done and not self.schedule.settings:
+                # Its comparisons, or sheer variety, may still lead to a case that it gets right.
+                for setting in self.survey.broken[:_LAST_RESORTS] or self.survey.declined[:1]:
+                    self.schedule.open(setting)
+            return self.schedule.next(goes_on=self.limits.count is not None)
 
-    def _is_unhandled(self, blueprint: Blueprint) -> bool:
-        return blueprint.factors.setting not in self.survey.open and self.survey.unhandled.excludes(blueprint.factors)
+        is_surveys_turn = number % (_RETRY_TURN if self.survey.is_retrying else 2) == 0
+        return (None if is_surveys_turn else scheduled()) or probe() or scheduled()
 
-    def _run(self, blueprint: Blueprint, case: Case | None = None) -> Outcome:
-        name = case_name(len(self.history))
-        case = blueprint.case(name) if case is None else replace(case, name=name)
-        answer = self._subject.answer(case)
-        outcome = judged(case, answer, self._tolerance)
-        if outcome.kind == "unsupported" and outcome.tensors and not self.survey.space.backward:
-            outcome = replace(outcome, kind="passed")  # only the gradient was declined
-        self.history.append(blueprint)
-        self.counts[outcome.kind] += 1
-        self.coverage.add(blueprint, outcome.kind, list(outcome.tensors))
-        if outcome.kind == "passed" or outcome.failed:
-            self.requested.tested(blueprint.factors, outcome.tensors)
-        if outcome.failed:  # so that none of its lines is said never to have run
-            self._subject.trace(case)
-        self._partly_judged += bool(outcome.kind == "passed" and outcome.report and outcome.report.unjudged)
-        self._pace(blueprint, sum(answer.seconds.values()))
-        self._progress(1)
-        return outcome
+    def _learn(self, drawn: Drawn, result: Result) -> None:
+        entry = Entry(len(self.log), result.blueprint or drawn.blueprint, result.observation)
+        self.log.add(entry)
+        if drawn.source == "survey":
+            self.survey.learn(entry)
+        elif entry.kind == "passed" and drawn.source == "steering":
+            self.survey.take(entry)
+        for setting in self.survey.newly_open():
+            self.schedule.open(setting)
+        self.schedule.learn(drawn, entry.kind, result.trace)
+        if result.trace and result.trace.is_interpreted:
+            self.schedule.most_work = min(self.schedule.most_work, _MOST_INTERPRETED_WORK)
+        if result.failure and not entry.blueprint.bytes_of:
+            self._undecided.append((entry, result.failure))
+        if self._undecided and (entry.failed or drawn.source == "survey"):
+            self._decide(everything=self.survey.is_done)
 
-    def _pace(self, blueprint: Blueprint, seconds: float) -> None:
-        """A slow subject, such as a loop in Python, gets no case so large that it would time out."""
-        self._subject_seconds += seconds
-        if blueprint.work >= SMALL_WORK / 4 and seconds > 0:
-            self._timed.update(work=blueprint.work, microseconds=round(seconds * 1e6))
-            affordable = _LONGEST_CALL * 1e6 * self._timed["work"] / max(self._timed["microseconds"], 1)
-            self._schedule.limit_work(affordable)
+    def _decide(self, everything: bool) -> None:
+        """A failure counts once its setting is open, or once the survey has shown that the setting is not unhandled."""
+        is_due = [everything or entry.factors.setting in self.survey.open for entry, _ in self._undecided]
+        if not any(is_due):
+            return
+        due = [each for each, is_so in zip(self._undecided, is_due, strict=True) if is_so]
+        self._undecided = [each for each, is_so in zip(self._undecided, is_due, strict=True) if not is_so]
+        unhandled = self.survey.unhandled
+        for entry, outcome in due:
+            if terms := unhandled.terms_of(entry.factors):
+                for term in terms:
+                    self.unhandled.setdefault(term, outcome)
+                continue
+            self.failures.append(entry)
+            if entry.symptom not in self.first_outcomes:
+                self.first_outcomes[entry.symptom] = entry, outcome
+                if len(self.failures) == 1:
+                    self._report_first(outcome)
 
-    def _note(self, failure: Failure, outcome: Outcome) -> None:
-        self.failures.append(failure)
-        self.first_outcomes.setdefault(failure.symptom, (failure, outcome))
-        if len(self.failures) == 1:
-            self._report_first(Fault(failure, Failing(failure.blueprint, outcome), None, failures=[failure]))
+    def _is_only_slow(self, drawn: Drawn) -> bool:
+        """A large case that times out is a hang only if the subject's own pace would have finished it long before."""
+        if drawn.blueprint.padded_work <= SMALL_WORK:
+            return False
+        if (seconds := self.log.expected_seconds(drawn.blueprint)) is None:
+            return not self.log.counts["timed_out"]
+        return seconds * _HANG > self._subject.timeout
 
-    def _end_if_due(self) -> None:
-        has_enough = len(self.history) == self._count or self.counts["timed_out"] >= MAX_TIMEOUTS
-        if has_enough or (self._fail_fast and self.failures):
-            raise _Ended
+    def _give_up_on_size(self, drawn: Drawn, runner: Runner) -> Result:
+        """Each further case of that size would take as long, and tell as little."""
+        most = self.schedule.most_work = min(self.schedule.most_work, drawn.blueprint.padded_work / 4)
+        too_slow = Result(Observation(TOO_SLOW))
+        runner.answer_waiting(lambda task: too_slow if task.blueprint.padded_work > most else None)
+        return too_slow

@@ -4,24 +4,34 @@ Each setting gets a few probes: small, easy cases on which a wrong layout, type,
 answer by chance. One right answer opens the setting for the search. If every probe is wrong, the setting is broken.
 A value, such as `dtype=float16`, is unhandled if all its settings are broken while others are open. A broken setting
 that no such value accounts for is a fault like any other.
+
+A declined probe may only have had the wrong window or flag. So before a value, or a combination of values, is given up,
+one of its settings gets the covering design's cases, in which it meets every value of the other fields.
+
+Each inquiry is a generator. It yields the cases that it needs, and is sent their entries.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+import itertools
+from collections import Counter, deque
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from poolcli.casefiles.case import Case
 from poolcli.core import dtypes
 from poolcli.core.rules import EXTREMES
-from poolcli.fuzzing.outcome import Outcome
+from poolcli.fuzzing.log import Entry
 from poolcli.fuzzing.unhandled import Unhandled, window_option
+from poolcli.generation import fields
 from poolcli.generation.blueprint import Blueprint
-from poolcli.generation.design import with_window
+from poolcli.generation.design import Design
 from poolcli.generation.factors import Factors, Setting, Size
 from poolcli.generation.space import CaseSpace
-from poolcli.generation.window_families import Window
+from poolcli.generation.windows import Window
 from poolcli.subjects.library import Library
 from poolcli.subjects.subject import Subject
+
+Inquiry: TypeAlias = Generator[list[Blueprint], list[Entry], None]
+Combination: TypeAlias = tuple[tuple[str, Any], ...]  # some fields of a setting, with their values
 
 
 class _Probe(NamedTuple):
@@ -42,36 +52,85 @@ _PROBES = (
     _Probe(1, 5, 9, Window(3, 3)),
 )
 _CONTEXTS = 4  # settings that a value alone spoils, after which its others are not probed
-_CONTEXTS_DECLINED = 6  # likewise for a value that a program declines, since each case starts a process
+
+
+@dataclass
+class _Batch:
+    inquiry: Inquiry
+    size: int
+    entries: list[Entry] = field(default_factory=list)
 
 
 class Survey:
-    def __init__(self, space: CaseSpace, run: Callable[[Blueprint, Case | None], Outcome], subject: Subject) -> None:
-        """`run` takes a blueprint, and a case with data of the survey's own if it has one."""
-        self.space, self._run, self._is_program = space, run, subject.stateless
+    def __init__(self, design: Design, subject: Subject) -> None:
+        self._design = design
         self._language: Literal["python", "c", "program"] = "python"
         if subject.stateless or isinstance(subject, Library):
             self._language = "program" if subject.stateless else "c"
-        self.open: dict[Setting, Outcome] = {}  # with the probe that passed
+        self.open: dict[Setting, Entry] = {}  # with the case that opened it
         self.broken: list[Setting] = []
         self.declined: list[Setting] = []
-        self.forward_only: set[Setting] = set()
-        self._works: set[tuple[str, Any]] = set()  # the fields and values of the open settings
+        self.is_done = False
+        self._works: set[tuple[str, Any]] = set()  # the fields and values of the settings in which a case passed
+        self._taken: set[Combination] = set()  # those of the settings in which a case was not declined
+        self._retried: set[Combination] = set()
         self._fixed: dict[str, Any] | None = None
-        self._blame = Counter[tuple[str, Any, bool]]()  # a field, its value, and whether it was declined
+        self._blame = Counter[tuple[str, Any]]()
+        self._told = 0  # how many of the open settings `newly_open` has given
+        self._unprobed = self.space.settings()
+        self._ready: deque[tuple[Blueprint, _Batch]] = deque()
+        self._under_way: deque[_Batch] = deque()  # for each case that has been given out
 
-    def settings(self) -> Iterator[Setting]:
-        """Probes one setting after another, and gives each when it is done."""
-        for setting in self.space.settings():
-            novel = [each for each in setting._asdict().items() if each not in self._works]
-            if any(self._blame[(*each, False)] >= _CONTEXTS for each in novel if each[0] not in self.space.listed):
-                continue
-            if self._is_program and any(self._blame[(*each, True)] >= _CONTEXTS_DECLINED for each in novel):
-                continue
-            self._probe(setting)
-            if setting not in self.open and len(novel) == 1:
-                self._blame[(*novel[0], setting not in self.broken)] += 1
-            yield setting
+    @property
+    def space(self) -> CaseSpace:
+        """It is narrowed to one window if the subject was built for that one alone."""
+        return self._design.space
+
+    @property
+    def is_retrying(self) -> bool:
+        return bool(self._retried)
+
+    def next(self) -> Blueprint | None:
+        """None if it has nothing to run until more results are in."""
+        while not (self._ready or self.is_done):
+            # The first sliding window that passes shows which probes suit the subject, so those wait for it.
+            if self._under_way and self._fixed is None and "sliding" in self.space.values("windows"):
+                return None
+            if (setting := next(self._unprobed, None)) is not None:
+                self._advance(self._probed(setting), None)
+            elif self._under_way:
+                return None
+            else:
+                self.is_done = not self._start_retries()
+        if not self._ready:
+            return None
+        blueprint, batch = self._ready.popleft()
+        self._under_way.append(batch)
+        return blueprint
+
+    def learn(self, entry: Entry) -> None:
+        """Takes the entries of its own cases, in order."""
+        batch = self._under_way.popleft()
+        batch.entries.append(entry)
+        if len(batch.entries) == batch.size:
+            self._advance(batch.inquiry, batch.entries)
+
+    def take(self, entry: Entry) -> None:
+        """Opens the setting of a case that the subject did not decline."""
+        setting = entry.factors.setting
+        self.open.setdefault(setting, entry)
+        self._taken.update(_combinations(setting))
+        if not entry.failed:
+            self._works.update(setting._asdict().items())
+
+    def newly_open(self) -> list[Setting]:
+        settings = list(self.open)[self._told :] if len(self.open) > self._told else []
+        self._told = len(self.open)
+        return settings
+
+    @property
+    def has_unhandled(self) -> bool:
+        return bool(self._fixed or (self.broken and self.unhandled))
 
     @property
     def unhandled(self) -> Unhandled:
@@ -79,46 +138,62 @@ class Survey:
 
         A value that the user has listed is meant to work, so what goes wrong there is a fault.
         """
-        handled = {name: self._open_values(name) for name in Setting._fields}
+        handled = {name: [v for v in self.space.values(name) if (name, v) in self._works] for name in Setting._fields}
         values: dict[str, list[Any]] = {}
         doubtful = [[(n, v) for n, v in each._asdict().items() if v not in handled[n]] for each in self.broken]
         doubtful = [[each for each in suspects if each[0] not in self.space.listed] for suspects in doubtful]
-        for suspects in sorted(doubtful, key=len) if self.open else ():
+        for suspects in sorted(doubtful, key=len) if self._works else ():
             if not any(value in values.get(name, ()) for name, value in suspects):
                 for name, value in suspects:
                     values.setdefault(name, []).append(value)
         ordered = {name: values[name] for name in Setting._fields if name in values}
         return Unhandled(ordered, self._fixed or {}, handled, self._language)
 
-    def _open_values(self, name: str) -> list[Any]:
-        return [value for value in self.space.values(name) if (name, value) in self._works]
+    def _advance(self, inquiry: Inquiry, entries: list[Entry] | None) -> None:
+        try:
+            blueprints = next(inquiry) if entries is None else inquiry.send(entries)
+        except StopIteration:
+            return
+        batch = _Batch(inquiry, len(blueprints))
+        self._ready.extend((blueprint, batch) for blueprint in blueprints)
 
-    def _probe(self, setting: Setting) -> None:
+    def _probed(self, setting: Setting) -> Inquiry:
+        if any(self._blame[each] >= _CONTEXTS for each in self._novel(setting) if each[0] not in self.space.listed):
+            return
         failures = declines = 0
         for blueprint in self._probes(setting):
-            outcome = self._run(blueprint, None)
-            if outcome.kind == "passed" or (outcome.kind == "wrong" and "y" not in _wrong_values(outcome)):
-                if failures and self._ignores_dtype(setting):
+            (entry,) = yield [blueprint]
+            if entry.kind == "passed" or (entry.kind == "wrong" and not _is_y_wrong(entry)):
+                if failures and (yield from self._ignores_dtype(setting)):
                     break
-                self.open[setting] = outcome
+                if self._fixed is None and setting.windows == "sliding":
+                    self._fixed = yield from self._fixed_options(entry.factors)
+                    self._design.space = self.space.with_pins(self._fixed)
+                self.take(entry)
                 self._works.update(setting._asdict().items())
-                self._follow_up(blueprint)
                 return
-            failures, declines = failures + outcome.failed, declines + (outcome.kind == "unsupported")
-            if outcome.kind == "timed_out" or declines >= (1 if self.open else 3):
+            failures, declines = failures + entry.failed, declines + (entry.kind == "unsupported")
+            if entry.kind == "timed_out" or declines >= (1 if self.open else 3):
                 break
         (self.broken if failures else self.declined).append(setting)
+        if failures:
+            self._taken.update(_combinations(setting))
+            if len(novel := self._novel(setting)) == 1:
+                self._blame[novel[0]] += 1
+
+    def _novel(self, setting: Setting) -> list[tuple[str, Any]]:
+        return [each for each in setting._asdict().items() if each not in self._works]
 
     def _probes(self, setting: Setting) -> Iterator[Blueprint]:
         """Those with a kernel that has passed elsewhere come first."""
-        passed = next((each.case.plan.axes[-1].kernel for each in self.open.values() if each.case.op.kernel), None)
+        passed = next((each.factors.kernel[-1] for each in self.open.values() if each.factors.slides), None)
         seen = set()
         for number, probe in sorted(enumerate(_PROBES), key=lambda each: each[1].window.kernel != passed):
             sizes = [probe.size + 2 * (-1 - axis) for axis in range(-setting.dims, 0)]
             if setting.windows == "adaptive":  # the windows must not divide the input evenly
                 sizes = [size + (size % 3 == 0) for size in sizes]
             is_negative = probe.is_negative and setting.kind in EXTREMES
-            factors = with_window(Factors.plainest(setting), probe.window).changed(
+            factors = probe.window.on(fields.plainest(setting)).changed(
                 batch=probe.batch,
                 channels=probe.channels,
                 input=tuple(sizes),
@@ -130,46 +205,70 @@ class Survey:
                 seen.add(blueprint.factors)
                 yield blueprint
 
-    def _ignores_dtype(self, setting: Setting) -> bool:
+    def _start_retries(self) -> bool:
+        """Of the declined settings, those with the fewest suspects go first, since each then has a fair trial."""
+        unhandled = self.unhandled
+        waiting = (each for each in self.declined if each not in self.open and not unhandled.excludes_setting(each))
+        suspects = {setting: self._suspects(setting) for setting in waiting}
+        suspects = {setting: found for setting, found in suspects.items() if not found <= self._retried}
+        fewest = min(map(len, suspects.values()), default=0)
+        for setting, found in suspects.items():
+            if len(found) == fewest and not found <= self._retried:
+                self._retried |= found
+                self._advance(self._retry(setting), None)
+        return bool(suspects)
+
+    def _suspects(self, setting: Setting) -> set[Combination]:
+        """The smallest combinations of its values that the subject has never taken."""
+        untaken = [each for each in _combinations(setting) if each not in self._taken]
+        return {each for each in untaken if len(each) == len(untaken[0])}
+
+    def _retry(self, setting: Setting) -> Inquiry:
+        cases = filter(None, map(self._design.case, self._design.first_goals(setting)))
+        blueprints = list(filter(None, map(self.space.admit_nearest, cases)))
+        entries = (yield blueprints) if blueprints else []
+        for entry in entries:
+            if entry.kind != "unsupported":
+                self.take(entry)
+
+    def _ignores_dtype(self, setting: Setting) -> Generator[list[Blueprint], list[Entry], bool]:
         """Positive integers compare as floats do. So this gives it another type's bytes, under each name."""
-        element = dtypes.TYPES[setting.dtype]
-        for twin, passed in self.open.items():
-            if twin == setting._replace(dtype=twin.dtype) and dtypes.TYPES[twin.dtype].size == element.size:
-                blueprint = self.space.admit(Factors.of(passed.case).changed(dtype=setting.dtype, backward=False))
-                if blueprint is None or "y" not in passed.tensors:
+        size = dtypes.TYPES[setting.dtype].size
+        for twin, passed in list(self.open.items()):
+            if twin == setting._replace(dtype=twin.dtype) and dtypes.TYPES[twin.dtype].size == size:
+                blueprint = self.space.admit(passed.factors.changed(dtype=setting.dtype, backward=False))
+                if blueprint is None:
                     continue
-                outcome = self._run(blueprint, blueprint.case_with("probe", passed.case.x.view(element.dtype), None))
-                if (
-                    outcome.kind == "wrong"
-                    and outcome.tensors["y"].array.tobytes() == passed.tensors["y"].array.tobytes()
-                ):
+                (entry,) = yield [replace(blueprint, bytes_of=passed.blueprint)]
+                if entry.kind == "wrong" and entry.seen.checksum == passed.seen.checksum:
                     return True
         return False
 
-    def _follow_up(self, passed: Blueprint) -> None:
-        setting = passed.factors.setting
-        if self._fixed is None and setting.windows == "sliding":
-            self._fixed = self._fixed_options(passed.factors)
-            self.space = self.space.with_pins(self._fixed)
-        # A program declines a case whole, so one that has no gradient must not be asked for it.
-        blueprint = self.space.admit(passed.factors.changed(backward=True)) if self._is_program else None
-        if blueprint and blueprint.factors.backward and not self.space.backward:
-            outcome = self._run(blueprint, None)
-            if outcome.kind == "unsupported" or (outcome.kind == "passed" and "dx" not in outcome.tensors):
-                self.forward_only.add(setting)
-
-    def _fixed_options(self, passed: Factors) -> dict[str, Any]:
+    def _fixed_options(self, passed: Factors) -> Generator[list[Blueprint], list[Entry], dict[str, Any]]:
         fixed: dict[str, Any] = {}
         for name, changed in _other_windows(passed.changed(data="positive")).items():
-            own, others = window_option(passed, name), filter(None, map(self.space.admit, changed))
-            kinds = (self._run(each, None).kind for each in others if window_option(each.factors, name) != own)
-            supported = (kind for kind in kinds if kind != "unsupported")
-            first = next(supported, "passed")
-            if first != "passed" and "passed" not in supported:
+            own, has_failed = window_option(passed, name), False
+            for other in filter(None, map(self.space.admit, changed)):
+                if window_option(other.factors, name) != own:
+                    (entry,) = yield [other]
+                    has_failed = entry.kind != "passed" and (has_failed or entry.kind != "unsupported")
+                    if entry.kind == "passed":
+                        break
+            if has_failed:
                 fixed[name] = own
             elif name == "kernel":  # a kernel that takes any size but ignores another option has an ordinary fault
                 break
         return fixed
+
+
+def _combinations(setting: Setting) -> list[Combination]:
+    """Single values, pairs, and the whole."""
+    values = tuple(setting._asdict().items())
+    return [*itertools.combinations(values, 1), *itertools.combinations(values, 2), values]
+
+
+def _is_y_wrong(entry: Entry) -> bool:
+    return entry.symptom.origin in (("y", "values"), ("y", "shape"), "dtype")
 
 
 def _other_windows(passed: Factors) -> dict[str, list[Factors]]:
@@ -187,8 +286,3 @@ def _other_windows(passed: Factors) -> dict[str, list[Factors]]:
         "dilation": [passed.with_window(Size("dilation"), dilation) for dilation in (2, 3)],
         "ceil_mode": [passed.changed(ceil_mode=True, input=odd)],
     }
-
-
-def _wrong_values(outcome: Outcome) -> list[str]:
-    assert outcome.report is not None
-    return [*(each.tensor for each in outcome.report.mismatches), *outcome.report.wrong_types]

@@ -1,5 +1,6 @@
 """Settings that a subject neither declines nor handles, and how to leave them out."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,9 +18,12 @@ class Unhandled:
     def __bool__(self) -> bool:
         return bool(self.values or self.fixed)
 
-    def excludes(self, factors: Factors) -> bool:
-        has_other_window = any(window_option(factors, name) != value for name, value in self.fixed.items())
-        return self.excludes_setting(factors.setting) or (factors.windows == "sliding" and has_other_window)
+    def terms_of(self, factors: Factors) -> list[str]:
+        """Those that a case meets."""
+        setting = factors.setting._asdict()
+        met = [setting[name] == value for name, values in self.values.items() for value in values]
+        met += [factors.slides and window_option(factors, name) != value for name, value in self.fixed.items()]
+        return list(itertools.compress(self.terms, met))
 
     def excludes_setting(self, setting: Setting) -> bool:
         return any(getattr(setting, name) in values for name, values in self.values.items())

@@ -14,7 +14,7 @@ import numpy as np
 
 from poolcli.core.dtypes import Array
 from poolcli.core.pieces import Box, Piece
-from poolcli.core.plan import Axis, Plan
+from poolcli.core.plan import UNPOOLED, Axis, Plan
 
 
 class AxisWindows:
@@ -30,7 +30,7 @@ class AxisWindows:
             self.taps = np.full_like(number, axis.kernel)
 
         def taps_before(place: int) -> Array:
-            counts: Array = np.clip(-((start - place) // axis.dilation), 0, self.taps)
+            counts: Array = np.minimum(np.maximum(-((start - place) // axis.dilation), 0), self.taps)
             return counts
 
         self.start, skipped = start, taps_before(0)
@@ -48,6 +48,13 @@ class AxisWindows:
         return self
 
 
+_UNPOOLED_WINDOWS = AxisWindows(UNPOOLED, range(1))
+
+
+def _laid(axis: Axis, windows: range) -> AxisWindows:
+    return _UNPOOLED_WINDOWS if axis == UNPOOLED else AxisWindows(axis, windows)
+
+
 class Windows:
     """Gathered arrays are (plane, tap, window, channel); taps and windows are flat, in row-major order.
 
@@ -59,10 +66,10 @@ class Windows:
         volume: tuple[Axis, ...],
         cells: Box,
         windows: Box,
-        lay: Callable[[Axis, range], AxisWindows] = AxisWindows,
+        lay: Callable[[Axis, range], AxisWindows] | None = None,
     ) -> None:
         self._volume, self._held = volume, cells
-        self.axes = [lay(axis, part) for axis, part in zip(volume, windows, strict=True)]
+        self.axes = [(lay or _laid)(axis, part) for axis, part in zip(volume, windows, strict=True)]
         self.cell_count = math.prod(map(len, cells))
         self.exists = _combine(np.logical_and, [axis.exists for axis in self.axes])[:, :, None]
         offsets = [axis.place - part.start for axis, part in zip(self.axes, cells, strict=True)]

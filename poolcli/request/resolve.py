@@ -101,7 +101,10 @@ def _likely_element(op: Options) -> ElementType:
 
 
 def _with_rules(op: Options, plan: Plan, task: Task) -> Plan:
-    rules = DIALECTS[op.dialect].rules_for(Request(op, plan, task))
+    dialect, request = DIALECTS[op.dialect], Request(op, plan, task)
+    rules = dialect.rules_for(request)
+    if request.takes_any_reading:
+        plan = replace(plan, open_points=tuple(name for name, holds in dialect.open_points.items() if holds(request)))
     return plan if rules is plan.rules else replace(plan, rules=rules)
 
 

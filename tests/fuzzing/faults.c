@@ -1,5 +1,6 @@
 /* Max and average pooling as PyTorch does them, in float32 and float64. Each macro plants one fault. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "poolcli.h"
@@ -55,6 +56,9 @@ static double window(const poolcli_case *c, const void *x, int sample, int chann
                 if (value > best || value != value || !real) best = value, winner = at;
                 sum += value, real++;
             }
+#ifdef COUNTS_IN_A_BYTE
+    padded = (padded - 1) % 256 + 1, real = (real - 1) % 256 + 1;
+#endif
     if (dx && c->kind == POOLCLI_MAX) store(c, dx, winner, load(c, dx, winner) + dy);
     return c->kind == POOLCLI_MAX ? best : sum / (counts_padding ? padded : real);
 }
@@ -76,6 +80,21 @@ int pool_forward(const poolcli_case *c, const void *x, void *y) {
     if (!memcmp(&last.batch, &c->batch, 8 * sizeof c->batch)) plan.count_include_pad = last.count_include_pad;
     last = plan, c = &plan;
 #endif
+#ifdef STALE_ENTRY /* When its cache of twelve shapes is full, a new shape takes over a slot and keeps that one's flag. */
+    static poolcli_case cache[12];
+    static int count;
+    int slot = 0;
+    while (slot < count && memcmp(&cache[slot], c, sizeof *c)) slot++;
+    poolcli_case entry = *c;
+    if (slot == 12) entry.count_include_pad = cache[0].count_include_pad;
+    else if (slot == count) cache[count++] = *c;
+    c = &entry;
+#endif
+#ifdef OVERRUNS_SCRATCH /* Its row has no room for the padding. */
+    volatile float *row = malloc(sizeof(float) * c->input[1]);
+    for (int column = 0; column < c->input[1] + c->pad_lo[1]; column++) row[column] = 0;
+    free((void *)row);
+#endif
 #ifdef READS_PAST_THE_END
     if (c->kind == POOLCLI_MAX && c->batch >= 3)
         (void)((const volatile char *)x)[(c->dtype ? 8 : 4) * (size_t)c->batch * c->channels * c->input[0] * c->input[1]];
@@ -84,8 +103,22 @@ int pool_forward(const poolcli_case *c, const void *x, void *y) {
     return 0;
 }
 
+#ifdef TRUSTS_INDICES /* It has no indices to give, but backward uses the input that this saw last. */
+static poolcli_case indexed;
+static float indexed_x[4096];
+
+int pool_indices(const poolcli_case *c, const void *x, int64_t *indices) {
+    const size_t bytes = sizeof(float) * c->batch * c->channels * c->input[0] * c->input[1];
+    if (bytes <= sizeof indexed_x) indexed = *c, memcpy(indexed_x, x, bytes);
+    return POOLCLI_UNSUPPORTED;
+}
+#endif
+
 int pool_backward(const poolcli_case *c, const void *x, const void *dy, void *dx) {
     if (!is_supported(c)) return POOLCLI_UNSUPPORTED;
+#ifdef TRUSTS_INDICES
+    if (!memcmp(&indexed, c, sizeof *c)) x = indexed_x;
+#endif
     if (c->batch < 0)
         return 5; /* never runs */
     memset(dx, 0, (c->dtype ? 8 : 4) * (size_t)c->batch * c->channels * c->input[0] * c->input[1]);

@@ -73,8 +73,10 @@ def test_shrinking_bisects_a_long_axis():
 
 
 def test_a_run_of_which_nothing_can_be_judged_is_inconclusive():
-    report = poolcli.fuzz(right, **PINS, shape=[1, 1, 9, 9], kernel=9, min_passed=30, rules={"nan": "open"})
-    assert report.verdict == "inconclusive" and 0 < report.counts["inconclusive"] < 30
+    report = poolcli.fuzz(
+        right, **PINS | {"count": 60}, shape=[1, 1, 9, 9], kernel=9, min_passed=60, rules={"nan": "open"}
+    )
+    assert report.verdict == "inconclusive" and 0 < report.counts["inconclusive"] < 60
 
 
 def test_too_few_passes_fail():

@@ -14,7 +14,7 @@ from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import DType
 from poolcli.core.options import OPTION_NAMES, QUANTISING
 from poolcli.core.quantisation import ACTIVATIONS
-from poolcli.core.rules import CHOICES, KINDS
+from poolcli.core.rules import KINDS, SETTABLE
 from poolcli.core.spelling import quote
 from poolcli.dialects import DIALECTS
 from poolcli.errors import PoolError
@@ -61,7 +61,7 @@ def one_of(choices: Any) -> click.Choice[str]:
 
 
 def _complete_rule(_: click.Context, __: click.Parameter, start: str) -> list[CompletionItem]:
-    settings = (f"{name}={choice}" for name, choices in CHOICES.items() for choice in choices)
+    settings = (f"{name}={choice}" for name, choices in SETTABLE.items() for choice in choices)
     return [CompletionItem(setting) for setting in settings if setting.startswith(start)]
 
 

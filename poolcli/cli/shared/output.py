@@ -1,4 +1,4 @@
-"""TextRounding. Users' text is never read as markup, and rich is imported only where it is used."""
+"""What commands print. Users' text is never read as markup, and rich is imported only where it is used."""
 
 import contextlib
 import dataclasses
@@ -6,6 +6,7 @@ import json
 import math
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from poolcli.tensors.writing import naming_failures
 
 _PRINTED_WHOLE = 1000  # elements
 _STATISTICS_STEP = 2**20
+_STATUS_SECONDS = 15
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -74,6 +76,28 @@ def progress(label: str, total: int, shown: bool = True) -> Iterator[Callable[[i
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total or None)
         yield lambda done: bar.advance(task, done)
+
+
+@contextlib.contextmanager
+def status(shown: bool = True) -> Iterator[Callable[[str, float], None]]:
+    """Gives a function that takes what has been done, and its share. A log gets a line now and then, not a bar."""
+    if shown and sys.stderr and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task("starting", total=1)
+            yield lambda text, share: bar.update(task, description=text, completed=share)
+        return
+    last = time.monotonic()
+
+    def tell(text: str, share: float) -> None:
+        nonlocal last
+        if shown and time.monotonic() - last > _STATUS_SECONDS:
+            last = time.monotonic()
+            note(f"{share:.0%}: {text}")
+
+    yield tell
 
 
 def print_tensor(tensor: Source) -> None:

@@ -53,7 +53,8 @@ class Summary:
             **self.totals,
             "files": self._rows(),
             "failures": [
-                self._entry(each) | {"problems": each.problems, "explanations": each.explanations}
+                self._entry(each)
+                | {"problems": each.problems, "explanations": [why.as_json() for why in each.explanations]}
                 for each in self._in("failed")
             ],
             "doubts": [self._entry(each) | {"reason": each.reason} for each in self._in("inconclusive")],

@@ -1,4 +1,4 @@
-"""The plain command on a C library: each distinct fault once, with its trigger."""
+"""The plain command on a C library: each distinct fault once, with its place and its condition."""
 
 import json
 import os
@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 import pytest
 
 import poolcli
-from tests.support.command import invoked
+from tests.support.command import ROOT, invoked
 
-SOURCE = Path(__file__).with_name("faults.c")
+SOURCE = ROOT / "tests/fuzzing/faults.c"
 SEED = int(os.environ.get("POOLCLI_TEST_SEED", 0))
 # The library declines the rest, and finding that out takes longer than most of these tests.
 SUPPORTED = ("--kind", "max,avg", "--dims", 2, "--dtype", "float32", "--dtype", "float64", "--windows", "sliding")
@@ -21,18 +21,25 @@ def subject(*faults):
     return ("--c", SOURCE, *(word for fault in faults for word in ("-D", fault)))
 
 
+def line_of(text):
+    return next(number for number, line in enumerate(SOURCE.read_text().splitlines(), 1) if text in line)
+
+
 def fuzz(faults, *words, status=1):
     command = ("fuzz", "--dialect", "torch", "--seed", SEED, *SUPPORTED, "--json", *words, *subject(*faults.split()))
     return invoked(*command, status=status).json
 
 
 @pytest.mark.slow
-def test_three_faults_give_three_findings_each_with_its_trigger(x):
+def test_three_faults_give_three_findings_in_order_of_harm(x):
     faults = "WRAPS_CHANNELS ALWAYS_COUNTS_PADDING READS_PAST_THE_END"
     report = fuzz(faults, "--count", 500, "--keep", "kept.jsonl", "--junit", "report.xml")
     findings = report["findings"]
     assert [finding["folder"] for finding in findings] == [f"poolcli-fuzz/failure{end}" for end in ("", "-2", "-3")]
-    channels, flag, crash = sorted(findings, key=lambda each: (each["outcome"] != "wrong", "kind=avg" in each["when"]))
+    crash, (channels, flag) = findings[0], sorted(findings[1:], key=lambda each: "kind=avg" in each["when"])
+    assert [frame["line"] for frame in crash["where"]] == [line_of("(void)((const volatile char *)x)")]
+    assert [frame["function"] for frame in flag["where"]] == ["store", "pool_forward"]
+    assert crash["when_counts"]["failed"] >= crash["cases"] and crash["when_counts"]["passed"] == 0
     assert channels["when"] == ["layout=channels-last", "channels>=1025"]
     assert {"kind=avg", "count_include_pad=false"} < set(flag["when"])
     assert (crash["outcome"], crash["when"]) == ("crashed", ["kind=max", "batch>=3"])
@@ -67,11 +74,19 @@ def test_a_kept_failure_cannot_be_passed_over(x):
 
 
 @pytest.mark.slow
-def test_a_failure_that_needs_an_earlier_call_is_saved_with_it(x):
-    (finding,) = fuzz("STALE_PLAN", "--count", 500, "--kind", "avg", "--no-backward")["findings"]
+@pytest.mark.parametrize("fault", ["STALE_PLAN", "STALE_ENTRY"])
+def test_a_failure_that_needs_earlier_calls_is_saved_with_them(x, fault):
+    (finding,) = fuzz(fault, "--count", 500, "--kind", "avg", "--no-backward", "--shrink-time", 8)["findings"]
     assert "after-call" in finding["when"] and finding["explanations"] == []
     assert json.loads(Path(finding["folder"], "case.json").read_text())["earlier"]
     invoked(*shlex.split(finding["replay"])[1:], status=1)
+
+
+@pytest.mark.slow
+def test_a_number_that_fits_one_window_is_no_cause(x):
+    (finding,) = fuzz("COUNTS_IN_A_BYTE", "--count", 400, "--kind", "avg", "--no-backward")["findings"]
+    assert not [each for each in finding["explanations"] if each["cause"].startswith(("divisor=", "scaled="))]
+    assert any(term.startswith("taps>=") for term in finding["when"]) and "%" not in "".join(finding["when"])
 
 
 def test_the_comparisons_of_the_code_lead_to_a_needle(x):
@@ -82,9 +97,11 @@ def test_the_comparisons_of_the_code_lead_to_a_needle(x):
 def test_an_ignored_layout_is_unhandled_and_its_pins_leave_it_out(x):
     report = fuzz("IGNORES_LAYOUT", "--count", 90)
     assert (report["unhandled"], report["findings"]) == (["layout=channels-last"], [])
+    example = report["unhandled_examples"]["layout=channels-last"]
+    assert example["folder"] == "poolcli-fuzz/unhandled-layout-channels-last"
+    invoked(*shlex.split(example["replay"])[1:], status=1)
     report = fuzz("IGNORES_LAYOUT", "--count", 90, *report["pins"], status=0)
-    never = SOURCE.read_text().splitlines().index("        return 5; /* never runs */") + 1
-    assert never in report["unreached"][0]["lines"]
+    assert line_of("never runs") in report["unreached"][0]["lines"]
 
 
 def test_the_same_seed_gives_the_same_run():

@@ -9,12 +9,15 @@ from typing import Any
 from poolcli.casefiles.case import Case
 from poolcli.core.spelling import counted, option
 from poolcli.explaining.report import Explanation
-from poolcli.fuzzing.finding import Finding
-from poolcli.fuzzing.requested import untested_line
+from poolcli.findings.coverage import Coverage
+from poolcli.findings.finding import Example, Finding
+from poolcli.fuzzing.outcome import FAILURES, MAX_TIMEOUTS
+from poolcli.fuzzing.requested import Requested, untested_line
+from poolcli.fuzzing.search import Search
 from poolcli.fuzzing.unhandled import Unhandled
-from poolcli.generation.coverage import Coverage
+from poolcli.generation.space import CaseSpace
 from poolcli.judging.verdicts import Verdict
-from poolcli.subjects.subject import Unreached
+from poolcli.subjects.subject import LinesUnknown, Subject, Unreached
 
 _SHOWN_RANGES = 12  # of each file's unreached lines
 
@@ -25,9 +28,10 @@ class FuzzReport:
 
     seed: int
     counts: dict[str, int]  # the cases of each outcome
-    findings: list[Finding]  # one for each distinct fault, in the order in which they were met
+    findings: list[Finding]  # one for each distinct fault, the most harmful first
     known: list[Finding]  # the faults that the user has stored already
     unhandled_settings: Unhandled
+    unhandled_examples: dict[str, Example]  # for each term
     coverage: Coverage
     untested: list[str]  # what the user asked for by name, and no case was judged on
     cut_short: str | None  # why the run ended before it had all its cases
@@ -38,11 +42,46 @@ class FuzzReport:
     min_passed: int
     earlier_failure: Path | None  # a folder that an earlier run left
     seconds: float
+    is_interrupted: bool
+
+    @classmethod
+    def of(cls, search: Search, space: CaseSpace, subject: Subject, is_interrupted: bool, **rest: Any) -> "FuzzReport":
+        """Reads off the search's log all that is not among the `rest`."""
+        log, requested = search.log, Requested(space.listed, subject.requested)
+        for entry in log.of("passed", *FAILURES):
+            requested.tested(entry.factors, entry.seen.results)
+        unreached, lines_unknown = [], None
+        try:
+            unreached = subject.unreached()
+        except LinesUnknown as reason:
+            lines_unknown = str(reason)
+        cautions = []
+        if ("reading", "any") in space.said.rules:
+            own = option("rules", {"reading": "own"})
+            cautions.append(f"other answers pass where the specification leaves a point open; {own} fails them")
+        if any(entry.seen.is_partly_judged for entry in log.of("passed")):
+            cautions.append("some windows were left out, since no answer is specified there")
+        return cls(
+            seed=space.seed,
+            counts=log.counts,
+            unhandled_settings=search.survey.unhandled,
+            coverage=Coverage(space, log, search.is_whole),
+            untested=requested.untested,
+            cut_short="the run was interrupted" if is_interrupted else _why_cut_short(search),
+            unreached=unreached,
+            untraced=sum(not entry.seen.is_traced for entry in log),
+            lines_unknown=lines_unknown,
+            cautions=cautions,
+            is_interrupted=is_interrupted,
+            **rest,
+        )
 
     @property
     def verdict(self) -> Verdict:
         if self.findings or self.unhandled_settings:
             return "fail"
+        if self.is_interrupted:
+            return "inconclusive"
         least = max(self.min_passed, 1)
         if self.counts["passed"] >= least:
             return "inconclusive" if self.untested or self.cut_short else "pass"
@@ -80,12 +119,14 @@ class FuzzReport:
         """Why a run without a fault does not pass."""
         if self.passed or self.findings or self.unhandled_settings:
             return None
-        if self.counts["passed"] >= max(self.min_passed, 1):
+        if self.is_interrupted or self.counts["passed"] >= max(self.min_passed, 1):
             return f"INCONCLUSIVE: {self.cut_short}" if self.cut_short else untested_line(self.untested)
         if self.verdict == "inconclusive":
             return (
                 "INCONCLUSIVE: too few cases could be judged; allow other data or smaller windows, or give a tolerance"
             )
+        if self.cases == 0:
+            return f"FAIL: no case had finished when {option('time')} was over; allow more time"
         if self.counts["passed"] == 0:
             return "FAIL: the program supported no case; pin options that it supports"
         passed = counted(self.counts["passed"], "case")
@@ -110,6 +151,7 @@ class FuzzReport:
             "findings": findings,
             "known": [finding.as_json() for finding in self.known],
             "unhandled": self.unhandled,
+            "unhandled_examples": {term: each.as_json() for term, each in self.unhandled_examples.items()},
             "pins": self.pins,
             "untested": self.untested,
             "unreached": [each._asdict() for each in self.unreached],
@@ -126,9 +168,12 @@ class FuzzReport:
         for number, finding in enumerate(self.findings, 1):
             yield from (f"Finding {number} of {len(self.findings)}: {finding}", "")
         if self.unhandled_settings:
-            yield from (str(self.unhandled_settings), "")
+            yield str(self.unhandled_settings)
+            if saved := [each.folder for each in self.unhandled_examples.values() if each.folder]:
+                yield f"  A failed case of each is saved in {saved[0].with_name('unhandled-*')}."
+            yield ""
         for finding in self.known:
-            yield f"Known: {finding.outcome} in {counted(finding.cases, 'case')}, {finding.fault.trigger}."
+            yield f"Known: {finding.outcome} in {counted(finding.cases, 'case')}. {finding.condition}"
         yield from self.coverage.lines()
         for file, lines in self.unreached:
             yield f"Never ran: {file}, {'line' if len(lines) == 1 else 'lines'} {_ranges(lines)}"
@@ -146,6 +191,18 @@ class FuzzReport:
     def _tally(self) -> str:
         shown = {kind: count for kind, count in self.counts.items() if count or kind != "inconclusive"}
         return ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in shown.items())
+
+
+def _why_cut_short(search: Search) -> str | None:
+    """Why it had fewer cases than were asked for, and what to do about that."""
+    cases, count = len(search.log), search.limits.count
+    if search.log.counts["timed_out"] >= MAX_TIMEOUTS:
+        return f"the run stopped after {MAX_TIMEOUTS} timeouts; decline those cases, or fix the hang"
+    if count and cases < count and search.is_out_of_time:
+        return f"{option('time')} was over after {cases} of {count} cases; allow more time, or ask for fewer cases"
+    if count and cases < count:
+        return f"only {cases} of {count} cases could be drawn; pin fewer options"
+    return None
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -13,9 +13,12 @@ from functools import partial
 
 import numpy as np
 
-from poolcli.casefiles.case import Case, Placement
+from poolcli.casefiles.case import Case
 from poolcli.core import dtypes
-from poolcli.fuzzing.variants import Failing, Variants
+from poolcli.findings.carried_data import cases_like
+from poolcli.findings.experiments import Experiments, FailedCase
+from poolcli.generation import fields
+from poolcli.generation.blueprint import Blueprint
 from poolcli.generation.factors import Factors, Size
 
 _FEW_ELEMENTS = 32
@@ -23,19 +26,19 @@ _PLAIN_NUMBER = 1000  # whole numbers up to this are easy to read
 
 
 class Shrinker:
-    def __init__(self, variants: Variants, failing: Failing) -> None:
-        self._variants, self._best = variants, failing
+    def __init__(self, experiments: Experiments, failure: FailedCase, is_alike: Callable[[FailedCase], bool]) -> None:
+        self._experiments, self._best, self._is_alike = experiments, failure, is_alike
         self._tried: set[Factors] = set()
 
-    def shrunk(self) -> Failing:
+    def shrunk(self) -> FailedCase:
         before = None
-        while self._best is not before and not self._variants.is_spent:
+        while self._best is not before and not self._experiments.is_spent:
             before = self._best
             self._lower_shape()
             self._keep_any(self._plainer_settings)
             self._keep_any(_plainer_options)
             self._lower_windows()
-        while self._take_first_case(_plainer_values(self._best.outcome.case)):
+        while self._take_first_case(self._best.row.blueprint, _plainer_values(self._best.outcome.case)):
             pass
         return self._best
 
@@ -68,7 +71,7 @@ class Shrinker:
 
     def _plainer_settings(self, factors: Factors) -> Iterator[Factors]:
         """Toward the settings that come first, one field at a time."""
-        own, space = factors.setting, self._variants.space
+        own, space = factors.setting, self._experiments.space
         for name in ("dtype", "layout", "divisor", "windows", "kind"):
             values = space.values(name)
             for value in values[: values.index(getattr(own, name))][:2] if getattr(own, name) in values else ():
@@ -82,22 +85,24 @@ class Shrinker:
 
     def _take_first(self, candidates: Iterable[Factors]) -> bool:
         for factors in candidates:
-            if self._variants.is_spent:
+            if self._experiments.is_spent:
                 break
-            blueprint = self._variants.admit(factors)
+            blueprint = self._experiments.admit(factors)
             if not blueprint or blueprint.factors == self._best.factors or blueprint.factors in self._tried:
                 continue
             self._tried.add(blueprint.factors)
             if _weight(blueprint.factors) > _weight(self._best.factors):  # the pins or the dialect made it larger
                 continue
-            if isinstance(found := self._variants.tried(blueprint, self._best, fresh=1), Failing):
-                self._best = found
+            best = self._best
+            if self._take_first_case(blueprint, cases_like(best.outcome.case, best.row.blueprint, blueprint)):
                 return True
         return False
 
-    def _take_first_case(self, cases: Iterable[Case]) -> bool:
+    def _take_first_case(self, blueprint: Blueprint, cases: Iterable[Case]) -> bool:
         for case in cases:
-            if isinstance(found := self._variants.tried_on(self._best.blueprint, case), Failing):
+            if self._experiments.is_spent:
+                break
+            if (found := self._experiments.failure(blueprint, case)) and self._is_alike(found):
                 self._best = found
                 return True
         return False
@@ -127,19 +132,14 @@ def _with_window_number(size: Size, factors: Factors, number: int) -> Iterator[F
 
 
 def _plainer_options(factors: Factors) -> Iterator[Factors]:
-    """Each is the same as `factors` where there is nothing to drop, and is then passed over."""
-    yield factors.changed(backward=False)
-    for name, plain in vars(Placement()).items():
-        yield factors.changed(placement=replace(factors.placement, **{name: plain}))
+    """One that is the same as `factors` is passed over."""
+    for field in fields.WITHIN_SETTING:
+        values, own = field.values_in(factors), getattr(factors, field.name)
+        if own in values and field not in fields.OF_DATA:  # The data is carried over, and made plainer by itself.
+            for value in values[: values.index(own)][:2]:
+                yield field.ways_to(factors, value)[-1]
     for axis in factors.axes:
         yield factors.with_axes([None if other == axis else other for other in factors.axes])
-    yield factors.changed(ceil_mode=False)
-    yield factors.changed(named_padding=None)
-    yield factors.changed(count_include_pad=None)
-    if factors.divisor:
-        yield factors.changed(divisor=3)
-    for code in factors.codes:
-        yield factors.changed(codes=tuple(other for other in factors.codes if other != code))
     for axis in factors.axes:  # one side of an uneven padding
         if len(set(factors.padding[axis])) > 1:
             yield factors.with_window(Size("padding", axis), min(factors.padding[axis]))
@@ -151,7 +151,7 @@ def _plainer_values(case: Case) -> Iterator[Case]:
         return
     x = dtypes.numbers(case.x).astype(np.float64)
     finite = np.where(np.isfinite(x), x, 1.0)
-    plainer = [finite]
+    plainer = []
     if (finite != np.round(finite)).any() or np.abs(finite).max() > _PLAIN_NUMBER:
         ranks = np.sign(finite) * (np.unique(np.abs(finite), return_inverse=True)[1].reshape(x.shape) + 1)
         wholes: list[dtypes.Array] = [ranks, np.round(finite)] if x.size <= _FEW_ELEMENTS else [np.round(finite)]
