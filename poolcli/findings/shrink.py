@@ -125,6 +125,10 @@ def _with_window_number(size: Size, factors: Factors, number: int) -> Iterator[F
     smaller = factors.with_window(size, number)
     yield smaller
     yield factors.with_size(size, number)
+    if size.name == "padding":  # The window loses the taps that lay in it.
+        kernel = size._replace(name="kernel")
+        taps = factors.get(kernel) - 2 * (factors.get(size) - number)
+        yield factors.with_size(size, number).with_size(kernel, max(taps, 1))
     if size.name == "kernel" and factors.get(size._replace(name="stride")) == factors.get(size):
         yield smaller.with_window(size._replace(name="stride"), number)
     if size.name == "kernel" and factors.get(size._replace(name="padding")) > number // 2:
