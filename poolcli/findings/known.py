@@ -21,6 +21,7 @@ from poolcli.findings.table import Row
 from poolcli.findings.terms import Relation, Term, traits_of
 from poolcli.findings.triage import Triage
 from poolcli.fuzzing import replay
+from poolcli.fuzzing.outcome import Symptom
 from poolcli.generation.blueprint import Blueprint
 from poolcli.generation.fields import factors_of
 
@@ -71,16 +72,20 @@ def excuse(known: Sequence[KnownCase], triage: Triage) -> Iterator[Fault]:
 
 
 def _is_stored_fault(failure: FailedCase, record: Record) -> bool:
-    return bool(explains(failure.outcome, record.causes)) if record.causes else _symptom(failure.row) in record.symptoms
+    return (
+        bool(explains(failure.outcome, record.causes))
+        if record.causes
+        else _spelled(failure.row.symptom) in record.symptoms
+    )
 
 
 def _is_excused(row: Row, stored: FailedCase, record: Record, experiments: Experiments) -> bool:
     if stored.factors.has_calls:  # It must need them too.
         alone = experiments.space.admit(row.blueprint.factors.alone)
-        is_alike = row.symptom.kind == stored.outcome.kind and _symptom(row) in record.symptoms
+        is_alike = row.symptom.kind == stored.outcome.kind and _spelled(row.symptom) in record.symptoms
         return bool(is_alike and alone and not replace(experiments, restarts=True).outcome(alone.case("case")).failed)
     if not record.causes:
-        return _symptom(row) in record.symptoms or (
+        return _spelled(row.symptom) in record.symptoms or (
             not row.symptom.routines and row.symptom.resembles(stored.row.symptom)
         )
     if row.symptom.kind != "wrong" or experiments.is_spent:
@@ -118,9 +123,9 @@ def _blueprint(case: Case) -> Blueprint:
     return Blueprint(factors_of(case), case.op, case.plan, finite=False)
 
 
-def _symptom(row: Row) -> str:
-    return repr(tuple(row.symptom))
+def _spelled(symptom: Symptom) -> str:
+    return repr(tuple(symptom))
 
 
 def _symptoms(fault: Fault) -> list[str]:
-    return sorted(repr(tuple(symptom)) for symptom in fault.symptoms)
+    return sorted(map(_spelled, fault.symptoms))

@@ -166,7 +166,7 @@ class Triage:
     def _explain(self, fault: Fault, witnesses: list[Outcome], deadline: float) -> None:
         outcome = fault.shrunk.outcome
         if outcome.report is not None and outcome.evidence:
-            types = outcome.report.explanations[: len(set(outcome.report.wrong_types.values()))]
+            types = [each for each in outcome.report.explanations if each not in fault.explanations]
             plain = replace(outcome, report=replace(outcome.report, explanations=types))
             report = explain_live(plain, self._experiments_on(fault).outcome, witnesses, deadline)
             fault.shrunk = replace(fault.shrunk, outcome=replace(outcome, report=report))

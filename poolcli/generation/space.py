@@ -4,7 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from poolcli.core import dtypes, notation
@@ -19,6 +19,7 @@ from poolcli.errors import PoolError
 from poolcli.generation import data, fields
 from poolcli.generation.blueprint import Blueprint
 from poolcli.generation.factors import IDLE_AXIS, WINDOW_NUMBERS, Factors, Setting, Size
+from poolcli.generation.fallbacks import exactly_covered, fallbacks, quantised
 from poolcli.generation.fields import BY_NAME, WINDOW_KINDS, Field
 from poolcli.pool import Pool
 from poolcli.request.resolve import resolve
@@ -167,7 +168,7 @@ class CaseSpace:
 
     def admit_nearest(self, factors: Factors) -> Blueprint | None:
         """Where the dialect refuses it, one complication is dropped, or else one after another."""
-        return next(filter(None, map(self.admit, _fallbacks(factors))), None)
+        return next(filter(None, map(self.admit, fallbacks(factors))), None)
 
     def with_pinned_values(self, factors: Factors) -> Factors:
         said, changes = self.said, dict[str, Any]()
@@ -250,12 +251,12 @@ class CaseSpace:
         return self._refusals[setting]
 
     def _second_tries(self, factors: Factors) -> Iterator[Factors]:
-        if (quantised := _quantised(factors)) != factors:
-            yield quantised
+        if (scaled := quantised(factors)) != factors:
+            yield scaled
         if factors.slides and self.pinned.keys() & {"kernel", "stride", "padding", "dilation"}:
             for kernel in dict.fromkeys((3, 2 * self._widest_pad + 1)):
                 roomy = self.with_pinned_values(factors.with_size(Size("kernel"), kernel))
-                yield _exactly_covered(roomy.changed(input=tuple(2 * size for size in roomy.kernel)))
+                yield exactly_covered(roomy.changed(input=tuple(2 * size for size in roomy.kernel)))
 
     @cached_property
     def _widest_pad(self) -> int:
@@ -354,56 +355,6 @@ def _shape(factors: Factors) -> Shape:
     if factors.layout == "channels-last":
         return (factors.batch, *factors.input, factors.channels)
     return (factors.batch, factors.channels, *factors.input)
-
-
-def _fallbacks(factors: Factors) -> Iterator[Factors]:
-    yield factors
-    yield from (simpler for step in _SIMPLIFICATIONS if (simpler := step(factors)) != factors)
-    for step in _SIMPLIFICATIONS:
-        if (simpler := step(factors)) != factors:
-            yield (factors := simpler)
-
-
-def _exactly_covered(factors: Factors) -> Factors:
-    spare = [(factors.input[axis] - factors.input_for(axis, 1)) % factors.stride[axis] for axis in factors.axes]
-    sizes = (
-        size + (stride - rest) % stride for size, stride, rest in zip(factors.input, factors.stride, spare, strict=True)
-    )
-    return factors.changed(input=tuple(sizes))
-
-
-def _quantised(factors: Factors) -> Factors:
-    """Some frameworks take bytes only if they have a scale."""
-    return factors.changed(scale=factors.scale or 0.0625) if factors.dtype.endswith("int8") else factors
-
-
-def _with_plainest(field: Field, factors: Factors) -> Factors:
-    return factors.changed(**{field.name: field.values_in(factors)[0]})
-
-
-def _named_for_numbers(factors: Factors) -> Factors:
-    """In some frameworks, only "same" lets a window reach past the input."""
-    reaches_past = factors.ceil_mode or any(map(any, factors.padding))
-    return factors.changed(named_padding="same", ceil_mode=False) if reaches_past else factors
-
-
-def _halved_padding(factors: Factors) -> Factors:
-    sides = (min(max(pair), kernel // 2) for pair, kernel in zip(factors.padding, factors.kernel, strict=True))
-    return factors.changed(padding=tuple((side, side) for side in sides))
-
-
-_SIMPLIFICATIONS: tuple[Callable[[Factors], Factors], ...] = (
-    lambda factors: factors.with_window(Size("dilation"), 1),
-    _halved_padding,
-    _named_for_numbers,
-    _quantised,
-    *(partial(_with_plainest, field) for field in fields.WITHIN_SETTING if field.is_option and field.name != "divisor"),
-    lambda factors: factors.with_axes([-1] * factors.dims).changed(input=factors.input),
-    _exactly_covered,
-    lambda factors: factors.changed(input=tuple(map(max, factors.input, factors.kernel))),
-    lambda factors: factors.changed(output=tuple(map(min, factors.output, factors.input))),
-    lambda factors: _exactly_covered(factors.with_window(Size("padding"), 0).changed(named_padding=None)),
-)
 
 
 def _each(value: object) -> list[Any]:
