@@ -175,13 +175,14 @@ OUTLINED int find_groups(const Plan *p, Group *groups, int start, int stop) {
     return count;
 }
 
-// The stretches are of planes, or if there are few of those of rows, or else of columns.
+// The stretches are of planes, or if there are few of those of rows. Where rows are few or long they are of columns,
+// so that a group serves as many rows as it can.
 INLINE void pool_stretch(const Plan *p, Strip *strip, long item, long items) {
     const long plane_rows = p->d.windows * p->h.windows, row_count = p->planes * plane_rows;
     const long length = p->w.windows * p->channels, unit = p->planes < 4 * items ? 1 : plane_rows;
-    const bool has_few_rows = row_count < 4 * items;
-    const Stretch units = has_few_rows ? (Stretch){0, row_count} : stretch_of(item, row_count / unit, items);
-    const Stretch vectors = has_few_rows ? stretch_of(item, CEIL_DIV(length, LANES), items) : (Stretch){0, length};
+    const bool by_columns = row_count < GREATER(4 * items, length / LANES);
+    const Stretch units = by_columns ? (Stretch){0, row_count / unit} : stretch_of(item, row_count / unit, items);
+    const Stretch vectors = by_columns ? stretch_of(item, CEIL_DIV(length, LANES), items) : (Stretch){0, length};
     const Range columns = {vectors.start * LANES, LESSER(vectors.stop * LANES, length)};
     strip->count = 0;
     for (long row = units.start * unit, rows_stop = units.stop * unit; row < rows_stop;) {

@@ -1,6 +1,6 @@
-// Unpooling, for any shape. A work item owns `planes` planes and walks their outputs in order, so the last write wins.
-// It sets `has_bad_index` for an index that names no cell, and `crosses_planes` for one that names a cell of another
-// work item; the host then runs it again with one work item.
+// Unpooling, for any shape. The outputs of `planes` planes are walked in order, so the last write wins. An index that
+// names no cell of those planes sets `has_stray_index`. The host then runs it again on all planes together, where only
+// an index that names no cell at all can do so.
 
 // Where in the tensor the cell lies that an index names, or -1.
 INLINE long target_of(const Plan *p, long index, long plane, long pixel, int channel) {
@@ -21,19 +21,28 @@ INLINE long target_of(const Plan *p, long index, long plane, long pixel, int cha
     return (index / size / channels * size + place) * channels + index / size % channels;
 }
 
-kernel void general_unpool(Numbers given, global const cell *restrict y, global const long *restrict indices,
-                           global cell *restrict x, global int *has_bad_index, global int *crosses_planes,
-                           long planes) {
-    const Plan p = PLAN;
-    const long first = get_global_id(0) * planes, pixels = (long)p.d.windows * p.h.windows * p.w.windows;
-    const long start = cell_offset(&p, first, 0, 0, 0), stop = cell_offset(&p, first + planes, 0, 0, 0);
-    if (first >= p.planes) return;
+INLINE void unpool_planes(const Plan *p, global const long *restrict indices, global const cell *restrict y,
+                          global cell *restrict x, global int *has_stray_index, long first, long planes) {
+    const long pixels = (long)p->d.windows * p->h.windows * p->w.windows;
+    const long start = cell_offset(p, first, 0, 0, 0), stop = cell_offset(p, first + planes, 0, 0, 0);
     for (long offset = start; offset < stop; offset++) x[offset] = 0;
-    for (long plane = first, offset = first * pixels * p.channels; plane < first + planes; plane++)
+    for (long plane = first, offset = first * pixels * p->channels; plane < first + planes; plane++)
         for (long pixel = 0; pixel < pixels; pixel++)
-            for (int channel = 0; channel < p.channels; channel++, offset++) {
-                const long target = target_of(&p, indices[offset], plane, pixel, channel);
+            for (int channel = 0; channel < p->channels; channel++, offset++) {
+                const long target = target_of(p, indices[offset], plane, pixel, channel);
                 if (target >= start && target < stop) x[target] = y[offset];
-                else if (indices[offset] != -1) *(target < 0 ? has_bad_index : crosses_planes) = 1;
+                else if (indices[offset] != -1) *has_stray_index = 1;
             }
+}
+
+kernel void general_unpool(Numbers given, global const long *restrict indices, global const cell *restrict y,
+                           global cell *restrict x, global int *has_stray_index, long planes) {
+    const Plan p = PLAN;
+#if ON_GPU
+    const long first = get_global_id(0) * planes;
+    if (first < p.planes) unpool_planes(&p, indices, y, x, has_stray_index, first, planes);
+#else
+    FOR_EACH_STRETCH(own, p.planes / planes) for (long number = own.start; number < own.stop; number++)
+        unpool_planes(&p, indices, y, x, has_stray_index, number * planes, planes);
+#endif
 }

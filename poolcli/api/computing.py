@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from poolcli.compute import backends, repeats, views
-from poolcli.compute.engine import LOSSES, Gradient, Job
+from poolcli.compute.engine import LOSSES, Gradient, Job, fitted_indices
 from poolcli.core import dtypes, notation
 from poolcli.core.dtypes import Array, Shape
 from poolcli.core.tasks import Task
@@ -69,7 +69,7 @@ def forward(
     plan = resolve(require_pool(op), source.shape, source.dtype, task)
     job = Job(plan, backends.select(device, source.dtype))
     if repeat and not repeat.is_known:
-        repeat.learn(job, False, return_indices, (inputs := (np.asarray(x),)))
+        repeat.learn(job, task, return_indices, (inputs := (np.asarray(x),)))
         if (result := repeat.run(inputs, out)) is not None:
             return result
     y = _Destination(plan.output_shape, x, out, [source])
@@ -118,7 +118,7 @@ def backward(
     job = Job(plan, backends.select(device, source.dtype))
     if repeat and not repeat.is_known and source.dtype == np.asarray(x).dtype:
         gradient.checked(plan)
-        repeat.learn(job, True, indices is not None, (inputs := (np.asarray(first), np.asarray(dy))))
+        repeat.learn(job, "backward", indices is not None, (inputs := (np.asarray(first), np.asarray(dy))))
         if (result := repeat.run(inputs, out)) is not None:
             return result
     dx = _Destination(plan.input_shape, x, out, [source, gradient.dy, gradient.indices, gradient.accumulate])
@@ -135,13 +135,26 @@ def unpool(
     device: Device = None,
     out: Array | None = None,
     dtype: DTypeLike | None = None,
-) -> Array:
+) -> Any:
     """Write `y` into zeros at the places that `indices` names."""
+    repeat, target = None, None if shape is None else notation.shape(shape)
+    if type(y) is not np.ndarray:
+        y, indices = _unwrapped(y, "y", dtype), _unwrapped(indices, "indices")
+    if type(y) is type(indices) is np.ndarray:
+        facts = (target, y.shape, y.strides, y.dtype, indices.shape, indices.strides, indices.dtype)
+        repeat = repeats.find("unpool", op, device, dtype, *facts)
+        if (result := repeat.run((indices, y), out)) is not None:
+            return result
     source, winners = as_input(y, "y", dtype), Source.of(indices, "indices")
-    target = None if shape is None else notation.shape(shape)
     plan = resolve_unpool(require_pool(op), source.shape, source.dtype, target)
+    job = Job(plan, backends.select(device, source.dtype))
+    if repeat and not repeat.is_known:
+        fitted_indices(winners, source.shape)
+        repeat.learn(job, "unpool", True, (inputs := (np.asarray(indices), np.asarray(y))))
+        if (result := repeat.run(inputs, out)) is not None:
+            return result
     x = _Destination(plan.input_shape, y, out, [source, winners])
-    Job(plan, backends.select(device, source.dtype)).unpool(source, winners, x.sink)
+    job.unpool(source, winners, x.sink)
     return x.finished()
 
 

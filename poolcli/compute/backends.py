@@ -39,6 +39,9 @@ class Backend(Protocol):
         Forward takes x, y and any indices. Backward takes the indices or else x, then dy and dx.
         """
 
+    def unpooling_routine(self, plan: Plan) -> Routine | None:
+        """The same for `unpool`. It takes the indices, y and x."""
+
     def transposing_routine(self, shape: Shape, dtype: DType) -> Routine | None:
         """The same for `transpose`."""
 
@@ -55,6 +58,12 @@ class OrReference:
     def routine(self, plan: Plan, backward: bool, has_indices: bool, specialised: bool = False) -> Routine | None:
         try:
             return self.device.routine(plan, backward, has_indices, specialised)
+        except BuildError:
+            return None
+
+    def unpooling_routine(self, plan: Plan) -> Routine | None:
+        try:
+            return self.device.unpooling_routine(plan)
         except BuildError:
             return None
 

@@ -17,7 +17,7 @@ from poolcli.compute import views
 from poolcli.compute.engine import Job
 from poolcli.core import dtypes, pieces
 from poolcli.core.dtypes import Array
-from poolcli.core.tasks import Routine
+from poolcli.core.tasks import Routine, Task
 from poolcli.errors import BuildError
 from poolcli.tensors import memory
 
@@ -35,25 +35,29 @@ _setting = _reader_of_settings()
 
 
 class Repeat:
-    """One call. Its inputs are x in forward; in backward they are the indices or else x, and dy."""
+    """One call. Its inputs are those that `Backend.routine` and `Backend.unpooling_routine` name."""
 
     _routine: Routine | None = None
     is_known = False
 
-    def learn(self, job: Job, backward: bool, has_indices: bool, inputs: Sequence[Array]) -> None:
+    def learn(self, job: Job, task: Task, has_indices: bool, inputs: Sequence[Array]) -> None:
         """Takes note of a job that has been checked for these arrays, and finds its routine if it has one."""
-        plan, dtype, self.is_known = job.plan, job.plan.element.dtype, True
-        if inputs[-1].dtype != dtype or inputs[0].dtype != (dtypes.INDEX if backward and has_indices else dtype):
+        plan, dtype, per_cell = job.plan, job.plan.element.dtype, task in ("backward", "unpool")
+        self.is_known = True
+        if inputs[-1].dtype != dtype or inputs[0].dtype != (dtypes.INDEX if per_cell and has_indices else dtype):
             return
         is_dense = inputs[0].flags.c_contiguous and inputs[-1].flags.c_contiguous
-        is_view = not (is_dense or backward or has_indices) and views.as_stored(plan, inputs[0]) is not None
+        is_view = not is_dense and task == "forward" and views.as_stored(plan, inputs[0]) is not None
         if not ((is_dense or is_view) and pieces.is_one(plan, job.backend.budget(plan))):
             return
-        self._shape, self._dtype = plan.input_shape if backward else plan.output_shape, dtype
+        self._shape, self._dtype = plan.input_shape if per_cell else plan.output_shape, dtype
         self._new = memory.allocator(self._shape, dtype)
-        self._new_indices = memory.allocator(self._shape, dtypes.INDEX) if has_indices and not backward else None
-        stored = views.in_other_layout(plan) if is_view else plan.unclamped if backward else plan
-        routine = job.backend.routine(stored, backward, has_indices)
+        self._new_indices = memory.allocator(self._shape, dtypes.INDEX) if task == "indices" else None
+        if task == "unpool":
+            self._routine = job.backend.unpooling_routine(plan)
+            return
+        stored = views.in_other_layout(plan) if is_view else plan.unclamped if per_cell else plan
+        routine = job.backend.routine(stored, per_cell, has_indices)
         self._routine = views.routine(job, routine) if routine and is_view else routine
 
     def run(self, inputs: Sequence[Array], out: Any) -> Any:

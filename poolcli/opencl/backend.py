@@ -97,14 +97,12 @@ class OpenCLBackend:
     def unpool(self, plan: Plan, y: Array, indices: Array, x: Array) -> None:
         """Planes go side by side, unless an index turns out to name a cell of another plane."""
         with self.session(x) as session:
-            buffers = (session.read(y), session.read(indices), session.write(x), has_bad_index := session.flag())
+            buffers = (session.read(indices), session.read(y), session.write(x))
             for planes_together in (1, plan.planes):
-                schedule = self._schedule(Scheduler.unpool, plan, None, Winners.NONE, False, planes_together)
-                if not session.value_of(self._run(session, schedule, *buffers)):
-                    break
-            if session.value_of(has_bad_index):
-                require_in_range(plan, indices)
-                raise index_beyond_shape()
+                if not session.value_of(self._run(session, self._unpooling(plan, planes_together), *buffers)):
+                    return
+            require_in_range(plan, indices)
+            raise index_beyond_shape()
 
     def transpose(self, x: Array, result: Array) -> None:
         if not self.runtime.is_cpu or not _LEAST_TRANSPOSED <= x.nbytes <= self.runtime.max_buffer:
@@ -124,6 +122,9 @@ class OpenCLBackend:
         if use.seconds_left <= 0 or (specialised and use.seconds_left < math.inf):
             return made(True)
         return _Rising(use, made).run
+
+    def unpooling_routine(self, plan: Plan) -> Routine | None:
+        return self.routine_of(self._unpooling(plan, 1), 2)
 
     def transposing_routine(self, shape: tuple[int, ...], dtype: DType) -> Routine | None:
         if not self.runtime.is_cpu:
@@ -156,6 +157,9 @@ class OpenCLBackend:
 
     def launch_for(self, role: Role, problem: Problem, limits: Limits) -> Launch | None:
         return self._chooser.launch(role, problem, limits)
+
+    def _unpooling(self, plan: Plan, planes_together: int) -> Schedule:
+        return self._schedule(Scheduler.unpool, plan, None, Winners.NONE, False, planes_together)
 
     def _new_use(self, plan: Plan, backward: bool) -> _Use:
         return _Use(self._chooser.seconds_until_built(plan, backward))

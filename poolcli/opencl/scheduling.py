@@ -62,8 +62,8 @@ class Scheduler:
         return self._finished()
 
     def unpool(self, problem: Problem, planes_together: int) -> Schedule:
-        """y, the indices, x, and an int that a bad index sets. The flag is set by an index in other planes."""
-        self._add(Role.UNPOOL, problem, *self._tensors(4), FLAG, np.int64(planes_together))
+        """The indices, y and x. The flag is set by an index that names no cell of the planes that go together."""
+        self._add(Role.UNPOOL, problem, *self._tensors(3), FLAG, np.int64(planes_together))
         return self._finished(flags=True)
 
     def _forward(self, problem: Problem, x: Slot | None, y: Slot | None, winners: Slot | None) -> None:

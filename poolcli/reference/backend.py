@@ -69,6 +69,9 @@ class Reference:
     def routine(self, plan: Plan, backward: bool, has_indices: bool, specialised: bool = False) -> None:
         return None
 
+    def unpooling_routine(self, plan: Plan) -> None:
+        return None
+
     def transposing_routine(self, shape: Shape, dtype: DType) -> None:
         return None
 

@@ -168,6 +168,19 @@ def test_kernels_for_any_shape_agree_with_the_reference(kernels, rng, monkeypatc
 
 
 @pytest.mark.oclgrind
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    ("shape", "layout"), [((1, 9, 3, 700), FIRST), ((5, 3, 40, 35), LAST), ((50, 1, 1, 1700), FIRST)]
+)
+def test_long_rows_of_many_planes_are_divided_by_columns(kernels, rng, monkeypatch, place, shape, layout):
+    place_steps(monkeypatch, place)
+    backend = Repeating(kernels("auto", vector_bytes=64, units=3), False)
+    op = Pool("max", (min(2, shape[-2]), 3), (1, 2), layout=layout)
+    assert_agrees(backend, "indices", op, random_tensor(rng, shape, "float32"), rng)
+    assert backend.kernels_run == ["cpu_any_forward"]
+
+
+@pytest.mark.oclgrind
 @pytest.mark.parametrize(
     ("task", "kind", "ties"),
     [("indices", "max", "last"), slow("forward", "avg", "all"), slow("backward", "max", "split")],
@@ -328,12 +341,13 @@ def test_integer_averages_agree_with_the_reference(kernels, rng, scaling, family
 
 @pytest.mark.oclgrind
 @pytest.mark.parametrize(("index", "layout"), chequered([(index,) for index in CHOICES["index"]], [(FIRST,), (LAST,)]))
-def test_unpooling_agrees_with_the_reference_wherever_indices_point(kernels, rng, index, layout):
+@pytest.mark.parametrize("family", ["cpu", slow("gpu")])
+def test_unpooling_agrees_with_the_reference_wherever_indices_point(kernels, rng, index, layout, family):
     op, shape = Pool("max", 2, 2, layout=layout, rules={"index": index}), (2, 4, 6, 4)
     plan = resolve(op, shape)
     y, indices = rng.random(plan.output_shape, np.float32), rng.integers(-1, plan.index_range, plan.output_shape)
     results = [ArraySink.new(shape, y.dtype) for _ in range(2)]
-    for backend, result in zip((kernels("cpu"), Reference()), results, strict=True):
+    for backend, result in zip((kernels(family), Reference()), results, strict=True):
         Job(plan, backend).unpool(Source.of(y, "y"), Source.of(indices, "indices"), result)
     np.testing.assert_array_equal(*(result.array for result in results))
 

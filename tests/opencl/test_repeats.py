@@ -116,6 +116,22 @@ def test_a_bad_index_in_a_later_call_is_refused_and_forgotten(x, full_paths):
     assert not full_paths
 
 
+@pytest.mark.parametrize("place", PLACES)
+def test_unpooling_repeats_and_takes_the_full_path_for_unusual_indices(rng, monkeypatch, place):
+    place_steps(monkeypatch, place)
+    op, x = Pool("max", 2, 2, rules={"index": "tensor"}), rng.standard_normal(LAYER, np.float32)
+    y, indices = poolcli.forward(x, op, return_indices=True, device="numpy")
+    expected = np.where(x == y.repeat(2, 2).repeat(2, 3), x, 0)
+    with monkeypatch.context() as patch:
+        patch.delattr(engine.Job, "unpool")
+        np.testing.assert_array_equal(warm(lambda: poolcli.unpool(y, indices, op)), expected)
+    in_other_planes = x.size - 1 - indices
+    np.testing.assert_array_equal(poolcli.unpool(y, in_other_planes, op).ravel(), expected.ravel()[::-1])
+    with pytest.raises(PoolError, match="is outside 0 to"):
+        poolcli.unpool(y, indices + x.size, op)
+    assert poolcli.unpool(y, indices, op, (1, 64, 33, 32)).shape == (1, 64, 33, 32)
+
+
 def test_a_nan_in_a_later_call_takes_its_gradient(rng, monkeypatch):
     monkeypatch.setenv("POOLCLI_KERNELS", "cpu")
     op, x = Pool("max", 2, 2, rules={"ties": "all", "nan": "propagate"}), rng.standard_normal(TINY, np.float32)
