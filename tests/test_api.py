@@ -203,3 +203,11 @@ def test_the_far_end_of_a_tensor_beyond_32_bits(shape):
     op = Pool("max", 4, 4, dims=min(len(shape), 2), dialect="onnx")
     y, indices = poolcli.forward(x, op, return_indices=True, device="cpu")
     assert (y.flat[-1], indices.flat[-1], y.flat[-2], np.count_nonzero(y)) == (200, x.size - 2, 0, 1)
+
+
+@pytest.mark.parametrize("device", ["cpu", "numpy"])
+def test_unpool_refuses_a_window_index_past_the_real_cells_of_its_window(device):
+    op, y = Pool("max", [3], 1, 1, rules={"index": "window"}), np.arange(1.0, 5, dtype=np.float32)
+    assert poolcli.unpool(y, np.array([0, 2, 2, 0]), op, device=device).tolist() == [1, 0, 4, 3]
+    with pytest.raises(PoolError, match="no real cell of its window"):
+        poolcli.unpool(y, np.array([2, 2, 2, 0]), op, device=device)

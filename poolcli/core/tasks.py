@@ -63,7 +63,8 @@ def require_in_range(plan: Plan, indices: Array) -> None:
             )
 
 
-def index_beyond_shape() -> PoolError:
+def index_beyond_window() -> PoolError:
     return PoolError(
-        f"a window index points outside the unpooled tensor; give the input's shape with {option('shape')}"
+        "an index names no real cell of its window under index=window; "
+        f"pass the indices that forward gives, and the shape of its input with {option('shape')}"
     )

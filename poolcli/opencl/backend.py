@@ -12,7 +12,7 @@ from poolcli.core.dtypes import Array, DType
 from poolcli.core.pieces import Budget, Piece
 from poolcli.core.plan import Plan
 from poolcli.core.spelling import option
-from poolcli.core.tasks import Routine, index_beyond_shape, require_in_range, stray_index
+from poolcli.core.tasks import Routine, index_beyond_window, require_in_range, stray_index
 from poolcli.errors import BuildError, DeviceError, UnsupportedType
 from poolcli.opencl.choice import Chooser, Family
 from poolcli.opencl.device.direct import DirectRun
@@ -102,7 +102,7 @@ class OpenCLBackend:
                 if not session.value_of(self._run(session, self._unpooling(plan, planes_together), *buffers)):
                     return
             require_in_range(plan, indices)
-            raise index_beyond_shape()
+            raise index_beyond_window()
 
     def transpose(self, x: Array, result: Array) -> None:
         if not self.runtime.is_cpu or not _LEAST_TRANSPOSED <= x.nbytes <= self.runtime.max_buffer:
@@ -192,7 +192,7 @@ class OpenCLBackend:
             if launch.group == 1:
                 return launch, source
             with self.runtime.exclusive():
-                most = self.runtime.kernel(source, launch.kernel).max_group
+                most = self.runtime.kernel(source, launch.kernel).max_group(self.runtime.device)
             if launch.group <= most:
                 return launch, source
             limits = replace(limits, max_group=most)

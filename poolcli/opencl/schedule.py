@@ -26,6 +26,10 @@ class Step(NamedTuple):
     seconds: float = math.inf  # a guess of its time on one core
     is_for_any_shape: bool = False
 
+    def grid(self, workers: int) -> int:
+        """The size of a launch, in whole groups."""
+        return -(-workers // self.group) * self.group
+
     def first_argument(self, items: int, first_worker: int = 0, claims: int = 0) -> bytes:
         """The last three are described in cpu_items.cl."""
         return struct.pack(f"{len(self.numbers) + 3}q", *self.numbers, items, first_worker, claims)

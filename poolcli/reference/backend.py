@@ -4,9 +4,9 @@ import numpy as np
 
 from poolcli.core import dtypes
 from poolcli.core.dtypes import Array, DType, Shape
-from poolcli.core.pieces import Budget, Piece, whole
+from poolcli.core.pieces import Budget, Piece
 from poolcli.core.plan import Plan
-from poolcli.core.tasks import index_beyond_shape, require_in_range
+from poolcli.core.tasks import index_beyond_window, require_in_range
 from poolcli.reference.extremes import Extremes
 from poolcli.reference.overrides import NO_OVERRIDES, Overrides
 from poolcli.reference.requantised import Requantised
@@ -83,12 +83,12 @@ class Reference:
         sizes = x.shape[1:-1]
         if rule == "window":
             ranks = np.unravel_index(index, [axis.kernel for axis in plan.volume])
-            cell = [
-                AxisWindows(axis, part).first[number] + rank * axis.dilation
-                for axis, part, number, rank in zip(plan.volume, whole(plan).windows[1:], window, ranks, strict=True)
-            ]
-            if any(((place < 0) | (place >= size)).any() for place, size in zip(cell, sizes, strict=True)):
-                raise index_beyond_shape()
+            cell = []
+            for axis, number, rank in zip(plan.volume, window, ranks, strict=True):
+                along = AxisWindows(axis, range(axis.out))
+                if (rank >= along.real[number]).any():
+                    raise index_beyond_window()
+                cell.append(along.first[number] + rank * axis.dilation)
         elif rule == "tensor":
             plane, channel, *cell = np.unravel_index(index, (plan.planes, plan.channels, *sizes))
         elif rule == "column":

@@ -1,9 +1,12 @@
 """poolcli leaves the process as it found it, and outlives its kernel cache."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -112,6 +115,50 @@ with warnings.catch_warnings(record=True) as caught:
     print(poolcli.forward(x.astype(np.int16), op).sum(), len(caught))
 """
     assert printed(script, POCL_CACHE_DIR=tmp_path / "kernels") == ["576 0" if state == "gone" else "576 1"]
+
+
+@pytest.mark.slow
+def test_a_larger_launch_is_not_compiled_into_a_full_cache(tmp_path):
+    script = f"""
+import warnings
+pool()
+{SPOILERS["full"]}
+with warnings.catch_warnings(record=True) as caught:
+    print(poolcli.forward(np.ones((512, 512), np.float32), op).sum(), len(caught))
+"""
+    assert printed(script, POCL_CACHE_DIR=tmp_path / "kernels", POOLCLI_KERNELS="general") == ["65536.0 1"]
+
+
+@pytest.mark.slow
+def test_a_job_goes_on_when_the_cache_of_pyopencl_is_gone(tmp_path):
+    script = """
+choice.BUILD_SECONDS = 0.001
+pool(x[:4])
+shutil.rmtree(os.environ["XDG_CACHE_HOME"])
+for _ in range(5000):
+    pool()
+print("done")
+"""
+    assert printed(script, XDG_CACHE_HOME=tmp_path / "cache") == ["done"]
+
+
+@needs_private
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/proc/thread-self/children"), reason="needs a list of child processes")
+def test_ctrl_c_does_not_kill_the_linker(tmp_path):
+    """A terminal signals the whole process group, and so the linkers that both devices start here."""
+    command = [sys.executable, "-c", START + "open_device('cpu'); print(flush=True); pool()"]
+    settings, signalled = environment(POCL_CACHE_DIR=tmp_path / "kernels"), set()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=settings) as process:
+        process.stdout.readline()
+        while process.poll() is None:
+            with contextlib.suppress(OSError):
+                for children in Path(f"/proc/{process.pid}/task").glob("*/children"):
+                    for child in map(int, children.read_text().split()):
+                        os.kill(child, signal.SIGINT)
+                        signalled.add(child)
+            time.sleep(0.001)
+    assert signalled and process.returncode == 0
 
 
 def test_the_oldest_builds_are_removed(tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from poolcli.core.dtypes import Array
+from poolcli.opencl.device import pocl
 from poolcli.opencl.device.driver import cl
 from poolcli.opencl.device.runtime import Runtime
 from poolcli.opencl.device.stack import this_thread
@@ -107,7 +108,8 @@ class _Launch:
     def __init__(
         self, runtime: Runtime, step: Step, items: int, workers: int, first_worker: int = 0, claims: int = 0
     ) -> None:
-        self._kernel = runtime.direct_kernel(step.source, step.kernel)
+        grid = step.grid(workers)
+        self._kernel = runtime.direct_kernel(step.source, step.kernel, grid)
         self._slots: list[tuple[int, int]] = []
         self._values = [(0, step.first_argument(items, first_worker, claims))]
         for position, argument in enumerate(step.arguments, 1):
@@ -116,7 +118,7 @@ class _Launch:
             else:
                 self._values.append((position, _NULL if argument is None else argument.tobytes()))
         self._set_argument = self._kernel.handle.set_arg
-        self._command = (runtime.queue, self._kernel.handle, (-(-workers // step.group) * step.group,), (step.group,))
+        self._command = (runtime.queue, self._kernel.handle, (grid,), (step.group,))
 
     def start(self, pointers: Pointers) -> cl.Event:
         if self._kernel.values is not self._values:
@@ -126,7 +128,11 @@ class _Launch:
         return cl.enqueue_nd_range_kernel(*self._command)
 
     def run(self, pointers: Pointers) -> None:
-        self.start(pointers).wait()
+        if self._kernel.values is None:
+            with pocl.uninterrupted():
+                self.start(pointers).wait()
+        else:
+            self.start(pointers).wait()
 
 
 class _Shared:

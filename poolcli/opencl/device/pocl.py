@@ -8,12 +8,16 @@ process's device record. That part can go once the wheel is PoCL 5.0, which read
 import contextlib
 import ctypes
 import os
+import signal
 import struct
+import sys
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 PLATFORM = "Portable Computing Language"
 WHEEL = "PoCL 3.0-rc2"
+LARGE_GRID = 65535  # work items, from which a launch gets other machine code
 _BASIC_NAMES = ("basic", "cpu-minimal")  # It was renamed in PoCL 4.
 _DEVICE_RECORD_BYTES = 1024
 # The wheel picks its built-in library by CPU feature: the model that matches each, and the names that it replaces.
@@ -27,6 +31,23 @@ def is_basic(platform: str, device: str) -> bool:
 def is_host_device(platform: str, device: str) -> bool:
     """Whether this is PoCL's pool of threads or its basic device, whose kernels take any address in the process."""
     return platform.startswith(PLATFORM) and device.startswith(("pthread", "cpu", "basic")) and "tbb" not in device
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back from this thread, and from the threads and programs that it starts.
+
+    PoCL runs a linker at a kernel's first launch, and aborts the process if that is killed.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 def fix_cpu_name(platform_version: str, device_address: int) -> None:

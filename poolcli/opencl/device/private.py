@@ -31,7 +31,8 @@ class PrivatePocl:
         library.clGetExtensionFunctionAddress.restype = ctypes.c_void_p
         get_platforms = _GET_PLATFORMS(library.clGetExtensionFunctionAddress(b"clIcdGetPlatformIDsKHR"))
         get_platforms(1, ctypes.byref(address := ctypes.c_void_p()), None)
-        self.devices = cl.Platform.from_int_ptr(address.value or 0).get_devices()
+        with pocl.uninterrupted():  # This starts the threads of its pool.
+            self.devices = cl.Platform.from_int_ptr(address.value or 0).get_devices()
         for device in self.devices:
             pocl.fix_cpu_name(device.platform.version, device.int_ptr)
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import ctypes
+import sqlite3
 import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -60,8 +62,7 @@ class Runtime:
         self.lock = threading.RLock()  # a kernel's arguments are shared state
         self._staging = cache(Staging)
         self._program = lru_cache(maxsize=_PROGRAMS)(self._build)
-        self.kernel = lru_cache(maxsize=_PROGRAMS)(self._new_kernel)
-        self.direct_kernel = lru_cache(maxsize=_PROGRAMS)(self._new_direct_kernel)
+        self._kernel = lru_cache(maxsize=_PROGRAMS)(self._new_kernel)
         self.flag = bytearray(4)  # for the runs that take no buffers
         self._helpers: Helpers | None = None
 
@@ -71,6 +72,15 @@ class Runtime:
         basic = (each for each in self.device.platform.get_devices() if pocl.is_basic(each.platform.name, each.name))
         device = next(basic, None)
         return None if device is None else Runtime(device, private=self._private)
+
+    def kernel(self, source: str, name: str, grid: int = 1) -> Kernel:
+        """For launches of `grid` work items."""
+        kernel: Kernel = self._kernel(Kernel, source, name, grid >= pocl.LARGE_GRID)
+        return kernel
+
+    def direct_kernel(self, source: str, name: str, grid: int = 1) -> DirectKernel:
+        kernel: DirectKernel = self._kernel(DirectKernel, source, name, grid >= pocl.LARGE_GRID)
+        return kernel
 
     def helpers(self) -> Helpers:
         if self._helpers is None:
@@ -142,13 +152,14 @@ class Runtime:
             time.sleep(0.001)
         return True
 
-    def _new_kernel(self, source: str, name: str) -> Kernel:
+    def _new_kernel(self, kind: type[Kernel | DirectKernel], source: str, name: str, has_large_grid: bool) -> Any:
+        """Large grids get a kernel of their own, since PoCL compiles again for them."""
         self._prepare_to_compile()
-        return Kernel(self._program(source), name, self.device)
-
-    def _new_direct_kernel(self, source: str, name: str) -> DirectKernel:
-        self._prepare_to_compile()
-        return DirectKernel(self._program(source), name)
+        try:
+            return kind(cl.Kernel(self._program(source), name))
+        except sqlite3.Error as error:  # pyopencl notes each kernel's arguments in a database.
+            home = caches.usual_home()
+            raise BuildError(f"pyopencl cannot write its cache in {home}: {error}; make room, and restart") from None
 
     def _prepare_to_compile(self) -> None:
         """PoCL compiles at a build and again at a kernel's first launch, and aborts if it cannot write its cache."""

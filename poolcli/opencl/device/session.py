@@ -23,11 +23,13 @@ _START, _END = cl.profiling_info.START, cl.profiling_info.END
 
 
 class Kernel:
-    def __init__(self, program: cl.Program, name: str, device: cl.Device) -> None:
-        self.handle = cl.Kernel(program, name)
-        # A kernel that needs many registers takes smaller work groups than the device does.
-        self.max_group: int = self.handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+    def __init__(self, handle: cl.Kernel) -> None:
+        self.handle = handle
         self._values: dict[int, Any] = {}
+
+    def max_group(self, device: cl.Device) -> int:
+        """A kernel that needs many registers takes smaller work groups than the device does."""
+        return int(self.handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device))
 
     def set_arguments(self, arguments: Sequence[Any]) -> None:
         """pyopencl takes a hundred times as long over a value as over a buffer, so none is set twice."""
@@ -43,8 +45,8 @@ class Kernel:
 class DirectKernel:
     """A kernel that many launches share. `values` are the positions and bytes of the last values that it was given."""
 
-    def __init__(self, program: cl.Program, name: str) -> None:
-        self.handle = cl.Kernel(program, name)
+    def __init__(self, handle: cl.Kernel) -> None:
+        self.handle = handle
         self.values: object = None
         self._address = self.handle.int_ptr
 
@@ -72,7 +74,7 @@ class Session:
         self,
         queue: cl.CommandQueue,
         context: cl.Context,
-        kernel: Callable[[str, str], Kernel],
+        kernel: Callable[[str, str, int], Kernel],
         staging: Callable[[], Staging],
         in_place: bool,
     ) -> None:
@@ -115,14 +117,13 @@ class Session:
         slots = [*tensors, *map(self.scratch, schedule.scratch), flag]
         for step in schedule.steps:
             arguments = [slots[each.number] if isinstance(each, Slot) else each for each in step.arguments]
-            kernel = self._kernel(step.source, step.kernel)
-            self.launch(kernel, step.items, step.group, [step.first_argument(step.items), *arguments])
+            kernel = self._kernel(step.source, step.kernel, step.grid(step.items))
+            self.launch(kernel, step.grid(step.items), step.group, [step.first_argument(step.items), *arguments])
         return flag
 
-    def launch(self, kernel: Kernel, items: int, group: int, arguments: Sequence[Any]) -> None:
+    def launch(self, kernel: Kernel, grid: int, group: int, arguments: Sequence[Any]) -> None:
         kernel.set_arguments(arguments)
-        size = -(-items // group) * group
-        self._events.append(cl.enqueue_nd_range_kernel(self._queue, kernel.handle, (size,), (group,)))
+        self._events.append(cl.enqueue_nd_range_kernel(self._queue, kernel.handle, (grid,), (group,)))
 
     def collect(self) -> None:
         """Brings the results to their arrays."""

@@ -1,6 +1,7 @@
 """Launches of the general kernels, which take any problem."""
 
 from poolcli.opencl.families.any_shape import moving_seconds
+from poolcli.opencl.families.tiles import ITEMS_PER_CORE
 from poolcli.opencl.problem import Launch, Limits, Problem, Role
 
 _FILES = ("general.cl",)
@@ -32,4 +33,5 @@ def _unpool(problem: Problem, limits: Limits, on_gpu: bool) -> Launch:
     if on_gpu:
         return launch._replace(group=min(64, limits.max_group))
     seconds = problem.window_count * _WRITE_SECONDS + moving_seconds(problem)
-    return launch._replace(files=("cpu_items.cl", *launch.files), divisible=True, seconds=seconds)
+    items = min(problem.planes, ITEMS_PER_CORE * limits.units)
+    return launch._replace(files=("cpu_items.cl", *launch.files), items=items, divisible=True, seconds=seconds)
