@@ -75,9 +75,10 @@ def test_a_kept_failure_cannot_be_passed_over(x):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["STALE_PLAN", "STALE_ENTRY"])
-def test_a_failure_that_needs_earlier_calls_is_saved_with_them(x, fault):
-    (finding,) = fuzz(fault, "--count", 500, "--kind", "avg", "--no-backward", "--shrink-time", 8)["findings"]
+@pytest.mark.parametrize(("fault", "count"), [("STALE_PLAN", 1000), ("STALE_ENTRY", 500)])
+def test_a_failure_that_needs_earlier_calls_is_saved_with_them(x, fault, count):
+    """Whether two cases meet in one job is chance. A long enough run has a case that brings its own earlier call."""
+    (finding,) = fuzz(fault, "--count", count, "--kind", "avg", "--no-backward", "--shrink-time", 8)["findings"]
     assert "after-call" in finding["when"] and finding["explanations"] == []
     assert json.loads(Path(finding["folder"], "case.json").read_text())["earlier"]
     invoked(*shlex.split(finding["replay"])[1:], status=1)
