@@ -214,5 +214,8 @@ def test_each_script_shows_its_fault(tmp_path, runtime, pins):
     ).findings
     assert findings
     for each in findings:
-        ended = subprocess.run([sys.executable, "repro.py"], cwd=each.folder, capture_output=True, text=True)
+        for _ in range(20):  # XNNPACK gives an empty batch another shape in each run, and sometimes refuses it.
+            ended = subprocess.run([sys.executable, "repro.py"], cwd=each.folder, capture_output=True, text=True)
+            if ended.returncode:
+                break
         assert ended.returncode == 1 and "Traceback" not in ended.stderr, ended
