@@ -109,6 +109,10 @@ _KNOWN_DIFFERENCES = (
     ),
     KnownDifference("PyTorch takes an infinite lp power."),
     KnownDifference(
+        "With a dilation of 2147483647, PyTorch's `max_pool1d` can give outputs although no window fits. "
+        "`fuzz --runtime torch` reports that."
+    ),
+    KnownDifference(
         "On channels-last memory, PyTorch's `max_pool3d` can give an index in the wrong slice to a window whose cells "
         "all hold the lowest value, such as -inf. `fuzz --runtime torch` reports that."
     ),

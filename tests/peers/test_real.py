@@ -14,13 +14,14 @@ FLOATS = ["float32", "float16", "bfloat16", "float64"]
 
 
 @pytest.mark.torch
-def test_pytorch_has_only_its_one_real_fault():
-    """docs/dialects.md lists it."""
+def test_pytorch_has_only_its_real_faults():
+    """docs/dialects.md lists them."""
     report = poolcli.fuzz(runtime="torch", in_process=True)
     assert report.counts["passed"] > 5000 and not report.unhandled, str(report)
     assert report.counts["inconclusive"] <= report.cases / 200
     assert [(each.case.kind, each.case.dims, each.result.wrong_tensors[0]) for each in report.findings] == [
-        ("max", 3, "indices")
+        ("max", 1, "y"),
+        ("max", 3, "indices"),
     ], str(report)
 
 
