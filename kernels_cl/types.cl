@@ -129,7 +129,6 @@ INLINE ivec lane_numbers(void) { return (ivec)(EACH_LANE(PLUS, 0)); }
 // Vector units cannot divide integers, so these go lane by lane unless the divisor is a constant.
 OUTLINED ivec over(ivec number, int by) { return number / by; }
 OUTLINED lvec long_over(lvec number, long by) { return number / by; }
-INLINE ivec modulo(ivec number, int by) { return number - over(number, by) * by; }
 INLINE lvec long_modulo(lvec number, long by) { return number - long_over(number, by) * by; }
 
 // Divides numbers from 0 to `most`; any other gives garbage. Small ones can be multiplied by a reciprocal instead.

@@ -1,7 +1,7 @@
 """Arrays in, arrays out."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -135,7 +135,7 @@ def unpool(
     device: Device = None,
     out: Array | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Array:
     """Write `y` into zeros at the places that `indices` names."""
     repeat, target = None, None if shape is None else notation.shape(shape)
     if type(y) is not np.ndarray:
@@ -144,7 +144,7 @@ def unpool(
         facts = (target, y.shape, y.strides, y.dtype, indices.shape, indices.strides, indices.dtype)
         repeat = repeats.find("unpool", op, device, dtype, *facts)
         if (result := repeat.run((indices, y), out)) is not None:
-            return result
+            return cast(Array, result)
     source, winners = as_input(y, "y", dtype), Source.of(indices, "indices")
     plan = resolve_unpool(require_pool(op), source.shape, source.dtype, target)
     job = Job(plan, backends.select(device, source.dtype))
@@ -152,7 +152,7 @@ def unpool(
         fitted_indices(winners, source.shape)
         repeat.learn(job, "unpool", True, (inputs := (np.asarray(indices), np.asarray(y))))
         if (result := repeat.run(inputs, out)) is not None:
-            return result
+            return cast(Array, result)
     x = _Destination(plan.input_shape, y, out, [source, winners])
     job.unpool(source, winners, x.sink)
     return x.finished()

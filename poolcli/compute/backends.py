@@ -56,16 +56,10 @@ class OrReference:
         return self.device.budget(plan, elements)
 
     def routine(self, plan: Plan, backward: bool, has_indices: bool, specialised: bool = False) -> Routine | None:
-        try:
-            return self.device.routine(plan, backward, has_indices, specialised)
-        except BuildError:
-            return None
+        return self.device.routine(plan, backward, has_indices, specialised)
 
     def unpooling_routine(self, plan: Plan) -> Routine | None:
-        try:
-            return self.device.unpooling_routine(plan)
-        except BuildError:
-            return None
+        return self.device.unpooling_routine(plan)
 
     def transposing_routine(self, shape: Shape, dtype: DType) -> Routine | None:
         return self.device.transposing_routine(shape, dtype)

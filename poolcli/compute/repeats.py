@@ -53,11 +53,14 @@ class Repeat:
         self._shape, self._dtype = plan.input_shape if per_cell else plan.output_shape, dtype
         self._new = memory.allocator(self._shape, dtype)
         self._new_indices = memory.allocator(self._shape, dtypes.INDEX) if task == "indices" else None
-        if task == "unpool":
-            self._routine = job.backend.unpooling_routine(plan)
-            return
         stored = views.in_other_layout(plan) if is_view else plan.unclamped if per_cell else plan
-        routine = job.backend.routine(stored, per_cell, has_indices)
+        try:
+            if task == "unpool":
+                routine = job.backend.unpooling_routine(plan)
+            else:
+                routine = job.backend.routine(stored, per_cell, has_indices)
+        except BuildError:  # The full path reports it, or falls back to the reference.
+            return
         self._routine = views.routine(job, routine) if routine and is_view else routine
 
     def run(self, inputs: Sequence[Array], out: Any) -> Any:

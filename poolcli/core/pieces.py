@@ -5,7 +5,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TypeAlias
 
 from poolcli.core.dtypes import Shape
@@ -24,10 +24,6 @@ class Piece:
     cells: Box
     windows: Box
     owned: Box
-
-    @cached_property
-    def is_first(self) -> bool:
-        return not any(part.start for part in self.owned)
 
     @property
     def crop(self) -> tuple[slice, ...]:

@@ -9,7 +9,8 @@ from poolcli.core.spelling import option
 from poolcli.errors import PoolError
 from poolcli.models.model import GivenShape, Model, read_bytes
 
-_FROM_TORCH = "save torch.export.export(model, inputs) as a .pt2 file with torch.export.save, or export it to ONNX"
+_SAVE_PROGRAM = "save torch.export.export(model, inputs) as a .pt2 file with torch.export.save"
+_FROM_TORCH = f"{_SAVE_PROGRAM}, or export it to ONNX"
 _FROM_KERAS = 'export it with model.export("model.onnx", format="onnx"), or convert it to a .tflite file'
 _TO_EXPORT = {**dict.fromkeys((".pt", ".pth", ".ckpt"), _FROM_TORCH), **dict.fromkeys((".keras", ".h5"), _FROM_KERAS)}
 
@@ -47,7 +48,7 @@ def opened_model(model: object, shapes: Mapping[str, GivenShape], scratch: Path)
 def opened_source(source: object, scratch: Path) -> Model:
     program = opened_model(source, {}, scratch)
     if program.format != "torch":
-        raise PoolError(f"{option('source')} takes a PyTorch program; {_FROM_TORCH.partition(', or')[0]}")
+        raise PoolError(f"{option('source')} takes a PyTorch program; {_SAVE_PROGRAM}")
     return program
 
 

@@ -1,8 +1,6 @@
 """Pooling on an OpenCL device: finds the schedule of each piece, and runs it."""
 
-import contextlib
 import math
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -13,7 +11,7 @@ from poolcli.core.pieces import Budget, Piece
 from poolcli.core.plan import Plan
 from poolcli.core.spelling import option
 from poolcli.core.tasks import Routine, index_beyond_window, require_in_range, stray_index
-from poolcli.errors import BuildError, DeviceError, UnsupportedType
+from poolcli.errors import DeviceError, UnsupportedType
 from poolcli.opencl.choice import Chooser, Family
 from poolcli.opencl.device.direct import DirectRun
 from poolcli.opencl.device.runtime import Runtime
@@ -21,24 +19,11 @@ from poolcli.opencl.device.session import Session
 from poolcli.opencl.problem import Launch, Limits, Problem, Role, Winners
 from poolcli.opencl.schedule import Schedule
 from poolcli.opencl.scheduling import Scheduler
+from poolcli.opencl.tiers import TieredRoutine, Use
 from poolcli.opencl.transpose import transposing
 
 _MAX_PIECE = 2**30
 _LEAST_TRANSPOSED = 2**20  # bytes, below which NumPy's own copy is as quick
-_LAUNCH_SECONDS = 3e-6  # of each call, which no kernel can shorten
-
-
-class _Use:
-    """How much longer a job must run before it gets kernels of its own."""
-
-    def __init__(self, seconds_left: float) -> None:
-        self.seconds_left, self._has_run = seconds_left, False
-
-    def charge(self, seconds: float) -> None:
-        """The first run may have waited for a build, so it does not count."""
-        if self._has_run:
-            self.seconds_left -= seconds - _LAUNCH_SECONDS
-        self._has_run = True
 
 
 class OpenCLBackend:
@@ -50,7 +35,7 @@ class OpenCLBackend:
         self._is_in_place = runtime.is_cpu and self._chooser.tuned_family == "cpu"
         self._budget = min(_MAX_PIECE, runtime.max_buffer // 8)
         self._schedule: Callable[..., Schedule] = lru_cache(maxsize=64)(self._write_schedule)
-        self._use: Callable[[Plan, bool], _Use] = lru_cache(maxsize=1024)(self._new_use)
+        self._use: Callable[[Plan, bool], Use] = lru_cache(maxsize=1024)(self._new_use)
         self._schedules: list[Schedule] = []
 
     @property
@@ -68,7 +53,7 @@ class OpenCLBackend:
                 results = [y] if indices is None else [y, indices]
                 self._run(session, schedule, session.read(x), *map(session.write, results))
 
-        _in_its_tier(self._use(plan, False), run)
+        self._use(plan, False).run(run)
 
     def backward(self, plan: Plan, piece: Piece, x: Array, dy: Array, indices: Array | None, dx: Array) -> None:
         def run(specialised: bool) -> None:
@@ -82,7 +67,7 @@ class OpenCLBackend:
                         raise stray_index(plan.rules.index)
                     self._run(session, self._schedule(Scheduler.special_cells, *problem), *buffers)
 
-        _in_its_tier(self._use(plan, True), run)
+        self._use(plan, True).run(run)
 
     def overwriting_mask(self, plan: Plan, piece: Piece, x: Array, mask: Array) -> None:
         first_hits = replace(plan, rules=replace(plan.rules, ties="first"))
@@ -92,7 +77,7 @@ class OpenCLBackend:
             with self.session(x) as session:
                 self._run(session, schedule, session.read(x), session.write(mask))
 
-        _in_its_tier(self._use(plan, True), run)
+        self._use(plan, True).run(run)
 
     def unpool(self, plan: Plan, y: Array, indices: Array, x: Array) -> None:
         """Planes go side by side, unless an index turns out to name a cell of another plane."""
@@ -121,7 +106,7 @@ class OpenCLBackend:
         use = self._new_use(plan, backward)
         if use.seconds_left <= 0 or (specialised and use.seconds_left < math.inf):
             return made(True)
-        return _Rising(use, made).run
+        return TieredRoutine(use, made).run
 
     def unpooling_routine(self, plan: Plan) -> Routine | None:
         return self.routine_of(self._unpooling(plan, 1), 2)
@@ -161,8 +146,8 @@ class OpenCLBackend:
     def _unpooling(self, plan: Plan, planes_together: int) -> Schedule:
         return self._schedule(Scheduler.unpool, plan, None, Winners.NONE, False, planes_together)
 
-    def _new_use(self, plan: Plan, backward: bool) -> _Use:
-        return _Use(self._chooser.seconds_until_built(plan, backward))
+    def _new_use(self, plan: Plan, backward: bool) -> Use:
+        return Use(self._chooser.seconds_until_built(plan, backward))
 
     def _run(self, session: Session, schedule: Schedule, *buffers: object) -> object:
         self._schedules.append(schedule)
@@ -201,38 +186,3 @@ class OpenCLBackend:
 
 def _winners(backward: bool, has_indices: bool) -> Winners:
     return Winners.INDICES if has_indices else Winners.PLACES if backward else Winners.NONE
-
-
-def _in_its_tier(use: _Use, run: Callable[[bool], None]) -> None:
-    """`run` is told whether to specialise. If that fails, the job stays with the kernels that have worked."""
-    if use.seconds_left <= 0:
-        try:
-            run(True)
-            return
-        except BuildError:
-            use.seconds_left = math.inf
-    start = time.perf_counter()
-    run(False)
-    use.charge(time.perf_counter() - start)
-
-
-class _Rising:
-    """A routine that moves to the second tier when that has been paid for."""
-
-    def __init__(self, use: _Use, made: Callable[[bool], Routine]) -> None:
-        self._use, self._made, self._first_tier = use, made, made(False)
-        self._second_tier: Routine | None = None
-
-    def run(self, arrays: Sequence[Array]) -> bool:
-        if self._second_tier:
-            return self._second_tier(arrays)
-        if self._use.seconds_left <= 0:
-            self._use.seconds_left = math.inf
-            with contextlib.suppress(BuildError):
-                routine = self._made(True)
-                succeeded, self._second_tier = routine(arrays), routine
-                return succeeded
-        start = time.perf_counter()
-        succeeded = self._first_tier(arrays)
-        self._use.charge(time.perf_counter() - start)
-        return succeeded

@@ -13,7 +13,12 @@ from poolcli.core.rules import CHOICES, KINDS, RULES, Rules
 _C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _KERNEL_RULES = [name for name, rule in RULES.items() if rule.acts_on == "values"]
 
-CHOICE_NAMES = ("KIND", *(f"RULE_{name}".upper().replace("-", "_") for name in _KERNEL_RULES))
+
+def _macro(group: str, name: str) -> str:
+    return f"{group}_{name}".upper().replace("-", "_")
+
+
+CHOICE_NAMES = ("KIND", *(_macro("rule", name) for name in _KERNEL_RULES))
 OPERATION_NAMES = (
     *CHOICE_NAMES,
     *("FIXED_DIVISOR", "POWER_BITS", "CLAMPS", "LOW_BITS", "HIGH_BITS", "INPUT_ZERO", "OUTPUT_ZERO"),
@@ -142,7 +147,3 @@ def _integer_types(element: ElementType, types: Types) -> dict[str, str | int]:
     if types.dequantises:
         defines |= {"DEQUANTISES": 1, "REAL": "float"}
     return defines
-
-
-def _macro(group: str, name: str) -> str:
-    return f"{group}_{name}".upper().replace("-", "_")

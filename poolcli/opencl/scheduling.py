@@ -40,10 +40,10 @@ class Scheduler:
         x, indices = (None, first) if has_indices else (first if plan.gradient_reads_x else None, None)
         has_winner = plan.selects and plan.rules.one_winner
         is_weighted = plan.rules.ties == "split" if plan.selects else plan.kind == "lp"
-        shared = problem.storing(Winners.WEIGHTS if is_weighted else Winners.NONE)
+        shared = None if has_winner else problem.storing(Winners.WEIGHTS if is_weighted else Winners.NONE)
         if has_winner and (route := self._choose(Role.ROUTE, problem)):
             self._add_chosen(route, problem, indices or self._places(problem, x), dy, dx, FLAG)
-        elif not has_winner and (gather := self._choose(Role.GATHER, shared)):
+        elif shared and (gather := self._choose(Role.GATHER, shared)):
             self._gather(gather, shared, x, dy, dx)
         else:
             self._add(Role.BACKWARD, problem, x, *self._shares(problem, x, dy, indices, FLAG), dx)

@@ -12,6 +12,8 @@ from torch.nn import functional
 from poolcli import Pool
 from poolcli.request.resolve import resolve
 
+SETTLE_SECONDS = 0.06  # for the previous contestant's threads to stop spinning
+
 
 @dataclass(frozen=True)
 class Layer:

@@ -17,7 +17,6 @@ from tests.bench import peers, report, varying
 
 ROUNDS, CALLS = 5, 3
 TURN_SECONDS = 0.02  # A quick contestant is called for this long in each turn.
-SETTLE_SECONDS = 0.06  # for the previous contestant's threads to stop spinning
 IN_USE_SECONDS = 3  # A job gets its own kernels once it has run for long enough.
 OURS = ("forward", "backward")
 LARGE = Path(__file__).with_name("workloads.jsonl")
@@ -30,7 +29,7 @@ def milliseconds(contestants, rounds=ROUNDS, calls=CALLS):
     times = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, function in contestants.items():
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(peers.SETTLE_SECONDS)
             function()
             enough, end = len(times[name]) + calls, time.perf_counter() + TURN_SECONDS
             while (start := time.perf_counter()) < end or len(times[name]) < enough:

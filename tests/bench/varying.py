@@ -9,7 +9,6 @@ import poolcli
 from tests.bench import peers
 
 SIZES, PASSES, ROUNDS = 12, 5, 3
-SETTLE_SECONDS = 0.06  # for the previous contestant's threads to stop spinning
 
 
 def new_shapes(layer, rng):
@@ -21,7 +20,7 @@ def new_shapes(layer, rng):
 
 
 def seconds(calls):
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(peers.SETTLE_SECONDS)
     start = time.perf_counter()
     for _ in range(PASSES):
         for call in calls:

@@ -13,8 +13,7 @@ import pytest
 
 from poolcli import Pool
 from poolcli.core import dtypes
-from poolcli.opencl import backend as backends
-from poolcli.opencl import choice
+from poolcli.opencl import choice, tiers
 from poolcli.opencl.backend import OpenCLBackend
 from poolcli.opencl.families import orders
 from poolcli.opencl.selection import open_device
@@ -46,7 +45,7 @@ def fresh():
 def clock(monkeypatch):
     """Each run seems to take 0.3 of a build."""
     monkeypatch.setattr(
-        backends, "time", SimpleNamespace(perf_counter=itertools.count(0, 0.3 * choice.BUILD_SECONDS).__next__)
+        tiers, "time", SimpleNamespace(perf_counter=itertools.count(0, 0.3 * choice.BUILD_SECONDS).__next__)
     )
 
 

@@ -74,16 +74,18 @@ class DirectRun:
 
 
 def _runner(pool: Runtime, caller: Runtime | None, step: Step, pointers: Pointers) -> Runner:
-    if caller and step.divisible and step.is_for_any_shape:  # Then no later size waits for the other device's build.
-        _compile_for_both(pool, caller, step, pointers)
-    if caller and step.seconds <= _MOST_SECONDS:
-        threads = min(pool.limits.units, step.items, int(step.seconds / _SHARE_SECONDS))
-        if threads < 2:
+    if caller:
+        is_short = step.seconds <= _MOST_SECONDS
+        threads = int(min(pool.limits.units, step.items, step.seconds / _SHARE_SECONDS))
+        is_shared = is_short and threads > 1 and step.divisible
+        # A helper that nobody waits for must not be compiling as the process ends. Nor should a later size wait.
+        if is_shared or (step.divisible and step.is_for_any_shape):
+            _compile_for_both(pool, caller, step, pointers)
+        if is_shared:
+            return _Shared(pool, caller, step, threads).run
+        if is_short and threads < 2:
             count = 1 if step.divisible else step.items
             return _Launch(caller, step, count, count).run
-        if step.divisible:  # A helper that nobody waits for must not be compiling as the process ends.
-            _compile_for_both(pool, caller, step, pointers)
-            return _Shared(pool, caller, step, threads).run
     return _Launch(pool, step, step.items, step.items).run
 
 

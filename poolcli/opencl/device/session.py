@@ -117,8 +117,9 @@ class Session:
         slots = [*tensors, *map(self.scratch, schedule.scratch), flag]
         for step in schedule.steps:
             arguments = [slots[each.number] if isinstance(each, Slot) else each for each in step.arguments]
-            kernel = self._kernel(step.source, step.kernel, step.grid(step.items))
-            self.launch(kernel, step.grid(step.items), step.group, [step.first_argument(step.items), *arguments])
+            grid = step.grid(step.items)
+            kernel = self._kernel(step.source, step.kernel, grid)
+            self.launch(kernel, grid, step.group, [step.first_argument(step.items), *arguments])
         return flag
 
     def launch(self, kernel: Kernel, grid: int, group: int, arguments: Sequence[Any]) -> None:

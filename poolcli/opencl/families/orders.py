@@ -1,6 +1,6 @@
 """The order in which a CPU adds a problem's floats, which every kernel for it must keep."""
 
-from poolcli.opencl.families import adaptive, planes, sweeps
+from poolcli.opencl.families import adaptive, planes, runs, sweeps
 from poolcli.opencl.families.tiles import power_of_two
 from poolcli.opencl.families.traits import (
     FEW_CHANNELS,
@@ -49,7 +49,7 @@ def summing(role: Role, problem: Problem, limits: Limits) -> Summing:
 def _suits_runs(problem: Problem) -> bool:
     """Whether lanes should be the cells of one window."""
     w = problem.axes[2]
-    if w.axis.dilation > 1 or suits_rows(problem):
+    if not runs.applies(problem) or suits_rows(problem):
         return False
     if has_channels(problem):
         return problem.plan.channels <= FEW_CHANNELS and w.axis.kernel >= _PIXEL_RUNS_FROM
@@ -65,7 +65,7 @@ def _is_wide(role: Role, problem: Problem) -> bool:
     elif suits_rows(problem) and problem.axes[1].axis.kernel <= MAX_TAPS:
         doubles = role == Role.FORWARD and not has_channels(problem) and doublings(problem, problem.axes[2])
         steps = d * (h + w) * (0.25 if doubles else 0.7)
-    elif role == Role.FORWARD and problem.axes[2].axis.dilation == 1:
+    elif role == Role.FORWARD and runs.applies(problem):
         depth, height, width = (min(along.axis.kernel, len(along.cells)) for along in problem.axes)
         is_compensated = not problem.plan.selects and problem.plan.taps >= LONG_SUM
         per_window = depth * height * (-(-width // FULL_LANES) + 2) * (6 if is_compensated else 2) + 20
