@@ -38,7 +38,8 @@ test-emulated: .venv/.dev
 	$(PARALLEL_PYTEST) -m emulated
 
 test-kernels: .venv/.dev
-	POOLCLI_TEST_ROUNDS=$${POOLCLI_TEST_ROUNDS:-3} $(PARALLEL_PYTEST) -m 'slow or not slow' tests/opencl/test_kernels.py
+	POOLCLI_TEST_ROUNDS=$${POOLCLI_TEST_ROUNDS:-3} $(PARALLEL_PYTEST) -m 'slow or not slow' \
+		tests/opencl/test_kernels.py tests/opencl/test_arithmetic.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

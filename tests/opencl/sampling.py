@@ -6,6 +6,7 @@ import os
 import pytest
 
 ROUNDS = int(os.environ.get("POOLCLI_TEST_ROUNDS", 1))  # cases for each test that draws them
+GENERAL_ROUNDS = int(os.environ.get("POOLCLI_TEST_GENERAL_ROUNDS", 40 * ROUNDS))  # these need no build of their own
 
 
 def slow(*values):
