@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from poolcli.core import subnormals
 from poolcli.core.dtypes import TYPES, ElementType
 from poolcli.core.plan import Plan
 from poolcli.core.rules import CHOICES, KINDS, RULES, Rules
@@ -34,6 +35,7 @@ def operation(plan: Plan, real_bytes: int) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=256)
+@subnormals.kept()
 def _operation(real_bytes: int, kind: str, rules: Rules, element: str, *numbers: Any) -> tuple[int, ...]:
     """Floats travel as their bits."""
     plan = Plan(kind, (), (), (), rules, TYPES[element], *numbers)

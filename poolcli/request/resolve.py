@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from poolcli.core import dtypes, notation
+from poolcli.core import dtypes, notation, subnormals
 from poolcli.core.dtypes import DType, ElementType, Shape
 from poolcli.core.options import QUANTISING, Options, axis_counts, rounds_up
 from poolcli.core.plan import UNPOOLED, Axis, Plan
@@ -95,6 +95,7 @@ def _pooled_axes(op: Options, rank: int) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=256)
+@subnormals.kept()
 def _template(op: Options, rank: int, dtype: DType | None) -> Plan:
     """The plan for a single cell. Its rules lay the windows at every size."""
     dialect, (dims, channel_axes) = DIALECTS[op.dialect], _pooled_axes(op, rank)

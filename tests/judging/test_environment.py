@@ -17,10 +17,16 @@ void flush(int on) { _mm_setcsr(on ? _mm_getcsr() | 0x8040 : _mm_getcsr() & ~0x8
 """
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets an x86 register")
-def test_a_thread_that_flushes_subnormals_gets_the_same_verdicts_and_keeps_its_setting(tmp_path):
+@pytest.fixture
+def flush(tmp_path):
+    if platform.machine() != "x86_64":
+        pytest.skip("it sets an x86 register")
     subprocess.run(["cc", "-shared", "-x", "c", "-", "-o", tmp_path / "flush.so"], input=FLUSHING.encode(), check=True)
-    flush, op = ctypes.CDLL(str(tmp_path / "flush.so")).flush, Pool("max", [2])
+    return ctypes.CDLL(str(tmp_path / "flush.so")).flush
+
+
+def test_a_thread_that_flushes_subnormals_gets_the_same_verdicts_and_keeps_its_setting(flush):
+    op = Pool("max", [2])
     x, zero = np.float32([0, 3e-40]), np.float32([0])
     flush(1)
     try:
@@ -30,6 +36,16 @@ def test_a_thread_that_flushes_subnormals_gets_the_same_verdicts_and_keeps_its_s
     finally:
         flush(0)
     assert (verdicts, results, still_flushes) == (["fail", "pass"], [x[1:].tobytes()] * 4, True)
+
+
+def test_such_a_thread_keeps_a_subnormal_clamp(flush):
+    op, x, least = Pool("max", [2], clamp=(3e-40, 1)), np.float32([0, 0]), np.float32(3e-40)
+    flush(1)
+    try:
+        results = [poolcli.forward(x, op, device=device).tobytes() for device in ("cpu", "numpy")]
+    finally:
+        flush(0)
+    assert results == [least.tobytes()] * 2
 
 
 def test_big_endian_arrays_on_the_device():
